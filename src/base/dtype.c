@@ -1,0 +1,143 @@
+#include "base/dtype.h"
+
+#include "base/error.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "kiln needs a little-endian host");
+
+const dtype_facts dtype_table[DTYPE_END] = {
+    [KILN_F16] = {"f16", 2, 5, 10, 0, 0, {"float16", "fp16", "half"}},
+    [KILN_BF16] = {"bf16", 2, 8, 7, 0, 0, {"bfloat16"}},
+    [KILN_F32] = {"f32", 4, 8, 23, 0, 0, {"float32", "fp32", "float", "single"}},
+    [KILN_F64] = {"f64", 8, 11, 52, 0, 0, {"float64", "fp64", "double"}},
+    [KILN_U8] = {"u8", 1, 0, 0, 0, UINT8_MAX, {"uint8", "bool"}},
+    [KILN_I32] = {"i32", 4, 0, 0, INT32_MIN, INT32_MAX, {"int32", "int"}},
+    [KILN_U32] = {"u32", 4, 0, 0, 0, UINT32_MAX, {"uint32"}},
+    [KILN_I64] = {"i64", 8, 0, 0, INT64_MIN, INT64_MAX, {"int64", "long"}},
+};
+
+const char *kiln_dtype_name(kiln_dtype dtype) {
+    return dtype_valid(dtype) ? dtype_table[dtype].name : NULL;
+}
+
+size_t kiln_dtype_size(kiln_dtype dtype) {
+    return dtype_valid(dtype) ? (size_t)dtype_size(dtype) : 0;
+}
+
+int kiln_dtype_is_floating(kiln_dtype dtype) { return dtype_valid(dtype) && dtype_floating(dtype); }
+
+static bool spelled(const dtype_facts *facts, const char *name) {
+    for (size_t i = 0; i < COUNT_OF(facts->spellings) && facts->spellings[i]; i++)
+        if (strcasecmp(name, facts->spellings[i]) == 0) return true;
+    return strcasecmp(name, facts->name) == 0;
+}
+
+kiln_status kiln_dtype_parse(const char *name, kiln_dtype *dtype) {
+    REQUIRE(name);
+    REQUIRE(dtype);
+    for (int i = 1; i < DTYPE_END; i++) {
+        if (!spelled(&dtype_table[i], name)) continue;
+        *dtype = (kiln_dtype)i;
+        return KILN_OK;
+    }
+    return FAIL(KILN_ERROR_ARGUMENT, "unknown dtype \"%.64s\": want %s", name,
+                dtype_set_text(KILN_DTYPE_BIT(DTYPE_END) - 2).text);
+}
+
+dtype_list dtype_set_text(uint32_t set) {
+    dtype_list list = {""};
+    for (size_t used = 0; set; used = strlen(list.text)) {
+        const char *name = dtype_table[dtype_first(set)].name;
+        set &= set - 1;
+        snprintf(list.text + used, sizeof list.text - used, "%s%s",
+                 used == 0 ? "" : (set ? ", " : " or "), name);
+    }
+    return list;
+}
+
+static double decode_half(const dtype_facts *facts, unsigned bits) {
+    const int top = (1 << facts->exponent_bits) - 1, one = 1 << facts->fraction_bits;
+    const int exponent = (int)(bits >> facts->fraction_bits) & top,
+              fraction = (int)bits & (one - 1);
+    double magnitude = fraction ? NAN : INFINITY;
+    if (exponent != top)
+        magnitude = ldexp(exponent ? one + fraction : fraction,
+                          (exponent ? exponent : 1) - top / 2 - facts->fraction_bits);
+    return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+static uint16_t encode_half(const dtype_facts *facts, double value) {
+    if (isnan(value)) return 0x7fff;
+    const int top = (1 << facts->exponent_bits) - 1, bias = top / 2;
+    const double magnitude = fabs(value);
+    int bits = top << facts->fraction_bits;
+    if (magnitude < ldexp(1, bias + 1)) {
+        const int exponent = magnitude < ldexp(1, 1 - bias) ? 1 - bias : ilogb(magnitude);
+        /* The leading one, and any carry from rounding, add themselves to the exponent field. */
+        bits = ((exponent + bias - 1) << facts->fraction_bits) +
+               (int)rint(ldexp(magnitude, facts->fraction_bits - exponent));
+    }
+    return (uint16_t)(signbit(value) ? bits | 0x8000 : bits);
+}
+
+typedef union element {
+    uint8_t u8;
+    uint16_t half;
+    uint32_t u32;
+    int32_t i32;
+    int64_t i64;
+    float f32;
+    double f64;
+} element;
+
+static element fetch(kiln_dtype dtype, const void *at) {
+    element value = {.i64 = 0};
+    memcpy(&value, at, (size_t)dtype_size(dtype));
+    return value;
+}
+
+int64_t element_load_integer(kiln_dtype dtype, const void *at) {
+    const element value = fetch(dtype, at);
+    return dtype == KILN_I32 ? value.i32 : value.i64;
+}
+
+void element_store_integer(kiln_dtype dtype, void *at, int64_t value) {
+    const dtype_facts *facts = &dtype_table[dtype];
+    if (value < facts->lowest) value = facts->lowest;
+    if (value > facts->highest) value = facts->highest;
+    memcpy(at, &value, (size_t)facts->size);
+}
+
+double element_load(kiln_dtype dtype, const void *at) {
+    if (!dtype_floating(dtype)) return (double)element_load_integer(dtype, at);
+    const element value = fetch(dtype, at);
+    if (dtype_size(dtype) == 2) return decode_half(&dtype_table[dtype], value.half);
+    return dtype == KILN_F32 ? value.f32 : value.f64;
+}
+
+static int64_t truncate_to_integer(double value) {
+    if (isnan(value)) return 0;
+    if (fabs(value) >= 0x1p63) return value < 0 ? INT64_MIN : INT64_MAX;
+    return (int64_t)value;
+}
+
+void element_store(kiln_dtype dtype, void *at, double value) {
+    if (!dtype_floating(dtype)) {
+        element_store_integer(dtype, at, truncate_to_integer(value));
+        return;
+    }
+    element result = {.f64 = value};
+    if (dtype == KILN_F32) result.f32 = (float)value;
+    if (dtype_size(dtype) == 2) result.half = encode_half(&dtype_table[dtype], value);
+    memcpy(at, &result, (size_t)dtype_size(dtype));
+}
+
+double dtype_round(kiln_dtype dtype, double value) {
+    element rounded;
+    element_store(dtype, &rounded, value);
+    return element_load(dtype, &rounded);
+}

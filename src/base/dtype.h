@@ -1,0 +1,47 @@
+/* Element types, and reading and writing one element of host memory. */
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <stdbool.h>
+
+enum { DTYPE_END = KILN_I64 + 1 };
+
+#define FLOATING_DTYPES                                                                            \
+    (KILN_DTYPE_BIT(KILN_F16) | KILN_DTYPE_BIT(KILN_BF16) | KILN_DTYPE_BIT(KILN_F32) |             \
+     KILN_DTYPE_BIT(KILN_F64))
+
+typedef struct dtype_facts {
+    const char *name; /* also the type's name in CUDA source */
+    int size;
+    int exponent_bits, fraction_bits; /* of a floating type */
+    int64_t lowest, highest;          /* of an integer type */
+    const char *spellings[4];
+} dtype_facts;
+
+extern const dtype_facts dtype_table[DTYPE_END];
+
+static inline bool dtype_valid(kiln_dtype dtype) {
+    return dtype > KILN_NO_DTYPE && (int)dtype < DTYPE_END;
+}
+static inline int dtype_size(kiln_dtype dtype) { return dtype_table[dtype].size; }
+static inline bool dtype_floating(kiln_dtype dtype) { return dtype_table[dtype].exponent_bits > 0; }
+/* The lowest member of a set that is not empty. */
+static inline kiln_dtype dtype_first(uint32_t set) { return (kiln_dtype)__builtin_ctz(set); }
+
+typedef struct dtype_list {
+    char text[64];
+} dtype_list;
+
+/* "f16, bf16 or f32". */
+dtype_list dtype_set_text(uint32_t set);
+
+/* Elements need no alignment. Stores round to nearest, once; to an integer type they truncate and
+ * saturate, and NaN gives 0. */
+double element_load(kiln_dtype dtype, const void *at);
+void element_store(kiln_dtype dtype, void *at, double value);
+/* For integer types only. */
+int64_t element_load_integer(kiln_dtype dtype, const void *at);
+void element_store_integer(kiln_dtype dtype, void *at, int64_t value);
+/* What storing `value` and loading it again gives. */
+double dtype_round(kiln_dtype dtype, double value);

@@ -1,0 +1,17 @@
+/* The templates and built-in specs that the build turns into C strings. */
+#pragma once
+
+#include <stddef.h>
+
+typedef struct embedded_file {
+    const char *name;
+    const char *content;
+    size_t length;
+} embedded_file;
+
+/* Sorted by name, and ended by a NULL name. A template's name is its path under templates/;
+ * a spec's is its file name without ".json". */
+extern const embedded_file embedded_templates[], embedded_specs[];
+
+/* NULL when there is none. */
+const embedded_file *embedded_find(const embedded_file *files, const char *name, size_t length);

@@ -1,0 +1,14 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void log_say(const logger *log, kiln_log_level level, const char *format, ...) {
+    if (!log->write) return;
+    char message[ERROR_CAPACITY];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    log->write(log->user, level, message);
+}

@@ -1,0 +1,11 @@
+/* Messages for the caller's log callback. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct logger {
+    kiln_log_function write; /* NULL: say nothing */
+    void *user;
+} logger;
+
+PRINTF(3, 4) void log_say(const logger *log, kiln_log_level level, const char *format, ...);

@@ -1,0 +1,130 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <locale.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool reserve(text *out, size_t more) {
+    if (out->failed) return false;
+    if (out->length + more < out->capacity) return true;
+    const size_t capacity = 2 * (out->length + more) + 64;
+    char *grown = realloc(out->data, capacity);
+    out->failed = !grown;
+    if (!grown) return false;
+    out->data = grown;
+    out->capacity = capacity;
+    return true;
+}
+
+void text_add_bytes(text *out, const void *bytes, size_t length) {
+    if (!reserve(out, length)) return;
+    if (length) memcpy(out->data + out->length, bytes, length);
+    out->length += length;
+    out->data[out->length] = '\0';
+}
+
+void text_add(text *out, const char *string) { text_add_bytes(out, string, strlen(string)); }
+
+void text_format(text *out, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    const int length = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    if (length < 0) out->failed = true;
+    if (!reserve(out, (size_t)length)) return;
+    va_start(args, format);
+    vsnprintf(out->data + out->length, (size_t)length + 1, format, args);
+    va_end(args);
+    out->length += (size_t)length;
+}
+
+void text_free(text *out) {
+    free(out->data);
+    *out = (text){0};
+}
+
+static locale_t plain_locale;
+static void make_plain_locale(void) { plain_locale = newlocale(LC_ALL_MASK, "C", NULL); }
+
+/* Returns the locale to restore. */
+static locale_t use_plain_locale(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_plain_locale);
+    return uselocale(plain_locale);
+}
+
+double parse_number(const char *digits, char **end) {
+    locale_t previous = use_plain_locale();
+    const double value = strtod(digits, end);
+    uselocale(previous);
+    return value;
+}
+
+void text_add_number(text *out, double value, bool single_precision) {
+    char digits[32];
+    locale_t previous = use_plain_locale();
+    for (int precision = 6; precision <= 17; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, value);
+        if (single_precision ? strtof(digits, NULL) == (float)value : strtod(digits, NULL) == value)
+            break;
+    }
+    uselocale(previous);
+    text_add(out, digits);
+}
+
+enum { LONGEST_SUGGESTED = 64 };
+
+static size_t smaller(size_t a, size_t b) { return a < b ? a : b; }
+static bool alike(char a, char b) { return tolower((unsigned char)a) == tolower((unsigned char)b); }
+
+/* Insertions, deletions, changes and swaps of neighbours, ignoring case. */
+static size_t edit_distance(const char *a, size_t a_length, const char *b, size_t b_length) {
+    size_t rows[3][LONGEST_SUGGESTED + 1] = {{0}};
+    for (size_t i = 0; i <= a_length; i++) {
+        size_t *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        for (size_t j = 0; j <= b_length; j++) {
+            if (i == 0 || j == 0) {
+                row[j] = i + j;
+                continue;
+            }
+            row[j] = smaller(smaller(above[j], row[j - 1]) + 1,
+                             above[j - 1] + !alike(a[i - 1], b[j - 1]));
+            if (i > 1 && j > 1 && alike(a[i - 1], b[j - 2]) && alike(a[i - 2], b[j - 1]))
+                row[j] = smaller(row[j], two_above[j - 2] + 1);
+        }
+    }
+    return rows[a_length % 3][b_length];
+}
+
+void suggestion_offer(suggestion *guess, const char *known) {
+    const size_t typed_length = strlen(guess->typed), known_length = strlen(known);
+    if (typed_length > LONGEST_SUGGESTED || known_length > LONGEST_SUGGESTED) return;
+    const size_t distance = edit_distance(guess->typed, typed_length, known, known_length);
+    const bool near = distance <= (typed_length + 2) / 3 && distance < known_length;
+    if (near && (!guess->best || distance < guess->distance)) {
+        guess->best = known;
+        guess->distance = distance;
+    }
+}
+
+bool suggestion_append(const suggestion *guess) {
+    if (guess->best) error_append("; did you mean \"%s\"?", guess->best);
+    return guess->best != NULL;
+}
+
+void error_append_choices(const char *typed, const char *const *known) {
+    suggestion guess = {.typed = typed};
+    for (size_t i = 0; known[i]; i++) suggestion_offer(&guess, known[i]);
+    if (suggestion_append(&guess)) return;
+    for (size_t i = 0; known[i]; i++) error_append("%s%s", i ? ", " : "; known: ", known[i]);
+}
+
+int name_index(const char *name, const char *const *names) {
+    for (int i = 0; names[i]; i++)
+        if (strcmp(name, names[i]) == 0) return i;
+    return -1;
+}

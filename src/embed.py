@@ -1,0 +1,45 @@
+#!/usr/bin/env python3
+"""Writes the templates and built-in specs as C strings: embed.py ROOT OUTPUT.c DEPFILE."""
+
+import sys
+from pathlib import Path
+
+
+def literal(content: bytes) -> str:
+    """One C string literal a line. '?' is escaped because C11 has trigraphs."""
+
+    def escape(byte: int) -> str:
+        plain = 32 <= byte < 127 and chr(byte) not in '"\\?'
+        return chr(byte) if plain else f"\\{byte:03o}"
+
+    lines = content.splitlines(keepends=True) or [b""]
+    return "\n".join('     "' + "".join(map(escape, line)) + '"' for line in lines)
+
+
+def table(variable: str, files: list[tuple[str, Path]]) -> str:
+    seen: dict[str, Path] = {}
+    rows = []
+    for name, path in sorted(files):
+        if seen.setdefault(name, path) != path:
+            sys.exit(f"{path} and {seen[name]} are both called {name}")
+        content = path.read_bytes().replace(b"\r\n", b"\n")
+        rows.append(f'    {{"{name}",\n{literal(content)},\n     {len(content)}}},\n')
+    return f"const embedded_file {variable}[] = {{\n{''.join(rows)}    {{0}},\n}};\n"
+
+
+def main() -> None:
+    root, output, depfile = map(Path, sys.argv[1:])
+    templates, specs = root / "templates", root / "specs"
+    sources = [(path.relative_to(templates).as_posix(), path) for path in templates.rglob("*.cu")]
+    builtins = [(path.stem, path) for path in specs.glob("*/*.json")]
+    tables = table("embedded_templates", sources) + table("embedded_specs", builtins)
+    output.write_text('#include "base/embedded.h"\n\n' + tables)
+
+    # The folders are dependencies too, so that adding a file is enough to have it built in.
+    watched = [templates, specs, *templates.rglob("*"), *specs.rglob("*")]
+    names = " ".join(str(path).replace(" ", "\\ ") for path in watched)
+    depfile.write_text(f"{output}: {names}\n")
+
+
+if __name__ == "__main__":
+    main()

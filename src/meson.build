@@ -1,0 +1,47 @@
+embedded = custom_target('embedded', output: 'embedded_files.c', depfile: 'embedded_files.d',
+                         command: [find_program('embed.py'), meson.project_source_root(),
+                                   '@OUTPUT@', '@DEPFILE@'])
+
+sources = files(
+  'base/arena.c',
+  'base/dtype.c',
+  'base/embedded.c',
+  'base/error.c',
+  'base/file.c',
+  'base/log.c',
+  'base/overlap.c',
+  'base/tensor.c',
+  'base/text.c',
+  'base/view.c',
+)
+subdir('files')
+
+library_dependencies = [cjson, threads, libm, libdl]
+internal_include = [public_include, include_directories('.')]
+
+# Tests link this one, in which internal functions are still visible to the linker.
+internal = static_library('kiln-internal', sources, embedded,
+                          include_directories: internal_include,
+                          c_args: strict_args + [
+                            '-DKILN_NVRTC_DIR="@0@"'.format(get_option('nvrtc_dir'))],
+                          dependencies: library_dependencies + cuda_headers,
+                          gnu_symbol_visibility: 'hidden', pic: true)
+internal_dep = declare_dependency(link_with: internal, include_directories: internal_include,
+                                  dependencies: library_dependencies)
+
+libkiln = shared_library('kiln', link_whole: internal, dependencies: library_dependencies,
+                         link_args: '-Wl,-Bsymbolic-functions',
+                         version: meson.project_version(), install: true)
+
+# One object with its internal names made local, so that they cannot clash with a program's own.
+joined = custom_target('joined', input: internal, output: 'joined.o',
+                       command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@',
+                                 '-Wl,--whole-archive', '@INPUT@'])
+sealed = custom_target('sealed', input: joined, output: 'kiln.o',
+                       command: [find_program('objcopy'), '--localize-hidden', '@INPUT@',
+                                 '@OUTPUT@'])
+libkiln_static = static_library('kiln', sealed, install: true)
+
+kiln_dep = declare_dependency(link_with: libkiln, include_directories: public_include)
+meson.override_dependency('kiln', kiln_dep)
+import('pkgconfig').generate(libkiln, description: 'A GPU kernel JIT driven by JSON op specs')

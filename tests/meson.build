@@ -1,0 +1,3 @@
+subdir('files')
+subdir('tools')
+subdir('python')

@@ -1,0 +1,3 @@
+subdir('cli')
+subdir('examples')
+subdir('bench')

@@ -1,0 +1,152 @@
+"""The part of <kiln/kiln.h> that the binding uses, as ctypes declarations."""
+
+import enum
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+    sizeof,
+)
+from typing import Any, ClassVar
+
+MAX_RANK = 12
+
+# kiln_dtype, by the name that NumPy, CuPy and PyTorch all use.
+DTYPES = {
+    "float16": 1,
+    "bfloat16": 2,
+    "float32": 3,
+    "float64": 4,
+    "uint8": 5,
+    "int32": 6,
+    "uint32": 7,
+    "int64": 8,
+}
+
+
+class Role(enum.IntEnum):
+    INPUT = 0
+    OUTPUT = 1
+    IN_PLACE = 2
+    SCALAR = 3
+
+
+LogFunction = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
+
+
+class Sized(Structure):
+    """A struct that may grow, and so starts with its own size."""
+
+    _fields_: ClassVar[Any] = (("size", c_size_t),)
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(size=sizeof(self), **fields)
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("dtype", c_int),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+    )
+
+
+class Arg(Structure):
+    _fields_ = (("name", c_char_p), ("tensor", POINTER(Tensor)), ("scalar", c_double))
+
+
+class Options(Sized):
+    _fields_ = (
+        ("device", c_char_p),
+        ("cache_dir", c_char_p),
+        ("log", LogFunction),
+        ("log_user", c_void_p),
+        ("strict", c_int64),
+    )
+
+
+class ContextInfo(Sized):
+    _fields_ = (
+        ("device", c_char_p),
+        ("device_name", c_char_p),
+        ("arch", c_char_p),
+        ("cache_dir", c_char_p),
+        ("cache_path", c_char_p),
+        ("compiles", c_uint64),
+        ("cache_hits", c_uint64),
+        ("cache_damaged", c_uint64),
+        ("fallbacks", c_uint64),
+    )
+
+
+class OpInfo(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("description", c_char_p),
+        ("family", c_char_p),
+        ("operand_count", c_size_t),
+        ("workload_count", c_size_t),
+        ("dtypes", c_uint64),
+    )
+
+
+class OperandInfo(Sized):
+    _fields_ = (
+        ("name", c_char_p),
+        ("role", c_int),
+        ("optional", c_int32),
+        ("dtypes", c_uint64),
+        ("default_value", c_double),
+    )
+
+
+class StepInfo(Sized):
+    _fields_ = (
+        ("kernel", c_char_p),
+        ("tile", c_char_p),
+        ("tile_origin", c_char_p),
+        ("source", c_char_p),
+        ("grid", c_uint32 * 3),
+        ("threads", c_uint32),
+        ("shared_bytes", c_uint64),
+    )
+
+
+STATUS = c_int
+_CALL = (c_void_p, POINTER(Arg), c_size_t)  # an op, its arguments and their count
+
+# The result type, then the parameters' types.
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
+    "kiln_version": (c_char_p,),
+    "kiln_last_error": (c_char_p,),
+    "kiln_builtin_name": (c_char_p, c_size_t),
+    "kiln_open": (STATUS, POINTER(Options), POINTER(c_void_p)),
+    "kiln_close": (None, c_void_p),
+    "kiln_context_describe": (STATUS, c_void_p, POINTER(ContextInfo)),
+    "kiln_synchronize": (STATUS, c_void_p, c_void_p),
+    "kiln_poll": (STATUS, c_void_p),
+    "kiln_op_load": (STATUS, c_void_p, c_char_p, c_char_p, POINTER(c_void_p)),
+    "kiln_op_parse": (STATUS, c_void_p, c_char_p, c_size_t, c_char_p, POINTER(c_void_p)),
+    "kiln_op_free": (None, c_void_p),
+    "kiln_op_describe": (STATUS, c_void_p, POINTER(OpInfo)),
+    "kiln_op_operand": (STATUS, c_void_p, c_size_t, POINTER(OperandInfo)),
+    "kiln_launch": (STATUS, *_CALL, c_void_p),
+    "kiln_infer": (STATUS, *_CALL, c_char_p, POINTER(Tensor)),
+    "kiln_prepare": (STATUS, *_CALL, POINTER(c_size_t)),
+    "kiln_plan_create": (STATUS, *_CALL, POINTER(c_void_p)),
+    "kiln_plan_free": (None, c_void_p),
+    "kiln_plan_steps": (c_size_t, c_void_p),
+    "kiln_plan_step": (STATUS, c_void_p, c_size_t, POINTER(StepInfo)),
+    "kiln_plan_ptx": (STATUS, c_void_p, c_size_t, POINTER(c_char_p)),
+}

@@ -1,0 +1,184 @@
+"""What the binding knows of NumPy, CuPy and PyTorch.
+
+None is ever imported here: whoever holds an array has imported its framework already.
+"""
+
+import abc
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from kiln import _abi
+from kiln._library import Error, Status, refusal
+
+_DTYPE_NAMES = {number: name for name, number in _abi.DTYPES.items()}
+
+
+class View(NamedTuple):
+    """An array as the library sees it."""
+
+    framework: "Framework"
+    device: str
+    tensor: _abi.Tensor
+
+
+@functools.cache
+def _dtype_number(dtype: object) -> int | None:
+    name = str(getattr(dtype, "name", dtype)).removeprefix("torch.")
+    return _abi.DTYPES.get("uint8" if name == "bool" else name)
+
+
+def _tensor(name: str, array: Any, data: int, strides: Sequence[int]) -> _abi.Tensor:
+    dtype, rank = _dtype_number(array.dtype), len(strides)
+    if dtype is None:
+        raise refusal(f"{name} has dtype {array.dtype}; kiln takes {', '.join(_abi.DTYPES)}, bool")
+    if rank > _abi.MAX_RANK:
+        raise refusal(f"{name} has {rank} axes; kiln takes at most {_abi.MAX_RANK}")
+    return _abi.Tensor(data, dtype, rank, tuple(array.shape), tuple(strides))
+
+
+def _gpu_index(device: str) -> int:
+    return int(device.removeprefix("cuda:"))
+
+
+class Framework(abc.ABC):
+    module_name: str
+    array_class: str
+
+    @property
+    def module(self) -> Any:
+        return sys.modules.get(self.module_name)
+
+    @abc.abstractmethod
+    def view(self, name: str, array: Any, written: bool) -> View:
+        """Refuses an array whose memory does not hold its values as kiln reads them."""
+
+    @abc.abstractmethod
+    def empty(self, shape: Sequence[int], dtype: str, device: str) -> Any:
+        """A new contiguous array, in the order of the current stream."""
+
+    def current_stream(self, device: str) -> int:
+        return 0
+
+    def entered(self, stream: object) -> contextlib.AbstractContextManager[object] | None:
+        """Makes `stream` the current one for a while; None if it is not this framework's."""
+        return None
+
+    def allocate(self, like: _abi.Tensor, device: str, stream: object) -> Any:
+        # The frameworks hand out memory that earlier work on its stream may still be using.
+        scope = contextlib.nullcontext() if stream is None else self.entered(stream)
+        if scope is None:
+            raise refusal(
+                f"cannot allocate an output on a stream that is not a {self.module_name} stream "
+                "object: pass the outputs too"
+            )
+        with scope:
+            return self.empty(like.shape[: like.rank], _DTYPE_NAMES[like.dtype], device)
+
+
+class NumPy(Framework):
+    module_name, array_class = "numpy", "ndarray"
+
+    @staticmethod
+    def element_strides(name: str, array: Any) -> list[int]:
+        if not array.dtype.isnative:
+            raise refusal(f"{name} is not in this machine's byte order")
+        size = array.itemsize or 1
+        axes = zip(array.shape, array.strides, strict=True)
+        if any(stride % size for extent, stride in axes if extent > 1):
+            raise refusal(f"{name} has strides {array.strides}, not whole {size}-byte elements")
+        return [stride // size for stride in array.strides]
+
+    @staticmethod
+    def require_dtype(dtype: str) -> None:
+        try:
+            if dtype == "bfloat16":
+                importlib.import_module("ml_dtypes")
+        except ImportError:
+            message = "a bfloat16 output for NumPy or CuPy needs the ml_dtypes package"
+            raise Error(Status.UNSUPPORTED, message) from None
+
+    def view(self, name: str, array: Any, written: bool) -> View:
+        if written and not array.flags.writeable:
+            raise refusal(f"{name} is read-only, and the op writes it")
+        strides = self.element_strides(name, array)
+        return View(self, "cpu", _tensor(name, array, array.ctypes.data, strides))
+
+    def empty(self, shape: Sequence[int], dtype: str, device: str) -> Any:
+        self.require_dtype(dtype)
+        return self.module.empty(shape, dtype)
+
+
+class CuPy(NumPy):
+    module_name = "cupy"
+
+    def view(self, name: str, array: Any, written: bool) -> View:
+        tensor = _tensor(name, array, array.data.ptr, self.element_strides(name, array))
+        return View(self, f"cuda:{array.device.id}", tensor)
+
+    def empty(self, shape: Sequence[int], dtype: str, device: str) -> Any:
+        with self.module.cuda.Device(_gpu_index(device)):
+            return super().empty(shape, dtype, device)
+
+    def current_stream(self, device: str) -> int:
+        return int(self.module.cuda.get_current_stream(_gpu_index(device)).ptr)
+
+    def entered(self, stream: Any) -> contextlib.AbstractContextManager[object] | None:
+        streams = self.module.cuda.Stream, self.module.cuda.ExternalStream
+        return stream if isinstance(stream, streams) else None
+
+
+class PyTorch(Framework):
+    module_name, array_class = "torch", "Tensor"
+
+    def view(self, name: str, array: Any, written: bool) -> View:
+        if not (array.is_cuda or array.is_cpu):
+            raise refusal(f"{name} is on device {array.device}; kiln runs on cuda and cpu")
+        if array.layout != self.module.strided or array.is_nested:
+            raise refusal(f"{name} is not a plain strided tensor")
+        if array.is_neg() or array.is_conj():
+            raise refusal(
+                f"{name} is lazily negated or conjugated: call resolve_neg() or resolve_conj()"
+            )
+        tensor = _tensor(name, array, array.data_ptr(), array.stride())
+        return View(self, f"cuda:{array.get_device()}" if array.is_cuda else "cpu", tensor)
+
+    def empty(self, shape: Sequence[int], dtype: str, device: str) -> Any:
+        return self.module.empty(shape, dtype=getattr(self.module, dtype), device=device)
+
+    def current_stream(self, device: str) -> int:
+        return int(self.module.cuda.current_stream(_gpu_index(device)).cuda_stream)
+
+    def entered(self, stream: object) -> contextlib.AbstractContextManager[object] | None:
+        cuda = self.module.cuda
+        return cuda.stream(stream) if isinstance(stream, cuda.Stream) else None
+
+
+_FRAMEWORKS = (PyTorch(), NumPy(), CuPy())
+
+
+def view_of(name: str, array: object, written: bool) -> View:
+    for framework in _FRAMEWORKS:
+        if isinstance(array, getattr(framework.module, framework.array_class, ())):
+            return framework.view(name, array, written)
+    kind = type(array).__qualname__
+    raise refusal(f"{name} is a {kind}; kiln takes NumPy, CuPy and PyTorch arrays, and numbers")
+
+
+def stream_handle(stream: Any, device: str) -> int:
+    """The CUstream behind a stream that the caller named."""
+    if device == "cpu":
+        raise refusal("the cpu device takes no stream")
+    if hasattr(stream, "__cuda_stream__"):
+        _version, handle = stream.__cuda_stream__()
+    else:
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or isinstance(handle, bool) or handle < 0:
+        raise refusal(
+            f"stream is a {type(stream).__qualname__}, not a CUDA stream or the address of one "
+            '(pass an operand of that name by position, or as op({"stream": ...}))'
+        )
+    return handle

@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'destination.c',
+  'format.c',
+  'npy.c',
+  'reader.c',
+  'safetensors.c',
+  'stored.c',
+)

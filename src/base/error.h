@@ -14,7 +14,7 @@ __attribute__((cold)) PRINTF(1, 2) void error_prefix(const char *format, ...);
 __attribute__((cold)) PRINTF(1, 2) void error_append(const char *format, ...);
 
 /* Sets the message and yields the status. A macro, so that analysers see which status. */
-#define FAIL(status, ...) (error_set(__VA_ARGS__), (status))
+#define FAIL(status, ...) (error_set(__VA_ARGS__), (kiln_status)(status))
 #define FAIL_MEMORY() FAIL(KILN_ERROR_MEMORY, "out of host memory")
 
 /* Returns a failed status to the caller. For functions that hold nothing to free. */

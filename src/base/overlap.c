@@ -26,15 +26,6 @@ static void add_term(equation *sum, int64_t weight, int64_t most) {
     sum->most[at] = most;
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    while (b != 0) {
-        const int64_t rest = a % b;
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 static bool search(equation *sum, int term, int64_t target) {
     if (target < 0 || target > sum->reach[term]) return false;
     if (term == sum->count) return true;

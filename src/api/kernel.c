@@ -1,0 +1,142 @@
+#include "api/kernel.h"
+
+#include "jit/nvrtc.h"
+#include "jit/source.h"
+#include "spec/load.h"
+
+kiln_status kernel_job_start(kernel_job *job, kiln_op *op, const plan *steps, int index) {
+    *job = (kernel_job){.op = op, .plan = steps, .step = &steps->steps[index]};
+    TRY(source_generate(op->spec, &job->step->kernel, &job->source));
+    job->key = entry_key(job->source.data, job->source.length, job->step->kernel.arch);
+    return KILN_OK;
+}
+
+static void say(const kernel_job *job, const char *event) {
+    log_say(&job->op->context->log, KILN_LOG_DEBUG, "%s: %s %s (%s, sm_%d)", job->op->spec->name,
+            event, job->step->kernel.strategy->entry, kiln_dtype_name(job->plan->dtype),
+            job->step->kernel.arch);
+}
+
+kiln_status kernel_compile(const kernel_job *job, kernel_image *image) {
+    const variant *kernel = &job->step->kernel;
+    nvrtc_open(job->op->context->device->driver_version);
+    TRY(nvrtc_compile(job->source.data, kernel->strategy->template, kernel->arch, image, NULL));
+    atomic_fetch_add(&job->op->context->compiles, 1);
+    say(job, "compiled");
+    return KILN_OK;
+}
+
+static char *make_label(const kernel_job *job) {
+    const spec *op = job->op->spec;
+    text chosen = {0}, arch = {0};
+    tile_print(&chosen, op->form->tile, &job->plan->tile);
+    text_format(&arch, "sm_%d", job->step->kernel.arch);
+    const char *const fields[][2] = {
+        {"kiln", kiln_version()},
+        {"spec", op->name},
+        {"entry", job->step->kernel.strategy->entry},
+        {"dtype", kiln_dtype_name(job->plan->dtype)},
+        {"arch", text_string(&arch)},
+    };
+    cJSON *label = cJSON_CreateObject();
+    bool whole = !chosen.failed && !arch.failed;
+    for (size_t i = 0; i < COUNT_OF(fields); i++)
+        whole = whole && cJSON_AddStringToObject(label, fields[i][0], fields[i][1]);
+    whole = whole && cJSON_AddRawToObject(label, "tile", chosen.data);
+    char *printed = whole ? cJSON_PrintUnformatted(label) : NULL;
+    cJSON_Delete(label);
+    text_free(&chosen);
+    text_free(&arch);
+    return printed;
+}
+
+kiln_status kernel_save(const kernel_job *job, const kernel_image *image) {
+    char *label = make_label(job);
+    if (!label) return FAIL_MEMORY();
+    const kiln_status status = cache_write(&job->op->context->cache, &job->key, label, image);
+    cJSON_free(label);
+    return status;
+}
+
+/* Loads the image, when a function is wanted. Frees it unless the image itself is. */
+static kiln_status accept(const kernel_job *job, kernel_image *image, void **function) {
+    if (!function) return KILN_OK;
+    device *on = job->op->context->device;
+    const kiln_status status =
+        on->ops->load(on, &(kernel_code){job->step, job->source.data, image}, function);
+    image_free(image);
+    return status;
+}
+
+/* What was compiled is used as it is in memory, whatever becomes of the file. */
+static kiln_status obtain(const kernel_job *job, kernel_image *image, void **function) {
+    kiln_context *context = job->op->context;
+    cache *store = &context->cache;
+    kiln_status refusal = KILN_OK;
+    text reason = {0};
+    for (size_t i = 0; i < store->folder_count; i++) {
+        if (!cache_read(store, store->folders[i], &job->key, image)) continue;
+        refusal = accept(job, image, function);
+        text_free(&reason);
+        if (refusal == KILN_OK) {
+            atomic_fetch_add(&context->cache_hits, 1);
+            say(job, "cache hit for");
+            return KILN_OK;
+        }
+        text_add(&reason, kiln_last_error());
+    }
+    kiln_status status = kernel_compile(job, image);
+    if (status == KILN_ERROR_NO_KERNEL && refusal != KILN_OK)
+        status = FAIL(refusal, "%s; and it cannot be compiled afresh: %s", text_string(&reason),
+                      kiln_last_error());
+    text_free(&reason);
+    TRY(status);
+    if (store->folder && kernel_save(job, image) != KILN_OK) cache_warn(store);
+    return accept(job, image, function);
+}
+
+kiln_status kernel_fetch_image(kiln_op *op, const plan *steps, int index, kernel_image *image) {
+    kernel_job job;
+    kiln_status status = kernel_job_start(&job, op, steps, index);
+    if (status == KILN_OK) status = obtain(&job, image, NULL);
+    text_free(&job.source);
+    return status;
+}
+
+static void *find_module(kiln_context *context, const cache_key *key) {
+    void *function = NULL;
+    pthread_mutex_lock(&context->lock);
+    for (const loaded_module *each = context->modules[key->bytes[0]]; each; each = each->next)
+        if (memcmp(&each->key, key, sizeof *key) == 0) function = each->function;
+    pthread_mutex_unlock(&context->lock);
+    return function;
+}
+
+static kiln_status add_module(kiln_context *context, const cache_key *key, void *function) {
+    pthread_mutex_lock(&context->lock);
+    loaded_module *added = arena_alloc(&context->pool, 1, sizeof *added);
+    if (added) {
+        *added = (loaded_module){context->modules[key->bytes[0]], *key, function};
+        context->modules[key->bytes[0]] = added;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return added ? KILN_OK : KILN_ERROR_MEMORY;
+}
+
+static kiln_status load_function(const kernel_job *job, void **function) {
+    kiln_context *context = job->op->context;
+    *function = find_module(context, &job->key);
+    if (*function) return KILN_OK;
+    kernel_image image = {0};
+    TRY(context->device->takes_source ? accept(job, &image, function)
+                                      : obtain(job, &image, function));
+    return add_module(context, &job->key, *function);
+}
+
+kiln_status kernel_fetch_function(kiln_op *op, const plan *steps, int index, void **function) {
+    kernel_job job;
+    kiln_status status = kernel_job_start(&job, op, steps, index);
+    if (status == KILN_OK) status = load_function(&job, function);
+    text_free(&job.source);
+    return status;
+}

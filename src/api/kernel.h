@@ -1,0 +1,22 @@
+/* The slow way to one step's kernel: its source, the cache, the compiler, the device. */
+#pragma once
+
+#include "api/op.h"
+
+typedef struct kernel_job {
+    kiln_op *op;
+    const plan *plan;
+    const step *step;
+    text source;
+    cache_key key;
+} kernel_job;
+
+/* Generates the source. Free job->source whether this succeeds or not. */
+kiln_status kernel_job_start(kernel_job *job, kiln_op *op, const plan *steps, int index);
+kiln_status kernel_compile(const kernel_job *job, kernel_image *image);
+kiln_status kernel_save(const kernel_job *job, const kernel_image *image);
+
+/* From a cache folder, else compiled and cached. KILN_ERROR_NO_KERNEL when neither can be. */
+kiln_status kernel_fetch_image(kiln_op *op, const plan *steps, int index, kernel_image *image);
+/* The same, on the device. A cached kernel that the driver refuses is compiled afresh. */
+kiln_status kernel_fetch_function(kiln_op *op, const plan *steps, int index, void **function);

@@ -1,0 +1,70 @@
+/* What kiln needs of a device. The CUDA driver, the CPU and the tests' emulator each provide it. */
+#pragma once
+
+#include "family/plan.h"
+#include "jit/image.h"
+
+typedef struct device device;
+
+/* A kernel to load. A device that `takes_source` gets no image. */
+typedef struct kernel_code {
+    const step *step;
+    const char *source;
+    const kernel_image *image;
+} kernel_code;
+
+typedef struct launch {
+    const call *call;
+    plan *plan; /* NULL on a device that runs the reference */
+    void *functions[MAX_STEPS];
+    unsigned tag; /* names the op in a fault_record */
+} launch;
+
+typedef struct device_ops {
+    void (*close)(device *self);
+    /* Fails when the process can no longer use the device. */
+    kiln_status (*check)(device *self);
+    /* The function lives until `close`. */
+    kiln_status (*load)(device *self, const kernel_code *code, void **function);
+    kiln_status (*launch)(device *self, const launch *work, kiln_stream stream);
+    kiln_status (*synchronize)(device *self, kiln_stream stream);
+
+    kiln_status (*alloc)(device *self, size_t bytes, void **memory);
+    kiln_status (*free)(device *self, void *memory);
+    kiln_status (*copy)(device *self, void *to, const void *from, size_t bytes, kiln_stream stream);
+    kiln_status (*fill)(device *self, void *to, uint8_t byte, size_t bytes, kiln_stream stream);
+
+    kiln_status (*stream_create)(device *self, kiln_stream *stream);
+    kiln_status (*stream_free)(device *self, kiln_stream stream);
+    kiln_status (*stream_wait)(device *self, kiln_stream stream, kiln_event event);
+    kiln_status (*event_create)(device *self, kiln_event *event);
+    kiln_status (*event_free)(device *self, kiln_event event);
+    kiln_status (*event_record)(device *self, kiln_event event, kiln_stream stream);
+    kiln_status (*event_elapsed)(device *self, kiln_event start, kiln_event end,
+                                 double *microseconds);
+
+    kiln_status (*capture_begin)(device *self, kiln_stream stream);
+    kiln_status (*capture_end)(device *self, kiln_stream stream, kiln_graph *graph);
+    kiln_status (*graph_launch)(device *self, kiln_graph graph, kiln_stream stream);
+    kiln_status (*graph_free)(device *self, kiln_graph graph);
+} device_ops;
+
+struct device {
+    const device_ops *ops; /* NULL for an architecture, which is only planned for */
+    char label[16], name[128];
+    target target;
+    int driver_version;
+    size_t l2_bytes;
+    bool takes_source;
+    fault_record *fault; /* in host memory */
+};
+
+/* `name` is kiln_options.device. */
+kiln_status device_open(const char *name, device **opened);
+void device_close(device *self);
+
+kiln_status cuda_open(int index, device **opened);
+kiln_status cpu_open(device **opened);
+
+/* Puts the addresses that a plan cannot know into its parameters. */
+void launch_complete(const launch *work, uint64_t scratch, uint64_t fault);

@@ -1,0 +1,30 @@
+/* Elementwise: expressions of inputs that broadcast to the outputs' shape. */
+#pragma once
+
+#include "family/family.h"
+#include "family/vector_tile.h"
+#include "family/walk.h"
+
+enum { KERNEL_STREAM = GENERAL_KERNEL + 1, KERNEL_TRANSPOSE };
+
+extern const slot_filler elementwise_slots[];
+
+bool elementwise_plan(const call *bound, const target *gpu, plan *made);
+bool elementwise_plan_stream(const call *bound, const walk *space, plan *made);
+/* The axis along which some input is better read than along axis 0; else 0. */
+int elementwise_crossing_axis(const call *bound, const walk *space);
+bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, plan *made);
+
+kiln_status elementwise_reference(reference_run *run);
+
+void elementwise_typical(sampler *from);
+void elementwise_usual(sampler *from);
+void elementwise_awkward(sampler *from);
+
+/* How many of the widest tensor's elements fill a vector. */
+static inline int full_width(const walk *space) {
+    int widest = 1;
+    for (int i = 0; i < space->tensors; i++)
+        if (space->sizes[i] > widest) widest = space->sizes[i];
+    return VECTOR_BYTES >> __builtin_ctz((unsigned)widest);
+}

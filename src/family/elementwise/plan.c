@@ -1,0 +1,41 @@
+/* Chooses among the elementwise kernels. */
+#include "family/elementwise/elementwise.h"
+#include "family/slots.h"
+
+const slot_filler elementwise_slots[] = {
+    {"operands", fill_operands},
+    {"expressions", fill_expressions},
+    {0},
+};
+
+static const strategy general = {
+    "general", "elementwise/general.cu", "elementwise_general", {"THREADS"}, elementwise_slots,
+};
+
+static bool plan_general_kernel(const call *bound, const target *gpu, const walk *space,
+                                plan *made) {
+    step *launch = plan_add_general_step(made, &general, gpu, space->count);
+    launch->kernel.constants[0] = (int32_t)launch->threads;
+    step_push_arguments(launch, bound, space->data);
+    step_push_any_space(launch, space);
+    return true;
+}
+
+bool elementwise_plan(const call *bound, const target *gpu, plan *made) {
+    const int lead = bound->spec->input_count;
+    if (bound->extents[lead].count == 0) return true;
+    const kiln_tensor *shape = bound->tensors[lead];
+    walk space;
+    walk_start(&space, bound);
+    for (int axis = shape->rank - 1; axis >= 0; axis--)
+        if (shape->shape[axis] > 1) walk_add_broadcast_axis(&space, bound, shape, axis);
+    walk_follow(&space, lead);
+    walk_collapse(&space);
+
+    const int kernel = made->tile.kernel;
+    if (kernel == GENERAL_KERNEL) return plan_general_kernel(bound, gpu, &space, made);
+    const int crossing = kernel == KERNEL_STREAM ? 0 : elementwise_crossing_axis(bound, &space);
+    if (crossing) return elementwise_plan_transpose(bound, &space, crossing, made);
+    if (kernel == KERNEL_TRANSPOSE) return plan_pass_over(made, "no input is transposed");
+    return elementwise_plan_stream(bound, &space, made);
+}

@@ -1,0 +1,104 @@
+/* Plans the kernel that walks the outputs in the order of their memory. */
+#include "family/elementwise/elementwise.h"
+
+enum { THREADS, WIDTH, UNROLL, RANK, WIDE };
+
+static const strategy stream = {
+    "stream",
+    "elementwise/stream.cu",
+    "elementwise_stream",
+    {"THREADS", "WIDTH", "UNROLL", "RANK", "WIDE"},
+    elementwise_slots,
+};
+
+enum { LINE_BYTES = 128 };
+
+typedef struct layout {
+    int width;
+    int64_t head; /* elements before the first vector */
+    bool shifted; /* some input is read through the aligned vectors around its own */
+    uint8_t access[MAX_OPERANDS];
+} layout;
+
+static bool is_constant(const walk *space, int tensor) {
+    for (int a = 0; a < space->rank; a++)
+        if (space->axes[a].strides[tensor] != 0) return false;
+    return true;
+}
+
+static access_kind choose_access(const walk *space, int tensor, int width, int64_t head) {
+    const int size = space->sizes[tensor], bytes = width * size;
+    if (walk_is_dense(space, tensor)) {
+        if ((((uintptr_t)space->data[tensor] + (uintptr_t)(head * size)) &
+             (uintptr_t)(bytes - 1)) == 0)
+            return ACCESS_DENSE;
+        return bytes == VECTOR_BYTES ? ACCESS_SHIFTED : ACCESS_GATHER;
+    }
+    if (width == 1) return ACCESS_GATHER;
+    if (is_constant(space, tensor)) return ACCESS_SPLAT;
+    const walk_axis *row = &space->axes[0];
+    if ((row->extent | head) & (width - 1)) return ACCESS_GATHER;
+    if (row->strides[tensor] == 0) return ACCESS_SPLAT;
+    return row->strides[tensor] == 1 && walk_is_aligned(space, tensor, 0, width) ? ACCESS_ROW
+                                                                                 : ACCESS_GATHER;
+}
+
+/* False when an output cannot be written in whole vectors. The head is peeled up to a cache line,
+ * so that no two warps write parts of one sector. */
+static bool choose_layout(const walk *space, int lead, int width, layout *chosen) {
+    const int size = space->sizes[lead];
+    const bool peel = width > 1 && walk_is_dense(space, lead);
+    chosen->width = width;
+    chosen->head = peel ? (int)(-(uintptr_t)space->data[lead] % LINE_BYTES) / size : 0;
+    chosen->shifted = false;
+    for (int i = 0; i < space->tensors; i++) {
+        const access_kind access = choose_access(space, i, width, chosen->head);
+        if (i >= lead && width > 1 && access != ACCESS_DENSE && access != ACCESS_ROW) return false;
+        chosen->shifted |= access == ACCESS_SHIFTED;
+        chosen->access[i] = (uint8_t)access;
+    }
+    if (chosen->shifted && chosen->head < width) chosen->head += LINE_BYTES / size;
+    return true;
+}
+
+static vector_tile usual_tile(const walk *space, int width) {
+    const bool many_tensors = space->tensors > 6;
+    const int unroll = width > 1 ? 2 : full_width(space);
+    return (vector_tile){256, width, many_tensors ? unroll / 2 : unroll};
+}
+
+bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
+    const int lead = bound->spec->input_count;
+    layout chosen;
+    if (!choose_layout(space, lead, full_width(space), &chosen))
+        choose_layout(space, lead, 1, &chosen);
+    made->tile.kernel = KERNEL_STREAM;
+    vector_tile split = vector_tile_complete(&made->tile, usual_tile(space, chosen.width));
+    if (split.width != chosen.width && !choose_layout(space, lead, split.width, &chosen)) {
+        choose_layout(space, lead, 1, &chosen);
+        split = (vector_tile){split.threads, 1, split.unroll * split.width};
+    }
+
+    /* A shifted read reaches into the vector after its own, so the last one is left to the tail. */
+    const int64_t head = min_i64(chosen.head, space->count);
+    const int64_t whole = (space->count - head) >> __builtin_ctz((unsigned)split.width);
+    const int64_t vectors = max_i64(whole - chosen.shifted, 0);
+    const int64_t blocks = max_i64(divide_up(vectors, (int64_t)split.threads * split.unroll), 1);
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+
+    const bool wide = needs_wide_index(bound, space->count);
+    step *launch = plan_add_step(made, &stream, blocks, split.threads);
+    int32_t *constants = launch->kernel.constants;
+    constants[THREADS] = split.threads;
+    constants[WIDTH] = split.width;
+    constants[UNROLL] = split.unroll;
+    constants[RANK] = space->rank;
+    constants[WIDE] = wide;
+    for (int i = 0; i < space->tensors; i++) launch->kernel.access[i] = chosen.access[i];
+    step_push_arguments(launch, bound, space->data);
+    step_push(launch, head);
+    step_push(launch, vectors);
+    step_push(launch, space->count - vectors * split.width);
+    step_push_axes(launch, space, 0, space->rank, wide);
+    return true;
+}

@@ -1,0 +1,47 @@
+#include "family/reference.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+estimate reference_load(const kiln_tensor *tensor, const char *at) {
+    return dtype_floating(tensor->dtype) ? estimate_real(element_load(tensor->dtype, at))
+                                         : estimate_whole(element_load_integer(tensor->dtype, at));
+}
+
+/* A NaN's sign and payload are free, and nothing else passes for one. */
+static bool is_correct(kiln_dtype dtype, double got, estimate value) {
+    if (isnan(got)) return isnan(value.real) || value.may_be_nan;
+    if (!value.inexact) return false;
+    if (value.may_be_nan && !dtype_floating(dtype) && got == 0) return true;
+    return value.low <= value.high && got >= dtype_round(dtype, value.low) &&
+           got <= dtype_round(dtype, value.high);
+}
+
+void reference_store(const reference_run *run, int output, char *at, estimate value) {
+    const kiln_tensor *tensor = run->call->tensors[output];
+    if (dtype_floating(tensor->dtype))
+        value = estimate_as_real(value, spec_is_single(run->call->spec, run->call->dtype));
+    if (value.integer)
+        element_store_integer(tensor->dtype, at, value.whole);
+    else
+        element_store(tensor->dtype, at, value.real);
+    if (!run->candidates) return;
+    const char *candidate = run->candidates[output] + (at - (const char *)tensor->data);
+    if (is_correct(tensor->dtype, element_load(tensor->dtype, candidate), value))
+        memcpy(at, candidate, (size_t)dtype_size(tensor->dtype));
+}
+
+kiln_status reference_evaluator(const reference_run *run, estimate variables[MAX_OPERANDS],
+                                evaluation *evaluator) {
+    const spec *op = run->call->spec;
+    const bool single = spec_is_single(op, run->call->dtype);
+    for (int i = op->tensor_count; i < op->operand_count; i++) {
+        const double scalar = run->call->scalars[i];
+        variables[i] = op->operands[i].dtypes ? estimate_whole((int64_t)scalar)
+                                              : estimate_real(single ? (float)scalar : scalar);
+    }
+    estimate *values = calloc((size_t)op->program.node_count + 1, sizeof *values);
+    *evaluator = (evaluation){&op->program, single, run->candidates != NULL, variables, values};
+    return values ? KILN_OK : FAIL_MEMORY();
+}

@@ -1,0 +1,61 @@
+#include "family/slots.h"
+
+int copied_input(const spec *op, kiln_dtype dtype, int output) {
+    const expr_node *root = &op->program.nodes[op->operands[output].expression];
+    const bool copy = root->kind == NODE_VARIABLE && root->variable < op->input_count &&
+                      operand_dtype(&op->operands[root->variable], dtype) ==
+                          operand_dtype(&op->operands[output], dtype);
+    return copy ? root->variable : -1;
+}
+
+/* An integer on its way to a floating output becomes a real first. */
+static bool stays_integer(const spec *op, kiln_dtype dtype, int output) {
+    return op->program.nodes[op->operands[output].expression].integer &&
+           !dtype_floating(operand_dtype(&op->operands[output], dtype));
+}
+
+void fill_operands(text *out, const spec *op, const variant *kernel) {
+    static const char *const access_names[] = {"GATHER", "DENSE", "SHIFTED",
+                                               "ROW",    "SPLAT", "STAGED"};
+    const kiln_dtype dtype = (kiln_dtype)kernel->dtype;
+    text_format(out, "typedef %s real;\n", spec_is_single(op, dtype) ? "f32" : "f64");
+    text_format(out, "constexpr int INPUTS = %d, TENSORS = %d, OPERANDS = %d;\n", op->input_count,
+                op->tensor_count, op->operand_count);
+    for (int i = 0; i < op->tensor_count; i++) {
+        const char *stored = kiln_dtype_name(operand_dtype(&op->operands[i], dtype)),
+                   *held = stored;
+        if (i >= op->input_count && copied_input(op, dtype, i) < 0)
+            held = stays_integer(op, dtype, i) ? "i64" : "real";
+        text_format(out, "template <> struct Tensor<%d> : Declared<%s, %s, %s> {};\n", i, stored,
+                    held, access_names[kernel->access[i]]);
+    }
+}
+
+static void print_variable(const expr_printer *printer, const expr_node *variable) {
+    const spec *op = printer->user;
+    if (variable->variable < op->tensor_count)
+        text_format(printer->out, "convert<%s>(get<%d>(values).at[lane])",
+                    variable->integer ? "i64" : "real", variable->variable);
+    else
+        text_format(printer->out, "arguments[%d].%s", variable->variable,
+                    variable->integer ? "whole" : "number");
+}
+
+void fill_expressions(text *out, const spec *op, const variant *kernel) {
+    const kiln_dtype dtype = (kiln_dtype)kernel->dtype;
+    const expr_printer printer = {&op->program, spec_is_single(op, dtype), out, print_variable, op};
+    int roots[MAX_OPERANDS], root_count = 0;
+    for (int i = op->input_count; i < op->tensor_count; i++)
+        if (copied_input(op, dtype, i) < 0) roots[root_count++] = op->operands[i].expression;
+    expr_print_statements(&printer, roots, root_count);
+
+    for (int i = op->input_count; i < op->tensor_count; i++) {
+        const int source = copied_input(op, dtype, i);
+        text_format(out, "    get<%d>(values).at[lane] = ", i);
+        if (source >= 0)
+            text_format(out, "get<%d>(values).at[lane]", source);
+        else
+            expr_print_value(&printer, op->operands[i].expression, !stays_integer(op, dtype, i));
+        text_add(out, ";\n");
+    }
+}

@@ -1,0 +1,13 @@
+/* The generated parts of templates that evaluate a spec's expressions. */
+#pragma once
+
+#include "expr/print.h"
+#include "family/plan.h"
+
+/* The slot "operands" of device/operands.cu. */
+void fill_operands(text *out, const spec *op, const variant *kernel);
+/* Statements that read the inputs' lanes, and write those of the outputs. */
+void fill_expressions(text *out, const spec *op, const variant *kernel);
+
+/* The input that an output only copies, bit for bit; else -1. */
+int copied_input(const spec *op, kiln_dtype dtype, int output);

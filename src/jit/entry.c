@@ -1,0 +1,87 @@
+#include "jit/entry.h"
+
+#include "base/file.h"
+#include "jit/nvrtc.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+static const char magic[8] = "KILNPTX";
+
+/* The cubin, the PTX and the label follow, in that order. */
+typedef struct header {
+    char magic[8];
+    unsigned char checksum[HASH_BYTES]; /* of all that comes after it in the file */
+    uint32_t format, compiler;
+    cache_key key;
+    uint32_t cubin_size, ptx_size, label_size, zero;
+} header;
+
+_Static_assert(sizeof(header) == 64, "the header is part of the cache format");
+
+enum { CHECKED_FROM = offsetof(header, format) };
+
+static void hash_pieces(const file_piece *pieces, size_t count, unsigned char out[HASH_BYTES]) {
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    for (size_t i = 0; i < count; i++)
+        XXH3_128bits_update(&state, pieces[i].bytes, pieces[i].length);
+    XXH128_canonical_t canonical;
+    XXH128_canonicalFromHash(&canonical, XXH3_128bits_digest(&state));
+    memcpy(out, canonical.digest, HASH_BYTES);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t length) { return XXH3_64bits(bytes, length); }
+
+cache_key entry_key(const char *source, size_t length, int arch) {
+    char settings[256];
+    int used = snprintf(settings, sizeof settings, "kiln %d sm_%d", CACHE_FORMAT, arch);
+    for (int i = 0; nvrtc_code_options[i]; i++)
+        used +=
+            snprintf(settings + used, sizeof settings - (size_t)used, " %s", nvrtc_code_options[i]);
+    const file_piece pieces[] = {{settings, (size_t)used}, {"\n", 1}, {source, length}};
+    cache_key key;
+    hash_pieces(pieces, COUNT_OF(pieces), key.bytes);
+    return key;
+}
+
+kiln_status entry_write(const char *path, const cache_key *key, const char *label,
+                        const kernel_image *image) {
+    header head = {.format = CACHE_FORMAT,
+                   .compiler = (uint32_t)image->compiler,
+                   .key = *key,
+                   .cubin_size = (uint32_t)image->cubin_size,
+                   .ptx_size = (uint32_t)image->ptx_size,
+                   .label_size = (uint32_t)strlen(label) + 1};
+    memcpy(head.magic, magic, sizeof magic);
+    const file_piece pieces[] = {
+        {&head, CHECKED_FROM},
+        {(const char *)&head + CHECKED_FROM, sizeof head - CHECKED_FROM},
+        {image->cubin, head.cubin_size},
+        {image->ptx, head.ptx_size},
+        {label, head.label_size},
+    };
+    hash_pieces(pieces + 1, COUNT_OF(pieces) - 1, head.checksum);
+    return file_replace(path, pieces, COUNT_OF(pieces));
+}
+
+bool entry_decode(const char *bytes, size_t length, const cache_key *key, kernel_image *image) {
+    header head;
+    if (length < sizeof head) return false;
+    memcpy(&head, bytes, sizeof head);
+    unsigned char checksum[HASH_BYTES];
+    hash_pieces(&(file_piece){bytes + CHECKED_FROM, length - CHECKED_FROM}, 1, checksum);
+    if (memcmp(head.magic, magic, sizeof magic) != 0 || head.format != CACHE_FORMAT ||
+        memcmp(head.checksum, checksum, HASH_BYTES) != 0 ||
+        memcmp(&head.key, key, HASH_BYTES) != 0 ||
+        length != sizeof head + head.cubin_size + head.ptx_size + head.label_size)
+        return false;
+    const char *cubin = bytes + sizeof head, *ptx = cubin + head.cubin_size;
+    if (head.ptx_size == 0 || ptx[head.ptx_size - 1] != '\0') return false;
+    *image = (kernel_image){NULL, cubin, ptx, head.cubin_size, head.ptx_size, (int)head.compiler};
+    return true;
+}

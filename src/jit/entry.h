@@ -1,0 +1,26 @@
+/* One file of the cache. docs/cache.md gives the format. */
+#pragma once
+
+#include "base/error.h"
+#include "jit/image.h"
+
+#include <stdbool.h>
+
+enum { CACHE_FORMAT = 1, HASH_BYTES = 16, MAX_ENTRY_BYTES = 256 << 20 };
+
+typedef struct cache_key {
+    unsigned char bytes[HASH_BYTES];
+} cache_key;
+
+/* Covers the source, the options that change code, the architecture and the format. */
+cache_key entry_key(const char *source, size_t length, int arch);
+
+/* `label` is JSON that says what the kernel is. */
+kiln_status entry_write(const char *path, const cache_key *key, const char *label,
+                        const kernel_image *image);
+
+/* False unless `bytes` is a whole entry for this key. The image points into `bytes`, and does not
+ * own it. */
+bool entry_decode(const char *bytes, size_t length, const cache_key *key, kernel_image *image);
+
+uint64_t hash_bytes(const void *bytes, size_t length);

@@ -1,0 +1,29 @@
+/* One JSON object for a spec: its file, the specs that it extends, and the caller's overrides. */
+#pragma once
+
+#include "spec/json.h"
+
+enum { SPEC_FORMAT = 1 };
+
+/* Either `reference`, a built-in name or a path; or `json`, of `length` bytes. */
+typedef struct spec_origin {
+    const char *reference;
+    const char *json;
+    size_t length;
+    const char *overrides; /* may be NULL */
+} spec_origin;
+
+typedef struct document {
+    json_source source;
+    cJSON *root;
+    const char *default_name;
+    int layers[MAX_JSON_TEXTS]; /* by text: one with a higher layer overrides one with a lower */
+} document;
+
+/* Call document_free on a zeroed document whether this succeeds or not. */
+kiln_status document_load(const spec_origin *origin, document *doc);
+void document_free(document *doc);
+
+static inline int document_layer(const document *doc, const cJSON *node) {
+    return doc->layers[json_text_of(node)];
+}

@@ -1,0 +1,187 @@
+#include "spec/load.h"
+
+#include "spec/workload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_FAMILIES = 16, MAX_KEYS = 48 };
+
+/* All but "family" and "dtypes" leave alone which calls are valid. */
+static const char *const common_keys[] = {"family",      "dtypes",  "kiln",      "name",
+                                          "description", "$schema", "extends",   "tile",
+                                          "tune",        "tuned",   "workloads", NULL};
+static const char *const *const harmless_keys = common_keys + 2;
+
+typedef struct loader {
+    spec_reader reader;
+    const spec_catalog *catalog;
+    const document *doc;
+} loader;
+
+static kiln_status missing_key(const loader *in, const char *key, const char *advice) {
+    for (const cJSON *member = in->reader.root->child; member; member = member->next) {
+        suggestion guess = {.typed = member->string};
+        for (size_t i = 0; common_keys[i]; i++) suggestion_offer(&guess, common_keys[i]);
+        const bool mistyped = guess.best && strcmp(guess.best, member->string) != 0;
+        if (mistyped && (strcmp(guess.best, key) == 0 || strcmp(guess.best, "extends") == 0))
+            return json_unknown_key(in->reader.source, member, common_keys);
+    }
+    return JSON_FAIL(in->reader.source, in->reader.root, "\"%s\" is missing: %s", key, advice);
+}
+
+static kiln_status read_family(const loader *in) {
+    const cJSON *root = in->reader.root, *family = json_get(root, "family");
+    if (!json_get(root, "kiln")) return missing_key(in, "kiln", "start a spec with \"kiln\": 1");
+    if (!family) return missing_key(in, "family", "a spec names one, or \"extends\" another spec");
+    const char *names[MAX_FAMILIES + 1] = {0};
+    for (size_t i = 0; in->catalog->forms[i]; i++) names[i] = in->catalog->forms[i]->name;
+    int index = 0;
+    TRY(json_choice(in->reader.source, family, names, &index));
+    const spec_form *form = in->reader.spec->form = in->catalog->forms[index];
+
+    const char *keys[MAX_KEYS + 1] = {0};
+    size_t count = 0;
+    for (size_t i = 0; common_keys[i]; i++) keys[count++] = common_keys[i];
+    for (size_t i = 0; form->keys[i]; i++) keys[count++] = form->keys[i];
+    return json_object(in->reader.source, root, keys);
+}
+
+/* `*value` comes in as the default, and may stay NULL. */
+static kiln_status copy_string(const loader *in, const cJSON *node, const char **value) {
+    TRY(json_string(in->reader.source, node, value));
+    if (!*value) return KILN_OK;
+    *value = arena_string(&in->reader.spec->pool, *value);
+    return *value ? KILN_OK : KILN_ERROR_MEMORY;
+}
+
+static kiln_status read_labels(const loader *in) {
+    enum { LONGEST_NAME = 200 };
+    spec *op = in->reader.spec;
+    const cJSON *root = in->reader.root, *name = json_get(root, "name");
+    const char *schema = NULL;
+    op->name = in->doc->default_name;
+    op->description = "";
+    TRY(copy_string(in, name, &op->name));
+    if (name && (op->name[0] == '\0' || strlen(op->name) > LONGEST_NAME))
+        return json_wrong(in->reader.source, name, "a name of 1 to 200 bytes");
+    TRY(copy_string(in, json_get(root, "description"), &op->description));
+    return json_string(in->reader.source, json_get(root, "$schema"), &schema);
+}
+
+static kiln_status read_dtypes(const loader *in) {
+    spec *op = in->reader.spec;
+    const cJSON *list = json_get(in->reader.root, "dtypes"), *item;
+    op->dtypes = list ? 0 : op->form->dtypes;
+    TRY(json_array(in->reader.source, list, 2 * DTYPE_END));
+    cJSON_ArrayForEach(item, list) {
+        kiln_dtype dtype = KILN_NO_DTYPE;
+        TRY(json_dtype(in->reader.source, item, op->form->dtypes, &dtype));
+        op->dtypes |= KILN_DTYPE_BIT(dtype);
+    }
+    return op->dtypes ? KILN_OK : json_wrong(in->reader.source, list, "at least one dtype");
+}
+
+/* An inherited entry may stop fitting when a later layer changes the operands or the dtypes.
+ * That is no fault of either, so the entry is dropped. */
+static bool outdated(const loader *in, const cJSON *entry, kiln_status status) {
+    if (status != KILN_ERROR_SPEC) return false;
+    for (const cJSON *member = in->reader.root->child; member; member = member->next)
+        if (name_index(member->string, harmless_keys) < 0 &&
+            document_layer(in->doc, member) > document_layer(in->doc, entry))
+            return true;
+    return false;
+}
+
+static kiln_status read_workload(const loader *in, const cJSON *node, workload *call) {
+    spec *op = in->reader.spec;
+    return workload_read(in->reader.source, node, in->catalog, op, &op->pool, call);
+}
+
+static kiln_status read_workloads(const loader *in) {
+    spec *op = in->reader.spec;
+    const cJSON *list = json_get(in->reader.root, "workloads"), *entry;
+    TRY(json_array(in->reader.source, list, MAX_WORKLOADS));
+    op->workloads = arena_alloc(&op->pool, (size_t)cJSON_GetArraySize(list), sizeof(workload));
+    if (!op->workloads) return KILN_ERROR_MEMORY;
+    cJSON_ArrayForEach(entry, list) {
+        const kiln_status status = read_workload(in, entry, &op->workloads[op->workload_count]);
+        if (outdated(in, entry, status)) continue;
+        TRY(status);
+        op->workload_count++;
+    }
+    return KILN_OK;
+}
+
+static kiln_status read_tuned_entry(const loader *in, const cJSON *node, tuned_entry *entry) {
+    static const char *const keys[] = {"arch", "gpu", "workload", "tile", "microseconds", NULL};
+    const json_source *source = in->reader.source;
+    const cJSON *arch, *call, *chosen;
+    const char *arch_name = "";
+    double microseconds;
+    memset(entry, 0, sizeof *entry);
+    TRY(json_object(source, node, keys));
+    TRY(json_require(source, node, "arch", &arch));
+    TRY(json_string(source, arch, &arch_name));
+    TRY(json_locate(source, arch, arch_parse(arch_name, &entry->arch)));
+    TRY(copy_string(in, json_get(node, "gpu"), &entry->gpu));
+    TRY(json_number(source, json_get(node, "microseconds"), &microseconds));
+    TRY(json_require(source, node, "tile", &chosen));
+    TRY(tile_read(source, chosen, in->reader.spec->form->tile, false, &entry->tile));
+    TRY(json_require(source, node, "workload", &call));
+    return read_workload(in, call, &entry->workload);
+}
+
+static kiln_status read_tuned(const loader *in) {
+    spec *op = in->reader.spec;
+    const cJSON *list = json_get(in->reader.root, "tuned"), *node;
+    TRY(json_array(in->reader.source, list, MAX_WORKLOADS));
+    op->tuned = arena_alloc(&op->pool, (size_t)cJSON_GetArraySize(list), sizeof(tuned_entry));
+    if (!op->tuned) return KILN_ERROR_MEMORY;
+    cJSON_ArrayForEach(node, list) {
+        tuned_entry *entry = &op->tuned[op->tuned_count];
+        const kiln_status status = read_tuned_entry(in, node, entry);
+        if (outdated(in, node, status)) continue;
+        TRY(status);
+        tile_overlay(&entry->tile, &op->pinned);
+        if (tile_check(op->form->tile, &entry->tile) == KILN_OK)
+            op->tuned_count++;
+        else
+            op->unusable_tuned_count++;
+    }
+    return KILN_OK;
+}
+
+static kiln_status read_spec(loader *in) {
+    spec *op = in->reader.spec;
+    const json_source *source = in->reader.source;
+    const cJSON *root = in->reader.root;
+    TRY(read_family(in));
+    TRY(read_labels(in));
+    TRY(read_dtypes(in));
+    TRY(op->form->read(&in->reader));
+    /* With no operand to carry it, every call has the same dtype. */
+    if (!spec_uses_call_dtype(op)) op->dtypes = KILN_DTYPE_BIT(default_dtype(op->dtypes));
+    TRY(tile_read(source, json_get(root, "tile"), op->form->tile, true, &op->pinned));
+    TRY(tile_read_space(source, json_get(root, "tune"), op->form->tile, &op->pool, &op->tune));
+    TRY(read_workloads(in));
+    return read_tuned(in);
+}
+
+kiln_status spec_load(const spec_catalog *catalog, const spec_origin *origin, spec **loaded) {
+    spec *op = calloc(1, sizeof *op);
+    if (!op) return FAIL_MEMORY();
+    atomic_init(&op->references, 1);
+    document doc = {0};
+    kiln_status status = document_load(origin, &doc);
+    if (status == KILN_OK) {
+        loader in = {{&doc.source, doc.root, op}, catalog, &doc};
+        status = read_spec(&in);
+    }
+    document_free(&doc);
+    if (status == KILN_OK)
+        *loaded = op;
+    else
+        spec_release(op);
+    return status;
+}

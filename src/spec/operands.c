@@ -1,0 +1,126 @@
+/* The operands and expressions that a spec declares. */
+#include "spec/load.h"
+
+#include <string.h>
+
+enum { MAX_LETS = 1024 };
+
+#define ANY_DTYPE (KILN_DTYPE_BIT(DTYPE_END) - 2)
+
+kiln_status spec_add_operand(spec *op, operand added) {
+    TRY(expr_check_name(added.name));
+    if (strcmp(added.name, "workspace") == 0)
+        return FAIL(KILN_ERROR_SPEC, "\"workspace\" cannot be a name: every op has that argument");
+    if (spec_find_operand(op, added.name) >= 0)
+        return FAIL(KILN_ERROR_SPEC, "two operands are called \"%s\"", added.name);
+    if (op->operand_count == MAX_OPERANDS)
+        return FAIL(KILN_ERROR_SPEC, "the operands pass the limit of %d", MAX_OPERANDS);
+    op->operands[op->operand_count++] = added;
+    op->input_count += added.role == KILN_ROLE_INPUT;
+    op->tensor_count += added.role != KILN_ROLE_SCALAR;
+    return KILN_OK;
+}
+
+/* Checks an entry of a list, and copies its name. */
+static kiln_status read_name(spec_reader *reader, const cJSON *entry, const char *const *keys,
+                             const cJSON **node, const char **name) {
+    if (!cJSON_IsObject(entry))
+        return json_wrong(reader->source, entry, "an object such as {\"name\": \"x\"}");
+    TRY(json_object(reader->source, entry, keys));
+    TRY(json_require(reader->source, entry, "name", node));
+    TRY(json_string(reader->source, *node, name));
+    *name = arena_string(&reader->spec->pool, *name);
+    return *name ? KILN_OK : KILN_ERROR_MEMORY;
+}
+
+static kiln_status read_default(const json_source *source, const cJSON *node, operand *scalar) {
+    scalar->optional = node != NULL;
+    if (!scalar->dtypes) return json_number(source, node, &scalar->default_value);
+    int64_t whole = 0;
+    TRY(json_integer(source, node, -LARGEST_WHOLE, LARGEST_WHOLE, &whole));
+    scalar->default_value = (double)whole;
+    return KILN_OK;
+}
+
+static kiln_status read_operands(spec_reader *reader, const char *key, const char *const *keys,
+                                 kiln_role role) {
+    const json_source *source = reader->source;
+    const cJSON *list = json_get(reader->root, key), *entry;
+    TRY(json_array(source, list, MAX_OPERANDS));
+    cJSON_ArrayForEach(entry, list) {
+        operand added = {.name = "", .role = role, .may_alias = role == KILN_ROLE_INPUT};
+        const cJSON *name = entry;
+        TRY(read_name(reader, entry, keys, &name, &added.name));
+        kiln_dtype dtype = KILN_NO_DTYPE;
+        TRY(json_dtype(source, json_get(entry, "dtype"),
+                       role == KILN_ROLE_SCALAR ? KILN_DTYPE_BIT(KILN_I64) : ANY_DTYPE, &dtype));
+        added.dtypes = dtype ? KILN_DTYPE_BIT(dtype) : 0;
+        TRY(read_default(source, json_get(entry, "default"), &added));
+        TRY(json_locate(source, name, spec_add_operand(reader->spec, added)));
+    }
+    return KILN_OK;
+}
+
+kiln_status spec_read_inputs(spec_reader *reader) {
+    static const char *const keys[] = {"name", "dtype", NULL};
+    return read_operands(reader, "inputs", keys, KILN_ROLE_INPUT);
+}
+
+kiln_status spec_read_outputs(spec_reader *reader) {
+    static const char *const keys[] = {"name", "dtype", "expr", NULL};
+    const cJSON *list;
+    TRY(json_require(reader->source, reader->root, "outputs", &list));
+    TRY(read_operands(reader, "outputs", keys, KILN_ROLE_OUTPUT));
+    return list->child ? KILN_OK : json_wrong(reader->source, list, "at least one output");
+}
+
+kiln_status spec_read_scalars(spec_reader *reader) {
+    static const char *const keys[] = {"name", "dtype", "default", NULL};
+    return read_operands(reader, "scalars", keys, KILN_ROLE_SCALAR);
+}
+
+kiln_status spec_read_expression(spec_reader *reader, const cJSON *node, int *root) {
+    const char *source = "";
+    TRY(json_string(reader->source, node, &source));
+    size_t offset;
+    const kiln_status status = expr_parse(&reader->spec->program, source, root, &offset);
+    return json_locate_byte(reader->source, node, offset, status);
+}
+
+static kiln_status read_entry_expression(spec_reader *reader, const cJSON *entry, int *root) {
+    const cJSON *node;
+    TRY(json_require(reader->source, entry, "expr", &node));
+    return spec_read_expression(reader, node, root);
+}
+
+kiln_status spec_read_names(spec_reader *reader) {
+    spec *op = reader->spec;
+    for (int i = 0; i < op->operand_count; i++) {
+        const operand *named = &op->operands[i];
+        if (named->role != KILN_ROLE_INPUT && named->role != KILN_ROLE_SCALAR) continue;
+        const bool integer = named->dtypes && !(named->dtypes & FLOATING_DTYPES);
+        TRY(expr_add_variable(&op->program, named->name, i, integer));
+    }
+    static const char *const keys[] = {"name", "expr", NULL};
+    const cJSON *list = json_get(reader->root, "let"), *entry;
+    TRY(json_array(reader->source, list, MAX_LETS));
+    cJSON_ArrayForEach(entry, list) {
+        const cJSON *node = entry;
+        const char *name = "";
+        int root = 0;
+        TRY(read_name(reader, entry, keys, &node, &name));
+        TRY(read_entry_expression(reader, entry, &root));
+        TRY(json_locate(reader->source, node, expr_add_name(&op->program, name, root)));
+    }
+    return KILN_OK;
+}
+
+kiln_status spec_read_output_expressions(spec_reader *reader) {
+    operand *output = &reader->spec->operands[reader->spec->input_count];
+    const cJSON *list = json_get(reader->root, "outputs"), *entry;
+    cJSON_ArrayForEach(entry, list) {
+        TRY(read_entry_expression(reader, entry, &output->expression));
+        output++;
+    }
+    return KILN_OK;
+}

@@ -1,0 +1,83 @@
+/* A checked spec. It does not change once loaded, so threads share it freely. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/tensor.h"
+#include "expr/expr.h"
+#include "spec/tile.h"
+
+#include <stdatomic.h>
+
+enum { MAX_OPERANDS = 32, MAX_WORKLOADS = 1024 };
+
+typedef struct operand {
+    const char *name;
+    kiln_role role;
+    uint32_t dtypes; /* the set it takes; 0: the call's dtype. For a scalar, i64 or 0 */
+    bool optional;
+    bool may_alias; /* an input that an output may be the identical view of */
+    double default_value;
+    int expression; /* an output's root node, where the family has expressions */
+} operand;
+
+/* A call without its data. Sets of operands are masks with one bit an operand. */
+typedef struct workload {
+    kiln_dtype dtype;
+    uint32_t given;
+    uint32_t inferred; /* outputs whose shapes the family is still to work out */
+    /* `data` is no address, only how many bytes past an aligned one the tensor starts. */
+    kiln_tensor tensors[MAX_OPERANDS];
+    double scalars[MAX_OPERANDS];
+    const double *values[MAX_OPERANDS]; /* a tensor's contents, repeated to fill it */
+    int value_counts[MAX_OPERANDS];
+    bool special;  /* verify it on special values and bad ids */
+    bool in_place; /* the first output is the first input's memory, where they can be one view */
+} workload;
+
+typedef struct tuned_entry {
+    int arch;
+    const char *gpu; /* NULL: any GPU of the architecture */
+    workload workload;
+    tile tile; /* with the spec's pinned values laid over it */
+} tuned_entry;
+
+typedef struct spec {
+    arena pool;
+    atomic_int references;
+    const struct spec_form *form;
+    const char *name, *description;
+    uint32_t dtypes;
+    /* Tensors that are read come first, then tensors that are written, then scalars. */
+    operand operands[MAX_OPERANDS];
+    int input_count, tensor_count, operand_count;
+    expr_program program; /* variable i is operand i */
+    const void *settings; /* the family's own fields */
+    tile pinned;
+    tile_space tune;
+    tuned_entry *tuned;
+    int tuned_count;
+    int unusable_tuned_count; /* entries left out because their tile breaks a limit */
+    workload *workloads;
+    int workload_count;
+} spec;
+
+void spec_retain(spec *held);
+void spec_release(spec *held);
+
+/* -1 when there is none. */
+int spec_find_operand(const spec *op, const char *name);
+/* The operand names as a NULL-terminated list. */
+void spec_operand_names(const spec *op, const char *names[MAX_OPERANDS + 1]);
+/* Whether any tensor shares the call's dtype. */
+bool spec_uses_call_dtype(const spec *op);
+/* Whether a call of this dtype computes in f32 rather than f64. */
+bool spec_is_single(const spec *op, kiln_dtype dtype);
+/* f32 if it is in the set, else the set's first. */
+kiln_dtype default_dtype(uint32_t dtypes);
+/* The operand's dtype in a call of `dtype`; the widest, when it takes several. */
+kiln_dtype operand_dtype(const operand *which, kiln_dtype dtype);
+
+static inline uint32_t operand_bit(int index) { return (uint32_t)1 << index; }
+
+/* "sm_90" is 90. */
+kiln_status arch_parse(const char *name, int *arch);

@@ -1,0 +1,45 @@
+/* Tile parameters: what a family offers, and what a spec pins or would have tuned. */
+#pragma once
+
+#include "base/text.h"
+#include "spec/json.h"
+
+enum { MAX_TILE_PARAMETERS = 8, MAX_TUNE_VALUES = 64 };
+
+/* Zero is "not chosen" throughout. */
+typedef struct tile {
+    int32_t kernel; /* 1 + a position in the family's kernel names */
+    int32_t values[MAX_TILE_PARAMETERS];
+} tile;
+
+typedef struct tile_parameter {
+    const char *name;
+    int32_t lowest, highest, multiple;
+} tile_parameter;
+
+typedef struct tile_form {
+    const char *const *kernels;                     /* NULL-terminated */
+    tile_parameter parameters[MAX_TILE_PARAMETERS]; /* ended by a NULL name */
+    /* Refuses values that are each in range and cannot go together. May be NULL. */
+    kiln_status (*check)(const tile *chosen);
+} tile_form;
+
+/* Values to try: list 0 is for the kernel, and list 1 + i for parameter i. */
+typedef struct tile_space {
+    const int32_t *values[1 + MAX_TILE_PARAMETERS];
+    int counts[1 + MAX_TILE_PARAMETERS];
+} tile_space;
+
+/* Refuses a tile with the limit it breaks. */
+kiln_status tile_check(const tile_form *form, const tile *chosen);
+/* With `limits`, also refuses what tile_check would, at the value's place. */
+kiln_status tile_read(const json_source *source, const cJSON *node, const tile_form *form,
+                      bool limits, tile *chosen);
+kiln_status tile_read_space(const json_source *source, const cJSON *node, const tile_form *form,
+                            arena *pool, tile_space *space);
+
+/* Takes each value that `over` chooses. */
+void tile_overlay(tile *under, const tile *over);
+bool tile_is_empty(const tile *chosen);
+/* As JSON. */
+void tile_print(text *out, const tile_form *form, const tile *chosen);

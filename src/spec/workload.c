@@ -1,0 +1,190 @@
+#include "spec/workload.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { MAX_VALUES = 65536, ALIGNMENT = 256 };
+
+void workload_start(workload *call, const spec *op, kiln_dtype dtype) {
+    memset(call, 0, sizeof *call);
+    call->dtype = dtype;
+    for (int i = 0; i < op->operand_count; i++) {
+        const operand *each = &op->operands[i];
+        call->scalars[i] = each->optional ? each->default_value : 1;
+        if (each->optional) continue;
+        if (each->role == KILN_ROLE_SCALAR) call->given |= operand_bit(i);
+        if (each->role == KILN_ROLE_OUTPUT) call->inferred |= operand_bit(i);
+    }
+}
+
+kiln_tensor *workload_shape(workload *call, const spec *op, int index, int rank,
+                            const int64_t *shape) {
+    kiln_tensor made = {.dtype = operand_dtype(&op->operands[index], call->dtype), .rank = rank};
+    for (int axis = 0; axis < rank; axis++) made.shape[axis] = shape[axis];
+    tensor_make_contiguous(&made);
+    call->tensors[index] = made;
+    call->given |= operand_bit(index);
+    call->inferred &= ~operand_bit(index);
+    return &call->tensors[index];
+}
+
+void workload_misalign(kiln_tensor *tensor, int64_t elements) {
+    tensor->data = (void *)(uintptr_t)(elements * dtype_size(tensor->dtype) % ALIGNMENT);
+}
+
+static int64_t misalignment(const kiln_tensor *tensor) {
+    return (int64_t)(uintptr_t)tensor->data / dtype_size(tensor->dtype);
+}
+
+void workload_change_dtype(workload *call, const spec *op, kiln_dtype dtype) {
+    call->dtype = dtype;
+    for (int i = 0; i < op->tensor_count; i++) {
+        if (op->operands[i].dtypes || !(call->given & operand_bit(i))) continue;
+        const int64_t elements = misalignment(&call->tensors[i]);
+        call->tensors[i].dtype = dtype;
+        workload_misalign(&call->tensors[i], elements);
+    }
+}
+
+typedef struct workload_reader {
+    const json_source *source;
+    const spec *op;
+    arena *pool;
+    workload *call;
+} workload_reader;
+
+static kiln_status read_list(const json_source *source, const cJSON *node, int64_t lowest,
+                             int64_t *values, int *count) {
+    TRY(json_array(source, node, KILN_MAX_RANK));
+    *count = 0;
+    for (const cJSON *item = node->child; item; item = item->next)
+        TRY(json_integer(source, item, lowest, LARGEST_WHOLE, &values[(*count)++]));
+    return KILN_OK;
+}
+
+static kiln_status read_shape(const workload_reader *in, const cJSON *node, int index) {
+    int64_t shape[KILN_MAX_RANK] = {0};
+    int rank;
+    TRY(read_list(in->source, node, 0, shape, &rank));
+    workload_shape(in->call, in->op, index, rank, shape);
+    return KILN_OK;
+}
+
+static kiln_status read_dtype(const workload_reader *in, const cJSON *node, int index) {
+    const uint32_t own = in->op->operands[index].dtypes;
+    return json_dtype(in->source, node, own ? own : KILN_DTYPE_BIT(in->call->dtype),
+                      &in->call->tensors[index].dtype);
+}
+
+static kiln_status read_strides(const workload_reader *in, const cJSON *node, int index) {
+    kiln_tensor *tensor = &in->call->tensors[index];
+    int count;
+    TRY(read_list(in->source, node, -LARGEST_WHOLE, tensor->strides, &count));
+    return count == tensor->rank ? KILN_OK : json_wrong(in->source, node, "one stride an axis");
+}
+
+static kiln_status read_offset(const workload_reader *in, const cJSON *node, int index) {
+    int64_t elements = 0;
+    TRY(json_integer(in->source, node, 0, LARGEST_WHOLE, &elements));
+    workload_misalign(&in->call->tensors[index], elements);
+    return KILN_OK;
+}
+
+static kiln_status read_values(const workload_reader *in, const cJSON *node, int index) {
+    const bool list = cJSON_IsArray(node);
+    if (list) TRY(json_array(in->source, node, MAX_VALUES));
+    const int count = list ? cJSON_GetArraySize(node) : 1;
+    if (count == 0) return json_wrong(in->source, node, "at least one value");
+    double *values = arena_alloc(in->pool, (size_t)count, sizeof *values);
+    if (!values) return KILN_ERROR_MEMORY;
+    const cJSON *item = list ? node->child : node;
+    for (int i = 0; i < count; i++, item = item->next)
+        TRY(json_number(in->source, item, &values[i]));
+    in->call->values[index] = values;
+    in->call->value_counts[index] = count;
+    return KILN_OK;
+}
+
+static kiln_status read_scalar(const workload_reader *in, const cJSON *node, int index) {
+    in->call->given |= operand_bit(index);
+    return json_number(in->source, node, &in->call->scalars[index]);
+}
+
+/* Each maps operand names to values. They are read in this order. */
+static const struct section {
+    const char *key;
+    enum { OF_TENSORS, OF_SHAPED_TENSORS, OF_SCALARS } operands;
+    kiln_status (*read)(const workload_reader *in, const cJSON *node, int index);
+} sections[] = {
+    {"shapes", OF_TENSORS, read_shape},           {"dtypes", OF_SHAPED_TENSORS, read_dtype},
+    {"strides", OF_SHAPED_TENSORS, read_strides}, {"offsets", OF_SHAPED_TENSORS, read_offset},
+    {"values", OF_SHAPED_TENSORS, read_values},   {"scalars", OF_SCALARS, read_scalar},
+};
+
+static kiln_status read_section(const workload_reader *in, const cJSON *node,
+                                const struct section *section) {
+    const char *names[MAX_OPERANDS + 1];
+    spec_operand_names(in->op, names);
+    const int first = section->operands == OF_SCALARS ? in->op->tensor_count : 0;
+    if (section->operands != OF_SCALARS) names[in->op->tensor_count] = NULL;
+    TRY(json_object(in->source, node, names + first));
+    for (int i = first; names[i]; i++) {
+        const cJSON *member = json_get(node, names[i]);
+        if (!member) continue;
+        if (section->operands == OF_SHAPED_TENSORS && !(in->call->given & operand_bit(i)))
+            return JSON_FAIL(in->source, member, "\"%s\" is in \"%s\", so it needs a shape too",
+                             names[i], section->key);
+        TRY(section->read(in, member, i));
+    }
+    return KILN_OK;
+}
+
+kiln_status workload_read(const json_source *source, const cJSON *node, const spec_catalog *catalog,
+                          const spec *op, arena *pool, workload *call) {
+    const char *keys[COUNT_OF(sections) + 2] = {"dtype"};
+    for (size_t i = 0; i < COUNT_OF(sections); i++) keys[i + 1] = sections[i].key;
+    TRY(json_object(source, node, keys));
+    kiln_dtype dtype = default_dtype(op->dtypes);
+    TRY(json_dtype(source, json_get(node, "dtype"), op->dtypes, &dtype));
+    workload_start(call, op, dtype);
+    const workload_reader in = {source, op, pool, call};
+    for (size_t i = 0; i < COUNT_OF(sections); i++)
+        TRY(read_section(&in, json_get(node, sections[i].key), &sections[i]));
+    return json_locate(source, node, catalog->complete_workload(op, call));
+}
+
+size_t workload_arguments(const workload *call, const spec *op, kiln_arg args[MAX_OPERANDS]) {
+    size_t count = 0;
+    for (int i = 0; i < op->operand_count; i++)
+        if (call->given & operand_bit(i))
+            args[count++] =
+                (kiln_arg){op->operands[i].name, i < op->tensor_count ? &call->tensors[i] : NULL,
+                           call->scalars[i]};
+    return count;
+}
+
+static void print_tensor(text *out, const operand *named, const kiln_tensor *tensor) {
+    text_format(out, " %s=%s%s", named->name, named->dtypes ? kiln_dtype_name(tensor->dtype) : "",
+                tensor_shape_text(tensor).text);
+    if (!tensor_is_contiguous(tensor) && kiln_tensor_count(tensor) > 0)
+        text_format(out, " (strides %s)", list_text(tensor->rank, tensor->strides).text);
+    if (tensor->data) text_format(out, " (offset %d)", (int)misalignment(tensor));
+}
+
+void workload_print(text *out, const workload *call, const spec *op) {
+    text_add(out, kiln_dtype_name(call->dtype));
+    for (int i = 0; i < op->operand_count; i++) {
+        const operand *named = &op->operands[i];
+        const kiln_tensor *tensor = &call->tensors[i];
+        if (!(call->given & operand_bit(i))) continue;
+        if (named->role == KILN_ROLE_SCALAR) {
+            text_format(out, " %s=", named->name);
+            text_add_number(out, call->scalars[i], false);
+        } else if (named->role != KILN_ROLE_OUTPUT || named->optional || op->input_count == 0 ||
+                   tensor->data || !tensor_is_contiguous(tensor)) {
+            print_tensor(out, named, tensor);
+        }
+    }
+    if (call->in_place) text_add(out, ", in place");
+    if (call->special) text_add(out, ", special values");
+}

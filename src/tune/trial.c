@@ -1,0 +1,98 @@
+#include "tune/trial.h"
+
+#include "family/family.h"
+#include "tune/data.h"
+
+/* The poison is a large finite number in every floating type, so it passes for no result. */
+enum { ALIGNMENT = 256, POISON = 0x7b };
+
+static bool runs_in_place(const trial *run) {
+    const spec *op = run->op->spec;
+    const kiln_tensor *input = run->bound.tensors[0], *output = run->bound.tensors[op->input_count];
+    return run->shapes->in_place && op->operands[0].may_alias && input && output &&
+           tensor_same_view(input, output);
+}
+
+kiln_status trial_start(trial *run, kiln_op *op, const workload *shapes, size_t guard_bytes) {
+    run->op = op;
+    run->shapes = shapes;
+    TRY(call_bind_workload(op->spec, shapes, &run->bound));
+    for (int i = 0; i < op->spec->tensor_count; i++) {
+        trial_buffer *buffer = &run->buffers[i];
+        buffer->owner = i;
+        if (!run->bound.tensors[i]) continue;
+        const tensor_extent *extent = &run->bound.extents[i];
+        const size_t lead =
+            guard_bytes + ((uintptr_t)shapes->tensors[i].data + (size_t)extent->low) % ALIGNMENT;
+        buffer->origin = lead + (size_t)-extent->low;
+        buffer->bytes = buffer->origin + (size_t)extent->high + guard_bytes;
+    }
+    if (runs_in_place(run))
+        run->buffers[op->spec->input_count] = (trial_buffer){.origin = run->buffers[0].origin};
+    return KILN_OK;
+}
+
+size_t trial_pitch(const trial_buffer *buffer) {
+    return (buffer->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+}
+
+static void place(const trial *run, bool on_device, size_t copy, workload *placed) {
+    *placed = *run->shapes;
+    for (int i = 0; i < run->op->spec->tensor_count; i++) {
+        const trial_buffer *buffer = &run->buffers[run->buffers[i].owner];
+        char *start = on_device ? buffer->device : buffer->host;
+        placed->tensors[i].data =
+            start ? start + copy * trial_pitch(buffer) + buffer->origin : NULL;
+    }
+}
+
+void trial_on_host(const trial *run, workload *placed) { place(run, false, 0, placed); }
+
+kiln_status trial_launch(const trial *run, size_t copy, kiln_stream stream) {
+    workload placed;
+    kiln_arg args[MAX_OPERANDS];
+    place(run, true, copy, &placed);
+    return kiln_launch(run->op, args, workload_arguments(&placed, run->op->spec, args), stream);
+}
+
+static void make_data(const trial *run, int index, uint64_t *random) {
+    const workload *shapes = run->shapes;
+    const family *kind = family_of(run->op->spec);
+    kiln_tensor host = shapes->tensors[index];
+    host.data = run->buffers[index].host + run->buffers[index].origin;
+    if (shapes->values[index])
+        data_repeat(&host, shapes->values[index], shapes->value_counts[index]);
+    else if (kind->fill && kind->fill(&run->bound, index, &host, shapes->special, random))
+        return;
+    else if (shapes->special)
+        data_special(&host, index, random);
+    else
+        data_random(&host, random);
+}
+
+kiln_status trial_fill(trial *run, uint64_t seed, size_t copies, kiln_stream stream) {
+    kiln_context *context = run->op->context;
+    run->copies = copies;
+    for (int i = 0; i < run->op->spec->tensor_count; i++) {
+        trial_buffer *buffer = &run->buffers[i];
+        if (buffer->bytes == 0) continue;
+        TRY(kiln_alloc(context, (copies - 1) * trial_pitch(buffer) + buffer->bytes,
+                       (void **)&buffer->device));
+        buffer->host = malloc(buffer->bytes);
+        if (!buffer->host) return FAIL_MEMORY();
+        memset(buffer->host, POISON, buffer->bytes);
+        if (run->op->spec->operands[i].role != KILN_ROLE_OUTPUT && run->bound.extents[i].count > 0)
+            make_data(run, i, &seed);
+        for (size_t copy = 0; copy < copies; copy++)
+            TRY(kiln_copy(context, buffer->device + copy * trial_pitch(buffer),
+                          copy ? buffer->device : buffer->host, buffer->bytes, stream));
+    }
+    return KILN_OK;
+}
+
+void trial_free(trial *run) {
+    for (int i = 0; run->op && i < MAX_OPERANDS; i++) {
+        kiln_free(run->op->context, run->buffers[i].device);
+        free(run->buffers[i].host);
+    }
+}

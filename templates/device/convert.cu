@@ -1,0 +1,66 @@
+// Conversions between element types.
+#include "device/ptx.cu"
+
+#if __CUDA_ARCH__ < 800
+DEVICE u32 round_to_bf16(f32 value) {
+    const u32 bits = bit_cast<u32>(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+DEVICE u32 pack_bf16(f32 low, f32 high) { return round_to_bf16(low) | round_to_bf16(high) << 16; }
+#endif
+
+// Rounds to odd, after which rounding to a 16-bit type gives what rounding directly would.
+DEVICE f32 towards_half(f64 value) {
+    const f32 nearest = f32(value);
+    if (f64(nearest) == value) return nearest;
+    return bit_cast<f32>((bit_cast<u32>(nearest) - (fabs(f64(nearest)) > fabs(value))) | 1);
+}
+DEVICE f32 towards_half(f32 value) { return value; }
+
+template <class Half, class Real> DEVICE u32 pack(Real low, Real high) {
+    if constexpr (same<Half, f16>)
+        return pack_f16(towards_half(low), towards_half(high));
+    else
+        return pack_bf16(towards_half(low), towards_half(high));
+}
+
+template <class To, class From> DEVICE To saturate_to(From value) {
+    constexpr bool is_signed = To(-1) < To(0);
+    constexpr i64 highest = i64(~0ull >> (64 - 8 * sizeof(To) + is_signed));
+    constexpr i64 lowest = is_signed ? -highest - 1 : 0;
+    if (value != value) return 0;
+    return value <= From(lowest) ? To(lowest) : value >= From(highest) ? To(highest) : To(value);
+}
+
+// To a floating type it rounds to nearest, once. To an integer type it truncates and saturates,
+// and NaN gives 0.
+template <class To, class From> DEVICE To convert(From value) {
+    if constexpr (same<To, From>)
+        return value;
+    else if constexpr (same<From, f16>)
+        return convert<To>(f16_to_f32(value.bits));
+    else if constexpr (same<From, bf16>)
+        return convert<To>(bit_cast<f32>(u32(value.bits) << 16));
+    else if constexpr (is_half<To>)
+        return To{u16(pack<To>(value, value))};
+    else if constexpr (is_floating<To> || (!is_floating<From> && same<To, i64>))
+        return To(value);
+    else
+        return saturate_to<To>(value);
+}
+
+template <class To, class From, int N>
+DEVICE Vector<To, N> convert_all(const Vector<From, N> &from) {
+    if constexpr (is_half<To> && !is_half<From> && N > 1) {
+        Vector<u32, N / 2> pairs;
+#pragma unroll
+        for (int i = 0; i < N / 2; i++) pairs.at[i] = pack<To>(from.at[2 * i], from.at[2 * i + 1]);
+        return bit_cast<Vector<To, N>>(pairs);
+    } else {
+        Vector<To, N> to;
+#pragma unroll
+        for (int i = 0; i < N; i++) to.at[i] = convert<To>(from.at[i]);
+        return to;
+    }
+}

@@ -1,0 +1,66 @@
+// The functions of the expression language that CUDA lacks. T is f32 or f64.
+#include "device/ptx.cu"
+
+template <class T> DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000u)); }
+template <class T> DEVICE T not_a_number() { return T(bit_cast<f32>(0x7fc00000u)); }
+
+// As a condition, NaN is false.
+template <class T> DEVICE bool holds(T x) { return x < 0 || x > 0; }
+template <class T> DEVICE T is_nan(T x) { return x != x; }
+template <class T> DEVICE T is_infinite(T x) { return fabs(x) == infinity<T>(); }
+template <class T> DEVICE T sign(T x) { return x != x ? x : T((x > 0) - (x < 0)); }
+
+// NaN if either is, and +0 is above -0. From sm_80 on, f32 has an instruction for each.
+template <class T> DEVICE T maximum(T a, T b) { return a != a || b != b ? a + b : fmax(a, b); }
+template <class T> DEVICE T minimum(T a, T b) { return a != a || b != b ? a + b : fmin(a, b); }
+DEVICE i64 maximum(i64 a, i64 b) { return a > b ? a : b; }
+DEVICE i64 minimum(i64 a, i64 b) { return a < b ? a : b; }
+template <class T> DEVICE T clamp(T x, T low, T high) { return minimum(maximum(x, low), high); }
+template <class T> DEVICE T relu(T x) { return maximum(x, T(0)); }
+
+DEVICE f64 reciprocal(f64 x) { return 1 / x; }
+
+// The exponential never overflows, so tiny results keep their digits.
+template <class T> DEVICE T sigmoid(T x) {
+    const T small = exp(-fabs(x));
+    return (x < 0 ? small : T(1)) * reciprocal(1 + small);
+}
+
+// x times a weight that falls to 0 faster than x grows: the limit at -inf is -0.
+template <class T> DEVICE T gated(T x, T weight) {
+    return (x == -infinity<T>() ? T(-1) : x) * weight;
+}
+
+template <class T> DEVICE T silu(T x) { return gated(x, sigmoid(x)); }
+template <class T> DEVICE T gelu(T x) {
+    return gated(x, T(0.5) * erfc(x * T(-0.70710678118654752)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u); the constants are 2 sqrt(2 / pi), and that times 0.044715.
+template <class T> DEVICE T gelu_tanh(T x) {
+    return gated(x, sigmoid(x * fma(x * x, T(0.071354816272600249), T(1.5957691216057308))));
+}
+
+template <class T> DEVICE T softplus(T x) { return relu(x) + log1p(exp(-fabs(x))); }
+
+template <class T> DEVICE T logaddexp(T a, T b) {
+    const T gap = a == b ? T(0) : fabs(a - b); // equal infinities have no difference
+    return maximum(a, b) + log1p(exp(-gap));
+}
+
+template <class T> DEVICE T xlogy(T a, T b) { return a == 0 ? T(0) : a * log(b); }
+
+template <class T> DEVICE T modulo(T a, T b) {
+    const T rest = fmod(a, b);
+    if (rest == 0) return copysign(T(0), b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Measured from the nearer end. Where b - a overflows, the ends are weighted apart.
+template <class T> DEVICE T lerp(T a, T b, T weight) {
+    const T span = b - a;
+    const T between = !(fabs(span) < infinity<T>()) ? fma(weight, b, (1 - weight) * a)
+                      : weight < T(0.5)             ? fma(weight, span, a)
+                                                    : fma(weight - 1, span, b);
+    return weight == 0 ? a : weight == 1 ? b : between;
+}

@@ -1,0 +1,70 @@
+// A spec's operands: its inputs, then its outputs, then its scalars.
+#include "device/convert.cu"
+#include "device/memory.cu"
+
+// How the elements of one vector lie in a tensor.
+enum Access {
+    GATHER,  // anywhere: each is reached alone
+    DENSE,   // at the flat index itself, aligned
+    SHIFTED, // at the flat index itself, off alignment
+    ROW,     // side by side and aligned, somewhere
+    SPLAT,   // all in one place
+    STAGED,  // across rows: they come through shared memory
+};
+
+// A tensor's type in memory, and the type of its values before they are stored.
+template <class S, class H, Access A> struct Declared {
+    typedef S Stored;
+    typedef H Held;
+    static constexpr Access access = A;
+};
+template <int I> struct Tensor;
+
+#pragma slot operands
+
+template <int I> using Stored = typename Tensor<I>::Stored;
+
+union Argument {
+    void *data;
+    real number;
+    i64 whole;
+};
+
+template <int I> DEVICE Stored<I> *data(const Argument *arguments) {
+    return (Stored<I> *)arguments[I].data;
+}
+
+// N lanes of every tensor, in registers.
+template <int N, int I = 0> struct Values : Values<N, I + 1> {
+    Vector<typename Tensor<I>::Held, N> own;
+};
+template <int N> struct Values<N, TENSORS> {};
+
+template <int I, int N> DEVICE Vector<typename Tensor<I>::Held, N> &get(Values<N, I> &values) {
+    return values.own;
+}
+
+// Reads N lanes of tensor I. `offset(lane)` says where a lane's element is.
+template <int I, int N, class Offset>
+DEVICE Vector<Stored<I>, N> read(const Argument *arguments, const Offset &offset) {
+    constexpr Access access = Tensor<I>::access;
+    const Stored<I> *from = data<I>(arguments);
+    if constexpr (N == 1 || access == DENSE || access == ROW)
+        return load<N>(from + offset(0));
+    else if constexpr (access == SHIFTED)
+        return load_shifted<N>(from + offset(0));
+    else if constexpr (access == SPLAT)
+        return splat<N>(load_one(from + offset(0)));
+    else {
+        Vector<Stored<I>, N> lanes;
+#pragma unroll
+        for (int lane = 0; lane < N; lane++) lanes.at[lane] = load_one(from + offset(lane));
+        return lanes;
+    }
+}
+
+// Writes the N lanes of output I, which lie side by side and aligned.
+template <int I, int N, class Index>
+DEVICE void write(const Argument *arguments, Index offset, Values<N> &values) {
+    store(data<I>(arguments) + offset, convert_all<Stored<I>>(get<I>(values)));
+}

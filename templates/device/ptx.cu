@@ -1,0 +1,99 @@
+// All inline PTX. The kernel emulator defines KILN_EMULATOR, and these functions for the host.
+#include "device/types.cu"
+
+#ifndef KILN_EMULATOR
+
+// Every thread calls this before it touches global memory. From sm_90 on, a kernel's blocks start
+// while the kernel before it drains, and wait here until that one's writes are visible.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+DEVICE char *shared_memory() {
+    extern __shared__ __align__(16) char memory[];
+    return memory;
+}
+
+// Global memory is reached only through load_bits and store_bits: one access each, in the order
+// written. They are coherent, since an output may be an input's memory.
+template <int BYTES> DEVICE Bits<BYTES> load_bits(const void *from) {
+    Bits<BYTES> v;
+    if constexpr (BYTES == 16) {
+        asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
+                     : "l"(from));
+    } else if constexpr (BYTES == 8) {
+        asm volatile("ld.global.v2.u32 {%0, %1}, [%2];" : "=r"(v.at[0]), "=r"(v.at[1]) : "l"(from));
+    } else if constexpr (BYTES == 4) {
+        asm volatile("ld.global.u32 %0, [%1];" : "=r"(v.at[0]) : "l"(from));
+    } else if constexpr (BYTES == 2) {
+        asm volatile("ld.global.u16 %0, [%1];" : "=h"(v) : "l"(from));
+    } else {
+        u16 byte;
+        asm volatile("ld.global.u8 %0, [%1];" : "=h"(byte) : "l"(from));
+        v = u8(byte);
+    }
+    return v;
+}
+
+template <int BYTES> DEVICE void store_bits(void *to, Bits<BYTES> v) {
+    if constexpr (BYTES == 16) {
+        asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.at[0]),
+                     "r"(v.at[1]), "r"(v.at[2]), "r"(v.at[3]));
+    } else if constexpr (BYTES == 8) {
+        asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(to), "r"(v.at[0]), "r"(v.at[1]));
+    } else if constexpr (BYTES == 4) {
+        asm volatile("st.global.u32 [%0], %1;" ::"l"(to), "r"(v.at[0]));
+    } else if constexpr (BYTES == 2) {
+        asm volatile("st.global.u16 [%0], %1;" ::"l"(to), "h"(v));
+    } else {
+        asm volatile("st.global.u8 [%0], %1;" ::"l"(to), "h"(u16(v)));
+    }
+}
+
+DEVICE f32 f16_to_f32(u16 bits) {
+    f32 value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+// Two values rounded to nearest, `low` in the low half.
+DEVICE u32 pack_f16(f32 low, f32 high) {
+    u32 bits;
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    asm("{ .reg .f16 l, h; cvt.rn.f16.f32 l, %2; cvt.rn.f16.f32 h, %1; mov.b32 %0, {l, h}; }"
+        : "=r"(bits)
+        : "f"(high), "f"(low));
+#endif
+    return bits;
+}
+
+#if __CUDA_ARCH__ >= 800
+DEVICE u32 pack_bf16(f32 low, f32 high) {
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    return bits;
+}
+
+DEVICE f32 maximum(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+DEVICE f32 minimum(f32 a, f32 b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+// 1 / x within one unit in the last place, for x and 1 / x both normal.
+DEVICE f32 reciprocal(f32 x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+#endif

@@ -1,0 +1,54 @@
+// The vocabulary of every kernel. Source includes no header, so it all starts here.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned int u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+struct f16 {
+    u16 bits;
+};
+struct bf16 {
+    u16 bits;
+};
+
+#define DEVICE static __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+template <class T> constexpr bool is_half = same<T, f16> || same<T, bf16>;
+template <class T> constexpr bool is_floating = is_half<T> || same<T, f32> || same<T, f64>;
+
+template <bool FIRST, class A, class B> struct Choice { typedef A Type; };
+template <class A, class B> struct Choice<false, A, B> { typedef B Type; };
+template <bool FIRST, class A, class B> using Either = typename Choice<FIRST, A, B>::Type;
+
+// N elements that move in one access, when they fit 16 bytes.
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
+    T at[N];
+};
+
+// So many bytes, as the registers that hold them.
+template <int BYTES>
+using Bits = Either<BYTES == 1, u8, Either<BYTES == 2, u16, Vector<u32, (BYTES + 3) / 4>>>;
+
+template <class To, class From> DEVICE To bit_cast(const From &from) {
+    static_assert(sizeof(To) == sizeof(From), "a cast keeps the size");
+    To to;
+    memcpy(&to, &from, sizeof to);
+    return to;
+}
+
+template <int I> struct Constant { static constexpr int value = I; };
+
+// A loop whose counter is a type, so that the body can pick a type by it.
+template <int FROM, int TO, class Body> DEVICE void for_each(const Body &body) {
+    if constexpr (FROM < TO) {
+        body(Constant<FROM>());
+        for_each<FROM + 1, TO>(body);
+    }
+}

@@ -1,0 +1,29 @@
+// Any call: each thread takes one element at a time, a whole grid apart.
+#pragma slot constants
+
+#include "device/space.cu"
+#include "elementwise/evaluate.cu"
+
+struct Parameters {
+    Argument arguments[OPERANDS];
+    AnySpace<TENSORS> space;
+};
+
+KERNEL(THREADS) elementwise_general(const __grid_constant__ Parameters p) {
+    await_earlier_kernels();
+    const i64 stride = i64(gridDim.x) * THREADS;
+#pragma unroll 1
+    for (i64 index = i64(blockIdx.x) * THREADS + threadIdx.x; index < p.space.count;
+         index += stride) {
+        i64 offsets[TENSORS] = {};
+        add_offsets(p.space, index, offsets);
+        Values<1> values;
+        for_each<0, INPUTS>([&](auto input) {
+            constexpr int I = input.value;
+            get<I>(values) = load<1>(data<I>(p.arguments) + offsets[I]);
+        });
+        evaluate(values, p.arguments);
+        for_each<INPUTS, TENSORS>(
+            [&](auto output) { write<output.value>(p.arguments, offsets[output.value], values); });
+    }
+}

@@ -1,0 +1,66 @@
+// Walks the outputs in the order of their memory. A block owns THREADS * UNROLL neighbouring
+// vectors of WIDTH elements. A thread owns UNROLL of them, THREADS apart, and asks for all its
+// inputs before it uses any. Block 0 also takes the loose elements before and after the vectors.
+#pragma slot constants
+
+#include "device/space.cu"
+#include "elementwise/evaluate.cu"
+
+typedef Either<WIDE, i64, i32> Index;
+
+struct Parameters {
+    Argument arguments[OPERANDS];
+    i64 head;    // loose elements before the first vector
+    i64 vectors; // whole vectors
+    i64 loose;   // the head and the tail together
+    Axis<TENSORS> axes[RANK];
+};
+
+template <int I> DEVICE Index offset_of(const Parameters &p, Index index) {
+    if constexpr (Tensor<I>::access == DENSE || Tensor<I>::access == SHIFTED)
+        return index;
+    else
+        return offset_at<RANK>(p.axes, I, index);
+}
+
+template <int N> DEVICE void read_inputs(const Parameters &p, Index index, Values<N> &values) {
+    for_each<0, INPUTS>([&](auto input) {
+        constexpr int I = input.value;
+        get<I>(values) =
+            read<I, N>(p.arguments, [&](int lane) { return offset_of<I>(p, index + lane); });
+    });
+}
+
+template <int N> DEVICE void write_outputs(const Parameters &p, Index index, Values<N> &values) {
+    evaluate(values, p.arguments);
+    for_each<INPUTS, TENSORS>([&](auto output) {
+        write<output.value>(p.arguments, offset_of<output.value>(p, index), values);
+    });
+}
+
+KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
+    const Index head = Index(p.head), vectors = Index(p.vectors);
+    const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + Index(threadIdx.x);
+    await_earlier_kernels();
+
+    Values<WIDTH> values[UNROLL];
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++) {
+        const Index vector = first + u * THREADS;
+        if (vector < vectors) read_inputs(p, head + vector * WIDTH, values[u]);
+    }
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++) {
+        const Index vector = first + u * THREADS;
+        if (vector < vectors) write_outputs(p, head + vector * WIDTH, values[u]);
+    }
+
+    if (WIDTH == 1 || blockIdx.x != 0) return;
+#pragma unroll 1
+    for (int loose = threadIdx.x; loose < int(p.loose); loose += THREADS) {
+        const Index index = loose < head ? loose : loose + vectors * WIDTH;
+        Values<1> one;
+        read_inputs(p, index, one);
+        write_outputs(p, index, one);
+    }
+}

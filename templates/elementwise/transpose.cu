@@ -1,0 +1,112 @@
+// For inputs that run along y while the outputs run along x. A block owns one TILE_X by TILE_Y
+// tile of one plane. Its threads read those inputs in vectors along y and put them in shared
+// memory; then each thread owns PASSES vectors along x, as in the stream kernel.
+#pragma slot constants
+
+#include "device/space.cu"
+#include "elementwise/evaluate.cu"
+
+typedef Either<WIDE, i64, i32> Index;
+
+constexpr int PASSES = TILE_X * TILE_Y / (THREADS * WIDTH);
+
+struct Parameters {
+    Argument arguments[OPERANDS];
+    Divisor tiles_across, tiles_down;
+    Axis<TENSORS> x, y, batch[BATCH_RANK];
+};
+
+// Rows are padded by one bank, or one element, so that a column spreads over the banks.
+template <int I>
+using StagedRow = Stored<I>[TILE_X + (sizeof(Stored<I>) < 4 ? 4 / sizeof(Stored<I>) : 1)];
+
+// The shared memory that the inputs before input I take.
+template <int I> constexpr __device__ int staged_bytes() {
+    if constexpr (I == 0)
+        return 0;
+    else if constexpr (Tensor<I - 1>::access != STAGED)
+        return staged_bytes<I - 1>();
+    else
+        return staged_bytes<I - 1>() + (TILE_Y * sizeof(StagedRow<I - 1>) + 15) / 16 * 16;
+}
+
+template <int I> DEVICE StagedRow<I> *staged() {
+    return (StagedRow<I> *)(shared_memory() + staged_bytes<I>());
+}
+
+struct Place {
+    int x, y;
+};
+
+DEVICE Place vector_along_x(int pass) {
+    const u32 first = (threadIdx.x + pass * THREADS) * WIDTH;
+    return {int(first % TILE_X), int(first / TILE_X)};
+}
+
+DEVICE Place vector_along_y(int pass) {
+    const u32 first = (threadIdx.x + pass * THREADS) * WIDTH;
+    return {int(first / TILE_Y), int(first % TILE_Y)};
+}
+
+KERNEL(THREADS) elementwise_transpose(const __grid_constant__ Parameters p) {
+    Index plane = Index(blockIdx.x);
+    const Index left = peel(plane, p.tiles_across) * TILE_X;
+    const Index top = peel(plane, p.tiles_down) * TILE_Y;
+    const auto inside = [&](Place at) {
+        return left + at.x < Index(p.x.extent.value) && top + at.y < Index(p.y.extent.value);
+    };
+    const auto offset = [&](int tensor, int x, int y) {
+        return offset_at<BATCH_RANK>(p.batch, tensor, plane) +
+               (left + x) * Index(p.x.strides[tensor]) + (top + y) * Index(p.y.strides[tensor]);
+    };
+    await_earlier_kernels();
+
+    Values<WIDTH> values[PASSES];
+    for_each<0, INPUTS>([&](auto input) {
+        constexpr int I = input.value;
+        constexpr bool is_staged = Tensor<I>::access == STAGED;
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const Place at = is_staged ? vector_along_y(pass) : vector_along_x(pass);
+            if (!inside(at)) continue;
+            if constexpr (is_staged)
+                get<I>(values[pass]) = load<WIDTH>(data<I>(p.arguments) + offset(I, at.x, at.y));
+            else
+                get<I>(values[pass]) = read<I, WIDTH>(
+                    p.arguments, [&](int lane) { return offset(I, at.x + lane, at.y); });
+        }
+    });
+
+    for_each<0, INPUTS>([&](auto input) {
+        constexpr int I = input.value;
+        if constexpr (Tensor<I>::access == STAGED) {
+#pragma unroll
+            for (int pass = 0; pass < PASSES; pass++) {
+                const Place at = vector_along_y(pass);
+                if (!inside(at)) continue;
+#pragma unroll
+                for (int lane = 0; lane < WIDTH; lane++)
+                    staged<I>()[at.y + lane][at.x] = get<I>(values[pass]).at[lane];
+            }
+        }
+    });
+    __syncthreads();
+
+#pragma unroll
+    for (int pass = 0; pass < PASSES; pass++) {
+        const Place at = vector_along_x(pass);
+        if (!inside(at)) continue;
+        for_each<0, INPUTS>([&](auto input) {
+            constexpr int I = input.value;
+            if constexpr (Tensor<I>::access == STAGED) {
+#pragma unroll
+                for (int lane = 0; lane < WIDTH; lane++)
+                    get<I>(values[pass]).at[lane] = staged<I>()[at.y][at.x + lane];
+            }
+        });
+        evaluate(values[pass], p.arguments);
+        for_each<INPUTS, TENSORS>([&](auto output) {
+            write<output.value>(p.arguments, offset(output.value, at.x, at.y), values[pass]);
+        });
+    }
+}

@@ -1,0 +1,38 @@
+// A block owns THREADS * UNROLL neighbouring units of the list, wherever its rows begin and end,
+// so narrow and wide rows keep every thread busy. A thread owns UNROLL units, THREADS apart: it
+// asks for all their ids, then for all their data, and then writes.
+#pragma slot constants
+
+#include "embedding/table.cu"
+
+typedef Either<WIDE, i64, i32> Index;
+
+struct Parameters {
+    Table table;
+    i64 count;
+    Axis<TENSORS> axes[RANK];
+};
+
+KERNEL(THREADS) embedding_rows(const __grid_constant__ Parameters p) {
+    const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + Index(threadIdx.x);
+    const auto inside = [&](int u) { return first + u * THREADS < Index(p.count); };
+    const auto offset = [&](int tensor, int u) {
+        return offset_at<RANK>(p.axes, tensor, first + u * THREADS);
+    };
+    await_earlier_kernels();
+
+    i64 rows[UNROLL];
+    Unit units[UNROLL];
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++)
+        if (inside(u)) rows[u] = load_id(p.table, ID_TYPE, offset(IDS, u));
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++) {
+        if (!inside(u)) continue;
+        rows[u] = row_of(p.table, rows[u], offset(TABLE, u) == 0);
+        units[u] = read_unit(p.table, rows[u], offset(TABLE, u), offset(LIST, u));
+    }
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++)
+        if (inside(u)) write_unit(p.table, rows[u], offset(TABLE, u), offset(LIST, u), units[u]);
+}

@@ -1,3 +1,19 @@
+scheduler = static_library('scheduler', 'emulator/scheduler.c',
+                           c_args: ['-fno-sanitize=all', '-fcf-protection=none'])
+support = static_library('support', 'support/harness.c', 'emulator/emulator.c',
+                         c_args: [
+                           '-DEMULATOR_SOURCES="@0@"'.format(meson.current_source_dir() / 'emulator'),
+                           '-DEMULATOR_KERNELS="@0@"'.format(meson.current_build_dir() / 'emulated'),
+                         ],
+                         link_with: scheduler, dependencies: [internal_dep, cmocka])
+harness = declare_dependency(link_with: support, dependencies: [internal_dep, cmocka],
+                             include_directories: include_directories('support', 'emulator'))
+
+# Tests never touch the cache of the person who runs them.
+test_env = {'KILN_CACHE_DIR': meson.current_build_dir() / 'cache', 'KILN_CACHE_PATH': ''}
+
+subdir('core')
+subdir('kernels')
 subdir('files')
 subdir('tools')
 subdir('python')

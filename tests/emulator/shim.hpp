@@ -1,0 +1,119 @@
+// CUDA's built-ins and templates/device/ptx.cu, for the host C++ compiler. It includes no system
+// header, which would make each kernel's build ten times slower. machine.h comes before it.
+
+#define KILN_EMULATOR
+#define __device__
+#define __global__ __attribute__((unused))
+#define __forceinline__ inline
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define memcpy __builtin_memcpy
+
+static machine *emulated;
+
+struct Extent {
+    unsigned x;
+};
+#define threadIdx (Extent{emulated->thread})
+#define blockIdx (Extent{emulated->block})
+#define gridDim (Extent{emulated->blocks})
+
+#define UNARY(name)                                                                                \
+    inline float name(float x) { return __builtin_##name##f(x); }                                  \
+    inline double name(double x) { return __builtin_##name(x); }
+#define BINARY(name)                                                                               \
+    inline float name(float x, float y) { return __builtin_##name##f(x, y); }                      \
+    inline double name(double x, double y) { return __builtin_##name(x, y); }
+
+// clang-format off
+UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p)
+UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf) UNARY(erfc)
+UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
+BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(hypot) BINARY(copysign)
+inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+// clang-format on
+
+template <class T> inline T rsqrt(T x) { return T(1 / __builtin_sqrtl(x)); }
+
+// As on the GPU, a NaN loses and +0 is above -0.
+template <class T> inline T fmax(T a, T b) {
+    return a != a || a < b || (a == b && __builtin_signbit(a)) ? b : a;
+}
+template <class T> inline T fmin(T a, T b) { return -fmax(-a, -b); }
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> (shift & 31);
+}
+
+inline void __syncthreads() { emulated->barrier(SCOPE_BLOCK); }
+
+// Rounds alternate, so that a lane may offer its next value before all have read this one.
+template <class T> inline T __shfl_xor_sync(unsigned, T value, int mask) {
+    const unsigned lane = emulated->thread % WARP_LANES;
+    unsigned long long *lanes = emulated->lanes + WARP_LANES * (++*emulated->round % 2);
+    memcpy(&lanes[lane], &value, sizeof value);
+    emulated->barrier(SCOPE_WARP);
+    memcpy(&value, &lanes[lane ^ mask], sizeof value);
+    return value;
+}
+
+// The primitives. The source defines Bits after this, so they take any type of the right size.
+
+inline void await_earlier_kernels() {}
+inline char *shared_memory() { return emulated->shared; }
+
+template <int BYTES> struct Loaded {
+    char bytes[BYTES];
+    template <class T> operator T() const {
+        static_assert(sizeof(T) == BYTES, "a load keeps its size");
+        T value;
+        memcpy(&value, bytes, BYTES);
+        return value;
+    }
+};
+
+template <int BYTES> inline Loaded<BYTES> load_bits(const void *from) {
+    Loaded<BYTES> value = {};
+    if (emulated->allows(from, BYTES, false)) memcpy(value.bytes, from, BYTES);
+    return value;
+}
+
+template <int BYTES, class T> inline void store_bits(void *to, const T &value) {
+    static_assert(sizeof value == BYTES, "a store keeps its size");
+    if (emulated->allows(to, BYTES, true)) memcpy(to, &value, BYTES);
+}
+
+inline float f16_to_f32(unsigned short bits) {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const float magnitude = exponent == 31  ? (fraction ? __builtin_nanf("") : __builtin_inff())
+                            : exponent == 0 ? fraction * 0x1p-24f
+                                            : (1024 + fraction) * 0x1p-25f * (1 << exponent);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+// By searching the halves, which are in order, so that it shares nothing with the reference.
+inline unsigned nearest_f16(float value) {
+    if (value != value) return 0x7fff;
+    const double magnitude = fabs(value);
+    unsigned below = 0;
+    for (unsigned bit = 0x4000; bit; bit /= 2)
+        if ((below | bit) < 0x7c00 && f16_to_f32(below | bit) <= magnitude) below |= bit;
+    const double next = below == 0x7bff ? 65536 : f16_to_f32(below + 1);
+    const double middle = (f16_to_f32(below) + next) / 2;
+    const bool up = magnitude > middle || (magnitude == middle && below % 2);
+    return (below + up) | (__builtin_signbit(value) ? 0x8000 : 0);
+}
+
+inline unsigned pack_f16(float low, float high) {
+    return nearest_f16(low) | nearest_f16(high) << 16;
+}
+
+inline float reciprocal(float x) { return 1 / x; }
+
+// bf16 and NaN-keeping maxima take the templates' own software forms, which sm_75 runs.
+#define __CUDA_ARCH__ 750

@@ -1,0 +1,8 @@
+kernel_cases = files('elementwise_cases.c', 'embedding_cases.c')
+test_kernels = executable('test_kernels', 'test_kernels.c', kernel_cases, dependencies: harness)
+foreach device : ['emulator', 'gpu']
+  foreach shard : ['0', '1', '2', '3']
+    test('kernels-@0@-@1@'.format(device, shard), test_kernels, args: [device, shard, '4'],
+         env: test_env, suite: device, timeout: 900, priority: 10)
+  endforeach
+endforeach

@@ -1,0 +1,107 @@
+/* Checks kernels against the reference: test_kernels emulator|gpu [SHARD SHARDS [FILTER]]
+ *
+ * Every built-in runs its family's awkward calls, and then come the rows of cases.h. The emulator
+ * builds each kernel with the host compiler, so there a built-in takes all those calls in one
+ * dtype, and only the contiguous ones in the rest, unless KILN_TEST_FULL is set. */
+#include "cases.h"
+#include "emulator.h"
+#include "family/family.h"
+#include "harness.h"
+#include "tune/verify.h"
+
+#include <stdio.h>
+
+static const kernel_case *const families[] = {elementwise_cases, embedding_cases};
+
+static kiln_context *context;
+static bool full;
+
+/* No guards under compute-sanitizer, so that it sees a stray read too. */
+static verifier verifier_for(kiln_op *op) {
+    return (verifier){.op = op, .seed = 1, .guard_bytes = getenv("KILN_TEST_UNGUARDED") ? 0 : 256};
+}
+
+static kiln_status verify_if_plain(void *user, const workload *sample) {
+    verifier *run = user;
+    for (int i = 0; i < run->op->spec->tensor_count; i++) {
+        const kiln_tensor *tensor = &sample->tensors[i];
+        if (tensor->data || tensor->rank > sample->tensors[0].rank + 1 ||
+            !tensor_is_contiguous(tensor))
+            return KILN_OK;
+    }
+    return sample->special || sample->tensors[0].rank == 1 ? verify_workload(run, sample) : KILN_OK;
+}
+
+static void builtin_matches_the_reference(void **state) {
+    const char *name = *state;
+    kiln_op *op = load_op(context, name, NULL);
+    verifier run = verifier_for(op);
+    const kiln_dtype thorough = (kiln_dtype)(KILN_F16 + hash_bytes(name, strlen(name)) % 4);
+    for (uint32_t dtypes = op->spec->dtypes; dtypes; dtypes &= dtypes - 1) {
+        const kiln_dtype dtype = dtype_first(dtypes);
+        sampler plain = {op->spec, dtype, &context->device->target, verify_if_plain, &run,
+                         KILN_OK,  0};
+        const uint64_t before = run.result.elements;
+        assert_ok(full || dtype == thorough ? verify_awkward(&run, dtype)
+                                            : sample_each(&plain, SAMPLE_AWKWARD));
+        assert_true(run.result.elements > before);
+    }
+    kiln_op_free(op);
+}
+
+static void check_strategy(kiln_op *op, const workload *shapes, const char *wanted) {
+    call bound;
+    plan steps;
+    assert_ok(call_bind_workload(op->spec, shapes, &bound));
+    op_plan(op, &bound, &steps);
+    assert_true(steps.step_count > 0);
+    assert_string_equal(steps.steps[0].kernel.strategy->name, wanted);
+}
+
+static void case_matches_the_reference(void **state) {
+    const kernel_case *row = *state;
+    kiln_op *op = load_op(context, row->spec, row->overrides);
+    verifier run = verifier_for(op);
+    kiln_workload *shapes = NULL;
+    uint32_t dtypes = op->spec->dtypes;
+    if (row->workload) assert_ok(kiln_workload_parse(op, json(row->workload), &shapes));
+    if (shapes && strstr(row->workload, "'dtype'")) dtypes = KILN_DTYPE_BIT(shapes->call.dtype);
+    for (; dtypes; dtypes &= dtypes - 1) {
+        if (!shapes) {
+            assert_ok(verify_awkward(&run, dtype_first(dtypes)));
+            continue;
+        }
+        workload_change_dtype(&shapes->call, op->spec, dtype_first(dtypes));
+        if (row->kernel) check_strategy(op, &shapes->call, row->kernel);
+        assert_ok(verify_workload(&run, &shapes->call));
+    }
+    assert_true(run.result.elements > 0);
+    kiln_workload_free(shapes);
+    kiln_op_free(op);
+}
+
+int main(int argc, char **argv) {
+    static struct CMUnitTest all[1024], chosen[COUNT_OF(all)];
+    size_t count = 0, kept = 0;
+    for (const char *name; (name = kiln_builtin_name(count)); count++)
+        all[count] =
+            (struct CMUnitTest){name, builtin_matches_the_reference, NULL, NULL, (void *)name};
+    for (size_t i = 0; i < COUNT_OF(families); i++)
+        for (const kernel_case *row = families[i]; row->name; row++)
+            all[count++] =
+                (struct CMUnitTest){row->name, case_matches_the_reference, NULL, NULL, (void *)row};
+    const size_t shard = argc > 3 ? strtoul(argv[2], NULL, 10) : 0;
+    const size_t shards = argc > 3 ? strtoul(argv[3], NULL, 10) : 1;
+    for (size_t i = shard; i < count; i += shards)
+        if (argc < 5 || strstr(all[i].name, argv[4])) chosen[kept++] = all[i];
+
+    const bool on_gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
+    full = on_gpu || getenv("KILN_TEST_FULL");
+    if (on_gpu)
+        context = open_gpu_or_skip();
+    else
+        assert_ok(emulator_open(90, NULL, &context));
+    const int failures = _cmocka_run_group_tests("kernels", chosen, kept, NULL, NULL);
+    kiln_close(context);
+    return failures != 0;
+}

@@ -9,7 +9,7 @@
 #include <string.h>
 
 /* Without fusing, each operation of an expression rounds on its own. */
-const char *const nvrtc_code_options[] = {"--std=c++17", "--fmad=false", NULL};
+const char *const nvrtc_code_options[] = {"--std=c++17", "--fmad=false", "-default-device", NULL};
 
 /* Oldest first; the ones that an NVRTC refuses are dropped from the end. They keep it from
  * changing the process's stack limit, from parsing declarations that kiln never uses, and from

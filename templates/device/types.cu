@@ -15,7 +15,7 @@ struct bf16 {
     u16 bits;
 };
 
-#define DEVICE static __device__ __forceinline__
+#define DEVICE __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 
 template <class A, class B> constexpr bool same = false;

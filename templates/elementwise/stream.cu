@@ -43,16 +43,20 @@ KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
     const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + Index(threadIdx.x);
     await_earlier_kernels();
 
-    Values<WIDTH> values[UNROLL];
+    if (first < vectors) {
+        // Past the end a thread reads its first vector again: a branch would make each load
+        // wait for the one before.
+        Values<WIDTH> values[UNROLL];
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-        const Index vector = first + u * THREADS;
-        if (vector < vectors) read_inputs(p, head + vector * WIDTH, values[u]);
-    }
+        for (int u = 0; u < UNROLL; u++) {
+            const Index vector = first + u * THREADS;
+            read_inputs(p, head + (vector < vectors ? vector : first) * WIDTH, values[u]);
+        }
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-        const Index vector = first + u * THREADS;
-        if (vector < vectors) write_outputs(p, head + vector * WIDTH, values[u]);
+        for (int u = 0; u < UNROLL; u++) {
+            const Index vector = first + u * THREADS;
+            if (vector < vectors) write_outputs(p, head + vector * WIDTH, values[u]);
+        }
     }
 
     if (WIDTH == 1 || blockIdx.x != 0) return;

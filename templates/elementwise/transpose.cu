@@ -67,8 +67,9 @@ KERNEL(THREADS) elementwise_transpose(const __grid_constant__ Parameters p) {
         constexpr bool is_staged = Tensor<I>::access == STAGED;
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
-            const Place at = is_staged ? vector_along_y(pass) : vector_along_x(pass);
-            if (!inside(at)) continue;
+            // Outside the plane a thread reads the tile's corner, so that no load is in a branch.
+            const Place own = is_staged ? vector_along_y(pass) : vector_along_x(pass);
+            const Place at = inside(own) ? own : Place{0, 0};
             if constexpr (is_staged)
                 get<I>(values[pass]) = load<WIDTH>(data<I>(p.arguments) + offset(I, at.x, at.y));
             else
@@ -83,7 +84,6 @@ KERNEL(THREADS) elementwise_transpose(const __grid_constant__ Parameters p) {
 #pragma unroll
             for (int pass = 0; pass < PASSES; pass++) {
                 const Place at = vector_along_y(pass);
-                if (!inside(at)) continue;
 #pragma unroll
                 for (int lane = 0; lane < WIDTH; lane++)
                     staged<I>()[at.y + lane][at.x] = get<I>(values[pass]).at[lane];

@@ -1,0 +1,24 @@
+python = find_program('python3')
+python_env = environment({
+  'KILN_LIBRARY': libkiln.full_path(),
+  'KILN_EMBED_EXAMPLE': embed_example.full_path(),
+  'PYTHONDONTWRITEBYTECODE': '1',
+})
+
+# AddressSanitizer must be first in the process, and the interpreter never frees everything.
+if get_option('b_sanitize').contains('address') and cc.get_id() == 'gcc'
+  runtime = run_command(cc.cmd_array(), '-print-file-name=libasan.so', check: true)
+  python_env.set('LD_PRELOAD', runtime.stdout().strip())
+  python_env.append('ASAN_OPTIONS', 'detect_leaks=0')
+elif get_option('b_sanitize') not in ['none', 'undefined']
+  python_env.set('KILN_TEST_OBSTACLE', 'Python cannot load a library built with this sanitizer')
+endif
+
+python_tests = {'gpu': ['-m', 'gpu', meson.current_source_dir()]}
+foreach name : ['abi', 'bench', 'binding', 'builtins', 'example', 'pytorch']
+  python_tests += {name: ['-m', 'not gpu', files('test_' + name + '.py')]}
+endforeach
+foreach name, selection : python_tests
+  test('python-' + name, python, args: [files('run.py'), selection], env: python_env,
+       depends: [libkiln, embed_example], suite: 'python', timeout: 300)
+endforeach

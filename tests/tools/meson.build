@@ -1,0 +1,10 @@
+python = find_program('python3')
+if run_command(python, '-c', 'import numpy, pytest, safetensors', check: false).returncode() != 0
+  warning('The command-line tests will fail: python3 needs numpy, pytest and safetensors')
+endif
+
+foreach name : ['usage', 'run', 'run_files', 'specs', 'kernels', 'gpu']
+  test(name, python,
+       args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_' + name + '.py')],
+       env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)
+endforeach

@@ -1,0 +1,1 @@
+embed_example = executable('embed', 'embed.c', c_args: strict_args, dependencies: kiln_dep)

@@ -1,0 +1,157 @@
+"""Races kiln against PyTorch, Triton and CuPy on the first GPU, and prints Markdown tables.
+
+Exit status: 0 every result was right, whether or not it met its bar; 1 a result was wrong;
+2 wrong usage; 3 something could not be measured.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import queue
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+# Both before the imports that they affect, and both inherited by the workers. A row has a kernel or
+# two, so PyTorch's own pool of compiler processes would only compete with the workers.
+sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "python"))
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+import groups
+import jit
+import race
+import report
+from results import KILN, Result
+from worker import Worker, WorkerError
+
+STARTED = time.monotonic()
+
+
+def say(message: str) -> None:
+    print(f"[{time.monotonic() - STARTED:4.0f} s] {message}", file=sys.stderr, flush=True)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    value = json.loads(text)
+    if not isinstance(value, dict):
+        raise ValueError(text)
+    return value
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python3 tools/bench", description=__doc__)
+    add, default = parser.add_argument, ", ".join((*groups.DEFAULT, jit.GROUP))
+    add("filters", nargs="*", metavar="FILTER", help='only rows whose "group: name" contains one')
+    add(
+        "--group",
+        action="append",
+        choices=[*groups.names(), jit.GROUP],
+        help=f"rows to choose from; repeatable (default: {default})",
+    )
+    add("--json", type=Path, metavar="FILE", help="also write the results here, after every row")
+    add(
+        "--set",
+        action="append",
+        default=[],
+        type=json_object,
+        metavar="JSON",
+        help="race kiln with these overrides of the spec too; repeatable",
+    )
+    add("--no-compile", action="store_true", help="leave out torch.compile")
+    add(
+        "--workers",
+        type=int,
+        default=max(1, min(12, len(os.sched_getaffinity(0)) - 1)),
+        metavar="N",
+        help="processes that fill torch.compile's cache first; 0 if it is full (%(default)s)",
+    )
+    add("--list", action="store_true", help="print the chosen rows and stop")
+    return parser
+
+
+def choose(options: argparse.Namespace) -> list[tuple[str, str]]:
+    return [
+        (group, name)
+        for group in dict.fromkeys(options.group or (*groups.DEFAULT, jit.GROUP))
+        for name in (jit.MEASURES if group == jit.GROUP else groups.rows(group))
+        if any(text in f"{group}: {name}" for text in options.filters or [""])
+    ]
+
+
+def precompile(waiting: "queue.SimpleQueue[tuple[str, str]]") -> None:
+    with Worker() as worker, contextlib.suppress(queue.Empty):
+        while True:
+            # The race compiles the row again, and reports it if it fails there too.
+            with contextlib.suppress(WorkerError):
+                worker.call(race.precompile, *waiting.get_nowait())
+
+
+def start(timer: Worker, races: Sequence[tuple[str, str]], workers: int) -> dict[str, str]:
+    """Starts the timing process while others compile. The GPU is idle when this returns."""
+    waiting: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
+    for row in races:
+        waiting.put(row)
+    with ThreadPoolExecutor(max(workers, 1)) as threads:
+        for _ in range(min(workers, len(races))):
+            threads.submit(precompile, waiting)
+        return timer.call(race.start_up, bool(races))
+
+
+def attempt(
+    worker: Worker, group: str, name: str, function: Callable[..., Result], *arguments: object
+) -> Result:
+    try:
+        result = worker.call(function, *arguments)
+    except WorkerError as problem:
+        result = Result(group, name)
+        result.note(KILN, problem)
+    figures = ", ".join(f"{name} {figure:.4g}" for name, figure in result.figures.items())
+    say(f"{name}: {figures} {result.verdict()}")
+    return result
+
+
+def main() -> int:
+    parser = make_parser()
+    options = parser.parse_args()
+    chosen = choose(options)
+    if not chosen:
+        parser.error("no row matches; --list shows them, and --group chooses among others")
+    if options.list:
+        print("\n".join(f"{group}: {name}" for group, name in chosen))
+        return 0
+    races = [row for row in chosen if row[0] != jit.GROUP]
+    results: list[Result] = []
+
+    def record(result: Result) -> None:
+        results.append(result)
+        if options.json:
+            report.write_json(options.json, setting, results)
+
+    with Worker() as timer:
+        say(f"starting on {len(chosen)} rows")
+        try:
+            setting = start(timer, [] if options.no_compile else races, options.workers)
+        except WorkerError as problem:
+            say(f"cannot start: {problem}")
+            return 3
+        if options.no_compile:
+            setting["Peer"] = "eager only"
+        for row in races:
+            record(attempt(timer, *row, race.race, *row, options.set, not options.no_compile))
+    with Worker() as fresh:
+        for group, name in chosen:
+            if group == jit.GROUP:
+                record(attempt(fresh, group, name, jit.measure, name))
+
+    print(report.markdown(setting, results, jit.GROUP))
+    if any(result.wrong for result in results):
+        return 1
+    return 3 if any(result.problems for result in results) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,147 @@
+"""Measures of the JIT itself: launch overhead, compile time, cache time and size."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import torch
+
+import kiln
+from kiln._library import library_path
+from results import KILN, Result, WrongResultError
+from row import normal
+
+GROUP = "jit"
+FRESH_KERNELS = 9
+TIMER_WRONG_RESULT = 3  # jit-timer's exit status
+
+AddConstant = Callable[[float], object]
+
+
+def run_timer(mode: str) -> dict[str, float]:
+    library = Path(library_path())
+    places = library.parent / "jit-timer", library.parent.parent / "tools" / "bench" / "jit-timer"
+    timer = os.environ.get("KILN_JIT_TIMER") or next(filter(Path.is_file, places), None)
+    if not timer:
+        raise FileNotFoundError(f"no jit-timer beside {library}: build it, or set KILN_JIT_TIMER")
+    with tempfile.TemporaryDirectory() as cache:
+        # Preloaded, the library that the other rows use serves wherever the timer was copied to.
+        environment = {**os.environ, "LD_PRELOAD": str(library)}
+        command = [os.path.abspath(timer), mode, cache]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        kind = WrongResultError if done.returncode == TIMER_WRONG_RESULT else ChildProcessError
+        raise kind(done.stderr.strip() or f"jit-timer ended with status {done.returncode}")
+    return dict(json.loads(done.stdout))
+
+
+def warm_launch(result: Result) -> None:
+    times = run_timer("launch")
+    result.figures = {KILN: times["kiln"], "cuLaunchKernel": times["bare"]}
+
+
+def cached_kernel(result: Result) -> None:
+    result.figures = {KILN: run_timer("cached")["kiln"] / 1e3, "limit": 1.0}
+
+
+def library_size(result: Result) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        stripped = Path(folder, "libkiln.so")
+        subprocess.run(["strip", "-o", stripped, library_path()], check=True)
+        result.figures = {KILN: stripped.stat().st_size / 1e6, "limit": 1.5}
+
+
+def _enter_kiln(x: torch.Tensor, out: torch.Tensor) -> AddConstant:
+    def add(value: float) -> None:
+        outputs = [{"name": "out", "expr": f"x + {value}"}]
+        spec = {"kiln": 1, "family": "elementwise", "inputs": [{"name": "x"}], "outputs": outputs}
+        compiles = context.counters.compiles
+        kiln.load(spec, context=context)(x, out=out)
+        if context.counters.compiles == compiles:
+            raise RuntimeError("the new spec compiled nothing")
+
+    context = kiln.Context(cache_dir=os.environ["KILN_CACHE_DIR"])
+    return add
+
+
+def _enter_triton(x: torch.Tensor, out: torch.Tensor) -> AddConstant:
+    import triton_add
+
+    return lambda value: triton_add.add_constant(x, out, value)
+
+
+def _enter_cupy(x: torch.Tensor, out: torch.Tensor) -> AddConstant:
+    import cupy
+
+    def add(value: float) -> None:
+        cupy.ElementwiseKernel("float32 x", "float32 y", f"y = x + {value}f", "add_value")(*arrays)
+
+    arrays = cupy.from_dlpack(x), cupy.from_dlpack(out)
+    return add
+
+
+def _first_launch_milliseconds(
+    add: AddConstant, x: torch.Tensor, out: torch.Tensor, value: float
+) -> float:
+    out.fill_(torch.nan)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    add(value)
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    if not torch.equal(out, x + value):
+        raise WrongResultError(f"x + {value} is wrong")
+    return seconds * 1e3
+
+
+def new_kernel(result: Result) -> None:
+    """Needs a process that has not used CUDA yet, since it moves every cache to an empty folder."""
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ):
+        for variable in "KILN_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH":
+            os.environ[variable] = os.path.join(folder, variable)
+        x = normal("f32", 2**20)()
+        out = torch.empty_like(x)
+        contenders = {}
+        for name, enter in (KILN, _enter_kiln), ("Triton", _enter_triton), ("CuPy", _enter_cupy):
+            try:
+                add = enter(x, out)
+                _first_launch_milliseconds(add, x, out, 0.25)  # loads its compiler
+                contenders[name] = add
+            except Exception as problem:
+                result.note(name, problem)
+        times: dict[str, list[float]] = {name: [] for name in contenders}
+        for lap in range(FRESH_KERNELS):
+            for name, add in contenders.items():
+                times[name].append(_first_launch_milliseconds(add, x, out, lap + 1.5))
+    result.figures = {name: statistics.median(values) for name, values in times.items()}
+
+
+class Measure(NamedTuple):
+    take: Callable[[Result], None]
+    unit: str
+    bar: float
+
+
+MEASURES = {
+    "host time of a warm launch": Measure(warm_launch, "µs", 1 / 1.15),
+    "a new elementwise spec to its first launch": Measure(new_kernel, "ms", 1.0),
+    "a cached kernel from disk to its first launch": Measure(cached_kernel, "ms", 1.0),
+    "size of the stripped library": Measure(library_size, "MB", 1.0),
+}
+
+
+def measure(name: str) -> Result:
+    take, unit, bar = MEASURES[name]
+    result = Result(GROUP, name, bar, unit)
+    try:
+        take(result)
+    except WrongResultError as problem:
+        result.note(KILN, problem)
+    return result

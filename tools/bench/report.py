@@ -1,0 +1,75 @@
+"""Results as Markdown tables and as JSON."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from results import COMPILED, EAGER, KILN, Result
+
+RACE_COLUMNS = ("Workload", "Kernel", "kiln, µs", "TB/s", "Eager, µs", "Compiled, µs", "Ratio")
+JIT_COLUMNS = ("Measure", "kiln", "Against", "kiln / best", "At most")
+
+
+def _number(value: float | None, decimals: int) -> str:
+    return "" if value is None else f"{value:.{decimals}f}"
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (columns, ["---"] * len(columns), *rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _race_lines(result: Result) -> Iterator[list[str]]:
+    for name in sorted({KILN, *result.figures, *result.problems} - {EAGER, COMPILED}):
+        time = result.figures.get(name)
+        yield [
+            result.name if name == KILN else f"with `{name.removeprefix(KILN).strip()}`",
+            ", ".join(tile["kernel"] for tile in result.tiles.get(name, [])),
+            _number(time, 1),
+            _number(time and result.bytes_moved / time / 1e6, 2),
+            _number(result.figures.get(EAGER), 1),
+            _number(result.figures.get(COMPILED), 1),
+            _number(result.ratio(name), 3),
+            _number(result.bar, 2),
+            result.verdict(name),
+        ]
+
+
+def _jit_line(result: Result) -> list[str]:
+    figures = {name: f"{figure:.3g} {result.unit}" for name, figure in result.figures.items()}
+    ratio = result.ratio()
+    return [
+        result.name,
+        figures.pop(KILN, ""),
+        ", ".join(f"{name} {figure}" for name, figure in figures.items()),
+        _number(ratio and 1 / ratio, 3),
+        _number(result.bar and 1 / result.bar, 2),
+        result.verdict(),
+    ]
+
+
+def markdown(setting: Mapping[str, str], results: Sequence[Result], jit_group: str) -> str:
+    parts = ["; ".join(f"{name}: {value}" for name, value in setting.items())]
+    for group in dict.fromkeys(result.group for result in results):
+        members = [result for result in results if result.group == group]
+        if group == jit_group:
+            table = _table((*JIT_COLUMNS, "Result"), map(_jit_line, members))
+        else:
+            lines = (line for result in members for line in _race_lines(result))
+            table = _table((*RACE_COLUMNS, "Bar", "Result"), lines)
+        parts += [f"### {group}", table]
+    problems = [
+        f"- {result.name}, {contender}: {' '.join(problem.split())[:300]}"
+        for result in results
+        for contender, problem in result.problems.items()
+    ]
+    return "\n\n".join([*parts, "### Problems", "\n".join(problems)] if problems else parts)
+
+
+def write_json(path: Path, setting: Mapping[str, str], results: Sequence[Result]) -> None:
+    rows = [
+        {**dataclasses.asdict(result), "ratio": result.ratio(), "verdict": result.verdict()}
+        for result in results
+    ]
+    path.write_text(json.dumps({"setting": setting, "rows": rows}, indent=1) + "\n")

@@ -1,0 +1,55 @@
+"""A row of the benchmark, and the random inputs that rows are made of."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+DEVICE = "cuda"
+DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+
+Maker = Callable[[], torch.Tensor]  # fresh random values each time
+Peer = Callable[..., torch.Tensor]
+
+
+def every_element_once(inputs: Sequence[torch.Tensor], out: torch.Tensor) -> int:
+    return sum(tensor.nbytes for tensor in (*inputs, out))
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    op: str  # a built-in
+    inputs: Mapping[str, Maker]
+    peer: Peer  # takes the inputs in order; on float64 it is the reference
+    bar: float | None = None  # the best peer's time over kiln's must reach this
+    fields: Mapping[str, Any] = field(default_factory=dict)  # of the spec, such as a sum's axes
+    # The arithmetic's error, relative to an element plus the output's root mean square. One
+    # rounding to the output's type comes on top. 0 asks for equality with the peer's own result.
+    tolerance: float = 1e-5
+    bytes_moved: Callable[[Sequence[torch.Tensor], torch.Tensor], int] = every_element_once
+
+    def make_inputs(self) -> list[torch.Tensor]:
+        return [make() for make in self.inputs.values()]
+
+
+def normal(dtype: str, *shape: int) -> Maker:
+    return lambda: torch.randn(shape, dtype=DTYPES[dtype], device=DEVICE)
+
+
+def positive(dtype: str, *shape: int) -> Maker:
+    """For divisors, bases and logarithms, so that no right answer is NaN."""
+    return lambda: torch.empty(shape, dtype=DTYPES[dtype], device=DEVICE).uniform_(0.25, 4)
+
+
+def booleans(*shape: int) -> Maker:
+    return lambda: torch.rand(shape, device=DEVICE) < 0.5
+
+
+def indices(limit: int, *shape: int) -> Maker:
+    return lambda: torch.randint(limit, shape, device=DEVICE)
+
+
+def viewed(make: Maker, view: Callable[[torch.Tensor], torch.Tensor]) -> Maker:
+    return lambda: view(make())

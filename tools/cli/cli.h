@@ -1,0 +1,193 @@
+/* What the parts of the kiln command share. It uses the library through its public headers only. */
+#pragma once
+
+#include <kiln/kiln.h>
+
+#include <cJSON.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* The exit status. A function that returns anything but DONE has said why. */
+typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;
+
+/* Returns a failure to the caller. For functions that hold nothing to free. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        const outcome tried = (call);                                                              \
+        if (tried != DONE) return tried;                                                           \
+    } while (0)
+
+/* ---- memory.c: everything lives until the command ends, and running out ends it -------------- */
+
+/* Zeroed. */
+void *allocate(size_t count, size_t size);
+PRINTF(1, 2) char *format_string(const char *format, ...);
+/* Takes over a block from malloc. NULL means that there was none to be had. */
+void *keep(void *block);
+/* malloc for cJSON, so that building JSON needs no checks. */
+void *malloc_or_exit(size_t size);
+void release_memory(void);
+
+typedef struct string_list {
+    const char **items;
+    size_t count;
+} string_list;
+
+void list_add(string_list *list, const char *item);
+bool list_has(const string_list *list, const char *item);
+const char *list_join(const string_list *list, const char *separator);
+
+/* ---- report.c -------------------------------------------------------------------------------- */
+
+/* A line on stderr. */
+PRINTF(1, 2) void say(const char *format, ...);
+/* Macros, so that analysers see which outcome. */
+#define FAIL(...) (say(__VA_ARGS__), FAILED)
+#define MISUSE(...) (say(__VA_ARGS__), MISUSED)
+
+/* Passes on the library's message for a call that failed. */
+static inline outcome checked(kiln_status status) {
+    return status == KILN_OK ? DONE : FAIL("%s", kiln_last_error());
+}
+
+/* Prints on stdout, and deletes `value`. */
+void print_json(cJSON *value);
+cJSON *add_object(cJSON *array);
+/* NULL becomes null. */
+void add_string_or_null(cJSON *object, const char *key, const char *string);
+/* Starts an entry of `results` with "spec", "ok" and, unless it is NULL, "error". */
+cJSON *add_result(cJSON *results, const char *spec, const char *error);
+void add_dtypes(cJSON *object, const char *key, uint64_t dtypes);
+/* Which kernel and tile a step runs, and why: as an entry of `steps`, and for people. */
+cJSON *add_step(cJSON *steps, const kiln_step_info *step);
+const char *step_text(const kiln_step_info *step);
+
+string_list dtype_names(uint64_t dtypes);
+/* "13.0" for 13000; NULL for 0. */
+const char *version_text(int64_t version);
+/* "[2, 3]". */
+const char *shape_text(const kiln_tensor *tensor);
+static inline const char *plural(uint64_t count) { return count == 1 ? "" : "s"; }
+/* The lowest member of a set that is not empty. */
+static inline kiln_dtype first_dtype(uint64_t dtypes) {
+    return (kiln_dtype)__builtin_ctzll(dtypes);
+}
+
+/* ---- print.c --------------------------------------------------------------------------------- */
+
+/* The fewest digits that read back as the same value. JSON has no inf or nan, so there those two
+ * are strings. */
+const char *number_text(double value, bool json);
+/* A contiguous host tensor as nested lists: for people, elided when large; and whole, as JSON. */
+void print_tensor(const kiln_tensor *tensor);
+const char *tensor_json(const kiln_tensor *tensor);
+
+/* ---- options.c ------------------------------------------------------------------------------- */
+
+typedef enum option_id {
+    OPTION_OUTPUT,
+    OPTION_ALL,
+    OPTION_STAGE,
+    OPTION_ARCH,
+    OPTION_JOBS,
+    OPTION_SHAPE,
+    OPTION_WORKLOAD,
+    OPTION_SEED,
+    OPTION_SET,
+    OPTION_DTYPE,
+    OPTION_DEVICE,
+    OPTION_CACHE,
+    OPTION_STRICT,
+    OPTION_JSON,
+    OPTION_VERBOSE,
+    OPTION_HELP,
+    OPTION_VERSION,
+    OPTION_END
+} option_id;
+
+/* NAME=VALUE. */
+typedef struct assignment {
+    const char *name, *value;
+} assignment;
+
+/* False when there is no "=", or no name before it. */
+bool split_assignment(const char *word, assignment *parts);
+
+typedef struct named_shape {
+    const char *name;
+    int rank;
+    int64_t extents[KILN_MAX_RANK];
+} named_shape;
+
+/* A command line, read and checked as far as that needs no spec. */
+typedef struct request {
+    const char *command;
+    bool given[OPTION_END];
+    string_list words; /* what is no option */
+    string_list archs, workloads;
+    assignment *outputs;
+    named_shape *shapes;
+    size_t output_count, shape_count;
+    cJSON *overrides;
+    uint64_t dtypes, jobs, seed;
+    const char *device, *cache;
+    bool ptx;
+} request;
+
+/* `allowed` has bit 1 << id of each option that the command takes. */
+outcome read_options(char **words, size_t count, unsigned allowed, request *asked);
+void print_options(unsigned allowed);
+/* For a command that takes one dtype at most. KILN_NO_DTYPE when none was given. */
+outcome single_dtype(const request *asked, kiln_dtype *dtype);
+
+/* ---- overrides.c ----------------------------------------------------------------------------- */
+
+/* Adds KEY=VALUE to a JSON merge patch. */
+outcome add_override(cJSON *patch, const char *setting);
+
+/* ---- open.c: contexts and ops, as the options ask -------------------------------------------- */
+
+/* The target when there is no GPU and no --arch. */
+#define DEFAULT_ARCH "sm_90"
+
+kiln_status open_context(const request *asked, const char *device, kiln_context **context);
+/* --device, else the GPU, else `fallback` with a notice. */
+outcome open_gpu_or(const request *asked, const char *fallback, kiln_context **context);
+/* For work that only a GPU can do; `need` completes "kiln COMMAND needs a GPU ...". */
+outcome open_gpu(const request *asked, const char *need, kiln_context **context);
+kiln_context_info describe_context(kiln_context *context);
+
+/* With the --set overrides. */
+kiln_status load_op(const request *asked, kiln_context *context, const char *spec, kiln_op **op);
+kiln_op_info describe_op(const kiln_op *op);
+kiln_operand_info describe_operand(const kiln_op *op, size_t index);
+
+/* ---- specs.c --------------------------------------------------------------------------------- */
+
+/* The specs that the words name, with folders searched, and the built-ins for --all. */
+outcome gather_specs(const request *asked, string_list *specs);
+
+/* ---- workloads.c ----------------------------------------------------------------------------- */
+
+typedef struct workload_list {
+    kiln_workload **items;
+    size_t count;
+} workload_list;
+
+static inline bool names_workloads(const request *asked) {
+    return asked->given[OPTION_SHAPE] || asked->given[OPTION_WORKLOAD];
+}
+/* Those of --shape and --workload, else the spec's own; each once for every --dtype. Free the list
+ * even after a failure. */
+kiln_status load_workloads(const request *asked, const kiln_op *op, workload_list *list);
+void free_workloads(workload_list *list);
+
+/* ---- The commands ---------------------------------------------------------------------------- */
+
+typedef outcome command_function(const request *asked);
+
+command_function command_run, command_emit, command_compile, command_check, command_verify,
+    command_bench, command_list, command_info;

@@ -1,0 +1,247 @@
+/* The table of options, and reading a command line by it. A long name is never abbreviated, so a
+ * new option cannot change what an old command line means. */
+#include "cli.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+bool split_assignment(const char *word, assignment *parts) {
+    const char *equals = strchr(word, '=');
+    if (!equals || equals == word) return false;
+    *parts = (assignment){format_string("%.*s", (int)(equals - word), word), equals + 1};
+    return true;
+}
+
+static string_list split_at_commas(const char *value) {
+    string_list parts = {0};
+    for (char *rest = format_string("%s", value); rest;) {
+        const char *part = strsep(&rest, ",");
+        list_add(&parts, part + strspn(part, " "));
+    }
+    return parts;
+}
+
+/* Decimal digits alone, unlike strtoull. NULL when there are none, or too many. */
+static const char *scan_count(const char *at, uint64_t *count) {
+    if (!isdigit((unsigned char)*at)) return NULL;
+    char *end;
+    errno = 0;
+    *count = strtoull(at, &end, 10);
+    return errno ? NULL : end;
+}
+
+static bool is_count(const char *value, uint64_t *count) {
+    const char *end = scan_count(value, count);
+    return end && !*end;
+}
+
+static outcome read_output(request *asked, const char *value) {
+    assignment *output = &asked->outputs[asked->output_count++];
+    if (split_assignment(value, output) && output->value[0]) return DONE;
+    return MISUSE("-o %s: want NAME=FILE, such as out=result.npy", value);
+}
+
+static outcome read_stage(request *asked, const char *value) {
+    asked->ptx = strcmp(value, "ptx") == 0;
+    if (asked->ptx || strcmp(value, "cuda") == 0) return DONE;
+    return MISUSE("--stage %s: want cuda or ptx", value);
+}
+
+static outcome read_arch(request *asked, const char *value) {
+    const string_list archs = split_at_commas(value);
+    for (size_t i = 0; i < archs.count; i++) {
+        const char *arch = archs.items[i];
+        if (strncmp(arch, "sm_", 3) != 0 || !isdigit((unsigned char)arch[3]))
+            return MISUSE("--arch %s: want an architecture such as sm_90", value);
+        if (!list_has(&asked->archs, arch)) list_add(&asked->archs, arch);
+    }
+    return DONE;
+}
+
+static outcome read_jobs(request *asked, const char *value) {
+    if (is_count(value, &asked->jobs) && asked->jobs > 0) return DONE;
+    return MISUSE("-j %s: want a number of threads, 1 or more", value);
+}
+
+static outcome read_seed(request *asked, const char *value) {
+    if (is_count(value, &asked->seed)) return DONE;
+    return MISUSE("--seed %s: want a whole number from 0 to 2^64 - 1", value);
+}
+
+/* 4x8, or as NumPy and JSON print it: (4, 8), (4,) or [4, 8]. */
+static bool scan_extents(const char *at, named_shape *shape) {
+    const char *closing = *at == '[' ? "]" : (*at == '(' ? ")" : "");
+    for (at += strlen(closing); strcmp(at, closing) != 0; shape->rank++) {
+        uint64_t extent;
+        at = scan_count(at + strspn(at, " "), &extent);
+        if (!at || extent > INT64_MAX || shape->rank == KILN_MAX_RANK) return false;
+        shape->extents[shape->rank] = (int64_t)extent;
+        at += strspn(at, " ");
+        if (*at && strchr("xX,", *at) && at[1])
+            at++;
+        else if (strcmp(at, closing) != 0)
+            return false;
+    }
+    return true;
+}
+
+static outcome read_shape(request *asked, const char *value) {
+    assignment parts;
+    named_shape *shape = &asked->shapes[asked->shape_count];
+    if (!split_assignment(value, &parts) || !scan_extents(parts.value, shape))
+        return MISUSE("--shape %s: want a name and up to %d extents, such as a=4096x1024", value,
+                      KILN_MAX_RANK);
+    shape->name = parts.name;
+    for (size_t i = 0; i < asked->shape_count; i++)
+        if (strcmp(asked->shapes[i].name, shape->name) == 0)
+            return MISUSE("--shape %s is given twice", shape->name);
+    asked->shape_count++;
+    return DONE;
+}
+
+static outcome read_workload(request *asked, const char *value) {
+    list_add(&asked->workloads, value);
+    return DONE;
+}
+
+static outcome read_set(request *asked, const char *value) {
+    if (!asked->overrides) asked->overrides = cJSON_CreateObject();
+    return add_override(asked->overrides, value);
+}
+
+static outcome read_dtype(request *asked, const char *value) {
+    const string_list names = split_at_commas(value);
+    for (size_t i = 0; i < names.count; i++) {
+        kiln_dtype dtype;
+        if (kiln_dtype_parse(names.items[i], &dtype) != KILN_OK || !kiln_dtype_is_floating(dtype))
+            return MISUSE("--dtype %s: want f16, bf16, f32 or f64", value);
+        asked->dtypes |= KILN_DTYPE_BIT(dtype);
+    }
+    return DONE;
+}
+
+outcome single_dtype(const request *asked, kiln_dtype *dtype) {
+    if (asked->dtypes & (asked->dtypes - 1))
+        return MISUSE("kiln %s takes one --dtype", asked->command);
+    *dtype = asked->dtypes ? first_dtype(asked->dtypes) : KILN_NO_DTYPE;
+    return DONE;
+}
+
+static outcome read_device(request *asked, const char *value) {
+    uint64_t index;
+    asked->device = value;
+    if (strcmp(value, "cpu") == 0 || strcmp(value, "cuda") == 0 ||
+        (strncmp(value, "cuda:", 5) == 0 && is_count(value + 5, &index)))
+        return DONE;
+    return MISUSE("--device %s: want cuda, cuda:N or cpu", value);
+}
+
+static outcome read_cache(request *asked, const char *value) {
+    asked->cache = value;
+    return DONE;
+}
+
+static const struct option {
+    const char *name;
+    char letter;
+    const char *value_name; /* NULL for a switch, which only sets `given` */
+    outcome (*read)(request *asked, const char *value);
+    const char *help;
+} options[OPTION_END] = {
+    [OPTION_OUTPUT] = {"output", 'o', "NAME=FILE", read_output,
+                       "write an output to x.npy or x.safetensors[:tensor]"},
+    [OPTION_ALL] = {"all", 0, NULL, NULL, "every built-in op"},
+    [OPTION_STAGE] = {"stage", 0, "cuda|ptx", read_stage, "what to print (default: cuda)"},
+    [OPTION_ARCH] = {"arch", 0, "ARCH", read_arch, "target sm_90 or the like; needs no GPU"},
+    [OPTION_JOBS] = {"jobs", 'j', "N", read_jobs, "compile on N threads (default: all cores)"},
+    [OPTION_SHAPE] = {"shape", 0, "NAME=AxB", read_shape, "an operand's shape; repeatable"},
+    [OPTION_WORKLOAD] = {"workload", 0, "JSON", read_workload,
+                         "a call, written as in a spec's \"workloads\""},
+    [OPTION_SEED] = {"seed", 0, "N", read_seed, "seed of the random data (default: 0)"},
+    [OPTION_SET] = {"set", 0, "KEY=VALUE", read_set,
+                    "override a spec field, such as tile.threads=128; repeatable"},
+    [OPTION_DTYPE] = {"dtype", 0, "T", read_dtype, "the floating type: f16, bf16, f32 or f64"},
+    [OPTION_DEVICE] = {"device", 0, "DEVICE", read_device, "cuda, cuda:N or cpu"},
+    [OPTION_CACHE] = {"cache", 0, "DIR", read_cache,
+                      "the kernel cache (default: $KILN_CACHE_DIR, else ~/.cache/kiln)"},
+    [OPTION_STRICT] = {"strict", 0, NULL, NULL,
+                       "fail rather than run a general kernel for an absent fast one"},
+    [OPTION_JSON] = {"json", 0, NULL, NULL, "report as JSON"},
+    [OPTION_VERBOSE] = {"verbose", 'v', NULL, NULL, "also log each compile and cache hit"},
+    [OPTION_HELP] = {"help", 'h', NULL, NULL, "print this help"},
+    [OPTION_VERSION] = {"version", 0, NULL, NULL, "print kiln's version"},
+};
+
+void print_options(unsigned allowed) {
+    for (int id = 0; id < OPTION_END; id++) {
+        const struct option *option = &options[id];
+        if (!(allowed & 1U << id)) continue;
+        printf("  %-4s%-20s%s\n", option->letter ? format_string("-%c,", option->letter) : "",
+               format_string("--%s %s", option->name, option->value_name ? option->value_name : ""),
+               option->help);
+    }
+}
+
+/* Takes --name, --name=value, -x and -xvalue. OPTION_END when there is no such option. */
+static int find_option(const char *word, const char **attached) {
+    const bool is_long = word[1] == '-';
+    const size_t length = is_long ? strcspn(word, "=") : 2;
+    *attached = word[length] ? word + length + is_long : NULL;
+    for (int id = 0; id < OPTION_END; id++) {
+        const struct option *option = &options[id];
+        if (is_long ? strlen(option->name) == length - 2 &&
+                          strncmp(option->name, word + 2, length - 2) == 0
+                    : option->letter == word[1])
+            return id;
+    }
+    return OPTION_END;
+}
+
+static outcome read_option(char **words, size_t count, size_t *at, unsigned allowed,
+                           request *asked) {
+    const char *word = words[*at], *value;
+    const int id = find_option(word, &value);
+    if (id == OPTION_END) return MISUSE("unknown option %s", word);
+    const struct option *option = &options[id];
+    if (!(allowed & 1U << id))
+        return MISUSE("kiln %s does not take --%s", asked->command, option->name);
+    asked->given[id] = true;
+    if (!option->read) return value ? MISUSE("%s: --%s takes no value", word, option->name) : DONE;
+    if (!value && *at + 1 < count && strncmp(words[*at + 1], "--", 2) != 0) value = words[++*at];
+    if (!value) return MISUSE("%s needs a value: %s", word, option->value_name);
+    return option->read(asked, value);
+}
+
+static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
+
+/* These two are answered whatever else is wrong with the line. */
+static bool find_help_or_version(char **words, size_t count, request *asked) {
+    for (size_t at = 0; at < count && strcmp(words[at], "--") != 0; at++) {
+        const char *value = NULL;
+        const int id = is_option(words[at]) ? find_option(words[at], &value) : OPTION_END;
+        if (value || (id != OPTION_HELP && id != OPTION_VERSION)) continue;
+        asked->given[id] = true;
+        return true;
+    }
+    return false;
+}
+
+outcome read_options(char **words, size_t count, unsigned allowed, request *asked) {
+    if (find_help_or_version(words, count, asked)) return DONE;
+    asked->outputs = allocate(count, sizeof *asked->outputs);
+    asked->shapes = allocate(count, sizeof *asked->shapes);
+    bool options_ended = false;
+    for (size_t at = 0; at < count; at++) {
+        if (options_ended || !is_option(words[at]))
+            list_add(&asked->words, words[at]);
+        else if (strcmp(words[at], "--") == 0)
+            options_ended = true;
+        else
+            TRY(read_option(words, count, &at, allowed, asked));
+    }
+    if (asked->given[OPTION_ARCH] && asked->given[OPTION_DEVICE])
+        return MISUSE("--arch and --device both name the target; give one");
+    return DONE;
+}

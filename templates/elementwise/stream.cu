@@ -38,6 +38,17 @@ template <int N> DEVICE void write_outputs(const Parameters &p, Index index, Val
     });
 }
 
+// A template, so that a kernel with no loose elements spends no time compiling it.
+template <int N> DEVICE void take_loose(const Parameters &p) {
+#pragma unroll 1
+    for (int loose = threadIdx.x; loose < int(p.loose); loose += THREADS) {
+        const Index index = Index(loose < p.head ? loose : loose + p.vectors * WIDTH);
+        Values<N> one;
+        read_inputs(p, index, one);
+        write_outputs(p, index, one);
+    }
+}
+
 KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
     const Index head = Index(p.head), vectors = Index(p.vectors);
     const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + Index(threadIdx.x);
@@ -58,13 +69,6 @@ KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
             if (vector < vectors) write_outputs(p, head + vector * WIDTH, values[u]);
         }
     }
-
-    if (WIDTH == 1 || blockIdx.x != 0) return;
-#pragma unroll 1
-    for (int loose = threadIdx.x; loose < int(p.loose); loose += THREADS) {
-        const Index index = loose < head ? loose : loose + vectors * WIDTH;
-        Values<1> one;
-        read_inputs(p, index, one);
-        write_outputs(p, index, one);
-    }
+    if constexpr (LOOSE)
+        if (blockIdx.x == 0) take_loose<1>(p);
 }

@@ -1,5 +1,9 @@
 """Devices, streams and graph capture, with PyTorch and CuPy."""
 
+import json
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -116,3 +120,39 @@ def test_a_cupy_capture_holds_the_launch(cupy, named):
 def test_pytorch_and_cupy_arrays_mix(torch, cupy):
     out = kiln.load("sub")(torch.full((9,), 5.0, device="cuda"), cupy.ones(9, np.float32))
     assert torch.equal(out, torch.full((9,), 4.0, device="cuda"))
+
+
+def test_a_new_thread_launches_with_no_context_of_its_own(torch):
+    add, x, out = kiln.load("add"), torch.randn(999, device="cuda"), torch.zeros(999, device="cuda")
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(add, x, x, out=out, stream=0).result()
+    assert torch.equal(out, x + x)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_is_told_why_it_cannot_launch(torch):
+    add, x = kiln.load("add"), torch.ones(9, device="cuda")
+    add(x, x, out=x, stream=0)
+    if (child := os.fork()) == 0:
+        try:
+            add(x, x, out=x, stream=0)
+        except kiln.Error as error:
+            os._exit(0 if "fork" in str(error) else 2)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert (add(x, x) == 4).all()
+
+
+def test_a_tile_in_a_spec_file_changes_the_ptx_and_not_the_result(torch, tmp_path):
+    x, gate = torch.randn(2, 100_003, dtype=torch.bfloat16, device="cuda")
+    path, texts, results = tmp_path / "mine.json", set(), []
+    for size, threads in (256, 32), (2048, 128), (16384, 1024):
+        tile = {"size": size, "threads": threads}
+        path.write_text(json.dumps({"kiln": 1, "extends": "swiglu", "tile": tile}))
+        op = kiln.load(path)
+        texts.update(op.ptx(x, gate))
+        results.append(op(x, gate))
+    assert len(texts) == len(results)
+    assert all(torch.equal(results[0], each) for each in results[1:])

@@ -1,0 +1,64 @@
+"""Calls past 2^31 elements, checked to the last one against PyTorch."""
+
+import pytest
+
+import kiln
+
+pytestmark = pytest.mark.gpu
+
+NEEDED_BYTES = 40 * 2**30
+KERNELS = [{}, {"tile": {"kernel": "general"}}]
+
+
+@pytest.fixture(autouse=True)
+def room(torch):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < NEEDED_BYTES:
+        pytest.skip("needs 40 GiB of free GPU memory")
+    torch.manual_seed(0)
+
+
+def halves(torch, *shape):
+    return torch.randn(shape, dtype=torch.float16, device="cuda")
+
+
+def poisoned(torch, *shape):
+    return torch.full(shape, torch.nan, dtype=torch.float16, device="cuda")
+
+
+@pytest.mark.parametrize("fields", KERNELS)
+def test_add_over_3_3_billion_elements(torch, fields):
+    count = 3_300_000_001
+    a, b = halves(torch, count), halves(torch, count + 1)[1:]
+    out = kiln.load("add", **fields)(a, b, out=poisoned(torch, count))
+    assert torch.equal(out, a.add_(b))
+
+
+@pytest.mark.parametrize("turn", ["row", "transposed"])
+def test_add_of_views_past_2_to_the_31(torch, turn):
+    edge = 46_400
+    a = halves(torch, edge, edge)
+    b = halves(torch, edge) if turn == "row" else halves(torch, edge, edge).t()
+    out = kiln.load("add")(a, b, out=poisoned(torch, edge, edge))
+    assert torch.equal(out, a.add_(b))
+
+
+@pytest.mark.parametrize("fields", KERNELS)
+def test_a_table_past_2_to_the_31(torch, fields):
+    rows, width = 4_300_000, 1024
+    table = halves(torch, rows, width)
+    ids = torch.randperm(rows - 1, device="cuda")[:9999].int()
+    ids[0] = rows - 1
+    assert torch.equal(kiln.load("embedding", **fields)(ids=ids, table=table), table[ids])
+
+    x, expected = halves(torch, len(ids), width), table.clone()
+    expected[ids] = x
+    kiln.load("scatter_rows", **fields)(ids=ids, x=x, table=table)
+    assert torch.equal(table, expected)
+
+
+def test_an_embedding_output_past_2_to_the_31(torch):
+    table = halves(torch, 1000, 1024)
+    ids = torch.randint(len(table), (2_100_000,), device="cuda")
+    out = kiln.load("embedding")(ids=ids, table=table, out=poisoned(torch, len(ids), 1024))
+    assert torch.equal(out, table[ids])

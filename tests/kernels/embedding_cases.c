@@ -34,6 +34,13 @@ const kernel_case embedding_cases[] = {
      "{'shapes': {'ids': [4], 'table': [10, 16]}, 'values': {'ids': [9, -2, 10, 0]}}", "rows"},
     {"more ids than grid y has", "embedding", NULL,
      "{'dtype': 'f16', 'shapes': {'ids': [65537], 'table': [1000, 8]}}", "rows"},
+    {"odd rows", "embedding", NULL, "{'shapes': {'ids': [301], 'table': [70, 11]}}", "packed"},
+    {"rows of one vector, off alignment", "embedding", NULL,
+     "{'dtype': 'f16', 'shapes': {'ids': [301], 'table': [70, 8]}, 'offsets': {'table': 2},"
+     " 'strides': {'ids': [-3], 'table': [-12, 1]}}",
+     "packed"},
+    {"odd rows, a unit at a time", "embedding", "{'tile': {'kernel': 'rows'}}",
+     "{'dtype': 'f16', 'shapes': {'ids': [301], 'table': [70, 11]}}", "rows"},
     {"a cache stored [batch, heads, length, d]", "scatter_rows", NULL,
      "{'shapes': {'ids': [3], 'x': [3, 2, 4, 16], 'table': [20, 2, 4, 16]},"
      " 'strides': {'table': [16, 1280, 320, 1]}}",

@@ -54,6 +54,7 @@ void elementwise_usual(sampler *from) {
     const int inputs = from->spec->input_count;
     const int64_t square[] = {4096, 4096};
     elementwise_typical(from);
+    offer_flat(from, (1 << 20) + 1);
     offer_misaligned(from, 1 << 20, 1, 0, 0);
     offer_bent(from, 2, square, inputs - 1, bend_transpose);
     if (inputs < 2) return;

@@ -12,7 +12,7 @@ typedef struct embedding_settings {
 } embedding_settings;
 
 enum { IDS = 0 };
-enum { KERNEL_ROWS = GENERAL_KERNEL + 1 };
+enum { KERNEL_ROWS = GENERAL_KERNEL + 1, KERNEL_PACKED };
 
 static inline const embedding_settings *embedding_of(const spec *op) { return op->settings; }
 

@@ -56,7 +56,7 @@ static cost find_cost(const call *bound) {
 }
 
 static const char *const keys[] = {"op", "out_of_range", NULL};
-static const char *const kernels[] = {"general", "rows", NULL};
+static const char *const kernels[] = {"general", "rows", "packed", NULL};
 static const tile_form tiles = {kernels, VECTOR_TILE_PARAMETERS, vector_tile_check};
 
 const family embedding_family = {

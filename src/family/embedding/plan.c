@@ -4,7 +4,7 @@
 #include "family/vector_tile.h"
 #include "family/walk.h"
 
-enum { SCATTER, RULE, UNIT_BYTES, THREADS, UNROLL, RANK, WIDE, ID_TYPE };
+enum { SCATTER, RULE, UNIT_BYTES, THREADS, UNROLL, WIDE, ID_TYPE, RANK };
 
 #define SHARED_CONSTANTS "SCATTER", "RULE", "UNIT_BYTES", "THREADS"
 
@@ -16,7 +16,15 @@ static const strategy rows = {
     "rows",
     "embedding/rows.cu",
     "embedding_rows",
-    {SHARED_CONSTANTS, "UNROLL", "RANK", "WIDE", "ID_TYPE"},
+    {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE", "RANK"},
+    NULL,
+};
+
+static const strategy packed = {
+    "packed",
+    "embedding/packed.cu",
+    "embedding_packed",
+    {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE"},
     NULL,
 };
 
@@ -61,7 +69,7 @@ static void count_in_units(const embedding_settings *settings, walk *space, int 
     }
 }
 
-/* Sets the constants that both kernels have, and pushes the Table of embedding/table.cu. */
+/* Sets the constants that every kernel has, and pushes the Table of embedding/table.cu. */
 static void describe_table(step *launch, const call *bound, const walk *space, int64_t row_stride,
                            int width) {
     const embedding_settings *settings = embedding_of(bound->spec);
@@ -76,40 +84,87 @@ static void describe_table(step *launch, const call *bound, const walk *space, i
     step_push_fault(launch, bound->tensors[settings->table]->shape[0]);
 }
 
+static step *add_fast_step(const call *bound, const strategy *kernel, vector_tile split,
+                           int64_t blocks, plan *made) {
+    step *launch = plan_add_step(made, kernel, blocks, split.threads);
+    int32_t *constants = launch->kernel.constants;
+    constants[UNROLL] = split.unroll;
+    constants[WIDE] =
+        needs_wide_index(bound, bound->extents[embedding_of(bound->spec)->rows].count);
+    constants[ID_TYPE] = (int32_t)bound->tensors[IDS]->dtype;
+    return launch;
+}
+
+static bool plan_rows(const call *bound, walk *space, int64_t row_stride, int width, plan *made) {
+    const embedding_settings *settings = embedding_of(bound->spec);
+    made->tile.kernel = KERNEL_ROWS;
+    const int unroll = width * space->sizes[settings->table] == VECTOR_BYTES ? 4 : 8;
+    const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){128, width, unroll});
+    count_in_units(settings, space, split.width);
+    const int64_t blocks = divide_up(space->count, (int64_t)split.threads * split.unroll);
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+
+    step *launch = add_fast_step(bound, &rows, split, blocks, made);
+    int32_t *constants = launch->kernel.constants;
+    constants[RANK] = (int32_t)max_i64(space->rank, 2); /* one id then shares a batch's kernel */
+    describe_table(launch, bound, space, row_stride, split.width);
+    step_push(launch, space->count);
+    step_push_axes(launch, space, 0, constants[RANK], constants[WIDE]);
+    return true;
+}
+
+static bool can_pack(const embedding_settings *settings, const walk *space, int width) {
+    const int size = space->sizes[settings->table];
+    const walk_axis *row = &space->axes[0];
+    return !settings->scatter && width * size < VECTOR_BYTES && space->rank == 2 &&
+           row->strides[IDS] == 0 && row->strides[settings->table] == 1 &&
+           space->axes[1].strides[settings->table] == 0 && row->extent * size >= VECTOR_BYTES &&
+           walk_is_dense(space, settings->rows) &&
+           (uintptr_t)space->data[settings->rows] % VECTOR_BYTES == 0;
+}
+
+static bool plan_packed(const call *bound, walk *space, int64_t row_stride, int width, plan *made) {
+    const embedding_settings *settings = embedding_of(bound->spec);
+    const int full = VECTOR_BYTES / space->sizes[settings->table];
+    made->tile.kernel = KERNEL_PACKED;
+    const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){128, full, 2});
+    if (split.width != full) return plan_pass_over(made, "a thread's share is not whole vectors");
+    const int64_t blocks = divide_up(space->count, made->tile.values[TILE_SIZE]);
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+
+    count_in_units(settings, space, width);
+    step *launch = add_fast_step(bound, &packed, split, blocks, made);
+    describe_table(launch, bound, space, row_stride, width);
+    step_push(launch, space->count);
+    step_push_divisor(launch, space->axes[0].extent, launch->kernel.constants[WIDE]);
+    step_push(launch, space->axes[1].strides[IDS]);
+    return true;
+}
+
 bool embedding_plan(const call *bound, const target *gpu, plan *made) {
     const embedding_settings *settings = embedding_of(bound->spec);
     if (bound->extents[settings->rows].count == 0) return true;
     const kiln_tensor *table = bound->tensors[settings->table];
     const int64_t row_stride = table->shape[0] > 1 ? table->strides[0] : 0;
-    const kiln_dtype id_type = bound->tensors[IDS]->dtype;
     walk space;
     build_space(bound, &space);
 
-    if (made->tile.kernel == GENERAL_KERNEL) {
+    const tile wanted = made->tile;
+    if (wanted.kernel == GENERAL_KERNEL) {
         step *launch = plan_add_general_step(made, &general, gpu, space.count);
         describe_table(launch, bound, &space, row_stride, 1);
-        step_push(launch, id_type);
+        step_push(launch, bound->tensors[IDS]->dtype);
         step_push_any_space(launch, &space);
         return true;
     }
 
-    made->tile.kernel = KERNEL_ROWS;
     const int width = unit_width(settings, &space, row_stride);
-    const int unroll = width * space.sizes[settings->table] == VECTOR_BYTES ? 4 : 8;
-    const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){256, width, unroll});
-    count_in_units(settings, &space, split.width);
-    const int64_t blocks = divide_up(space.count, (int64_t)split.threads * split.unroll);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
-
-    const bool wide = needs_wide_index(bound, space.count);
-    step *launch = plan_add_step(made, &rows, blocks, split.threads);
-    int32_t *constants = launch->kernel.constants;
-    constants[UNROLL] = split.unroll;
-    constants[RANK] = (int32_t)max_i64(space.rank, 2); /* one id then shares a batch's kernel */
-    constants[WIDE] = wide;
-    constants[ID_TYPE] = (int32_t)id_type;
-    describe_table(launch, bound, &space, row_stride, split.width);
-    step_push(launch, space.count);
-    step_push_axes(launch, &space, 0, constants[RANK], wide);
-    return true;
+    const bool packable = wanted.kernel != KERNEL_ROWS && can_pack(settings, &space, width);
+    if (wanted.kernel == KERNEL_PACKED)
+        return packable ? plan_packed(bound, &space, row_stride, width, made)
+                        : plan_pass_over(made, "only a gather of unaligned rows can be packed");
+    if (packable && plan_packed(bound, &space, row_stride, width, made)) return true;
+    made->tile = wanted;
+    made->passed_over = NULL;
+    return plan_rows(bound, &space, row_stride, width, made);
 }

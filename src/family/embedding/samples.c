@@ -57,6 +57,8 @@ void embedding_awkward(sampler *from) {
     for (size_t i = 0; i < COUNT_OF(counts); i++) offer_plain(from, counts[i], size, 8, false);
     for (size_t i = 0; i < COUNT_OF(id_types); i++) offer_plain(from, 40, 64, 24, true);
     offer_plain(from, 3, 0, 8, true);
+    offer_plain(from, 200, 64, 19, true);
+    offer_plain(from, 3, 0, 19, true);
 
     offer_heads_first(from, 5, 9, 3);
     offer_bent(from, IDS, bend_spread);

@@ -11,6 +11,8 @@ enum { DTYPE_END = KILN_I64 + 1 };
     (KILN_DTYPE_BIT(KILN_F16) | KILN_DTYPE_BIT(KILN_BF16) | KILN_DTYPE_BIT(KILN_F32) |             \
      KILN_DTYPE_BIT(KILN_F64))
 
+#define ANY_DTYPE (KILN_DTYPE_BIT(DTYPE_END) - 2)
+
 typedef struct dtype_facts {
     const char *name; /* also the type's name in CUDA source */
     int size;

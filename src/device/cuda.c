@@ -109,7 +109,7 @@ static kiln_status load(device *self, const kernel_code *code, void **function) 
 }
 
 static kiln_status launch_step(step *each, CUfunction function, CUstream stream) {
-    CUlaunchAttribute attributes[1];
+    CUlaunchAttribute attributes[2];
     CUlaunchConfig config = {.gridDimX = each->blocks,
                              .gridDimY = 1,
                              .gridDimZ = 1,
@@ -124,6 +124,9 @@ static kiln_status launch_step(step *each, CUfunction function, CUstream stream)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                 .value.programmaticStreamSerializationAllowed = 1};
+    if (each->cluster > 1)
+        attributes[config.numAttrs++] = (CUlaunchAttribute){
+            .id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {each->cluster, 1, 1}};
     void *parameters[] = {each->words};
     return DRIVER(cuLaunchKernelEx, &config, function, parameters, NULL);
 }

@@ -120,6 +120,7 @@ static estimate evaluate_call(const evaluation *run, const expr_node *call) {
 void expr_evaluate(const evaluation *run) {
     for (int i = 0; i < run->program->node_count; i++) {
         const expr_node *node = &run->program->nodes[i];
+        if (expr_is_row_call(node)) continue;
         if (node->kind == NODE_CALL)
             run->values[i] = evaluate_call(run, node);
         else if (node->kind == NODE_VARIABLE)

@@ -25,7 +25,7 @@ typedef struct evaluation {
     bool single;               /* the arithmetic type is f32 */
     bool ranges;               /* work out ranges too; else every estimate reads as exact */
     const estimate *variables; /* real ones already rounded to the arithmetic type */
-    estimate *values;          /* the results, one a node */
+    estimate *values;          /* the results, one a node; row calls' are given */
 } evaluation;
 
 void expr_evaluate(const evaluation *run);

@@ -176,6 +176,11 @@ const expr_function expr_functions[] = {
     {"xlogy",     2, TYPING_REAL, "xlogy",       NULL, real_xlogy,     NULL, {.ulps = 3}},
     {"fma",       3, TYPING_REAL, "fma",         NULL, real_fma,       NULL, {0}},
     {"lerp",      3, TYPING_REAL, "lerp",        NULL, real_lerp,      NULL, {0}},
+
+    {"row_sum",  1, TYPING_ROW, "SUM",  NULL, NULL, NULL, {0}},
+    {"row_mean", 1, TYPING_ROW, "MEAN", NULL, NULL, NULL, {0}},
+    {"row_max",  1, TYPING_ROW, "MAX",  NULL, NULL, NULL, {0}},
+    {"row_min",  1, TYPING_ROW, "MIN",  NULL, NULL, NULL, {0}},
     {0},
 };
 /* clang-format on */

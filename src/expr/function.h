@@ -11,6 +11,7 @@ typedef enum typing {
     TYPING_COMPARE, /* arguments as for TYPING_SAME; gives the integer 0 or 1 */
     TYPING_LOGIC,   /* each argument is a condition; gives the integer 0 or 1 */
     TYPING_SELECT,  /* a condition, then arguments as for TYPING_SAME */
+    TYPING_ROW,     /* a real for a whole row, which the family works out */
 } typing;
 
 enum { MAX_ARITY = 3 };

@@ -122,6 +122,14 @@ bool expr_works_on_integers(const expr_program *program, const expr_node *call) 
     return call->function->whole != NULL;
 }
 
+void expr_mark_sources(const expr_program *program, bool through_rows, bool *marked) {
+    for (int i = program->node_count - 1; i >= 0; i--) {
+        const expr_node *node = &program->nodes[i];
+        if (!marked[i] || (expr_is_row_call(node) && !through_rows)) continue;
+        for (int j = 0; j < expr_arity(node); j++) marked[node->arguments[j]] = true;
+    }
+}
+
 static kiln_status add_call(parser *in, const expr_function *function, const int *arguments,
                             int *index) {
     expr_node node = {.kind = NODE_CALL, .function = function};
@@ -172,6 +180,10 @@ static kiln_status parse_call(parser *in, const char *name, const char *start, i
     if (!function) {
         in->at = start;
         return unknown_function(name, start);
+    }
+    if (function->typing == TYPING_ROW && !in->program->has_rows) {
+        in->at = start;
+        return FAIL(KILN_ERROR_SPEC, "%s needs \"family\": \"rowwise\"", name);
     }
     int arguments[MAX_ARITY] = {0}, count = 0;
     for (bool more = !take(in, ')'); more; count++) {

@@ -72,9 +72,7 @@ void expr_print_statements(const expr_printer *printer, const int *roots, int ro
         return;
     }
     for (int i = 0; i < root_count; i++) needed[roots[i]] = true;
-    for (int i = program->node_count - 1; i >= 0; i--)
-        for (int j = 0; needed[i] && j < expr_arity(&program->nodes[i]); j++)
-            needed[program->nodes[i].arguments[j]] = true;
+    expr_mark_sources(program, false, needed);
 
     for (int i = 0; i < program->node_count; i++) {
         const expr_node *node = &program->nodes[i];
@@ -82,7 +80,7 @@ void expr_print_statements(const expr_printer *printer, const int *roots, int ro
         text_format(printer->out, "    const %s ", node->integer ? "i64" : "real");
         expr_print_value(printer, i, false);
         text_add(printer->out, " = ");
-        if (node->kind == NODE_VARIABLE)
+        if (node->kind == NODE_VARIABLE || expr_is_row_call(node))
             printer->print_variable(printer, node);
         else
             print_call(printer, node);

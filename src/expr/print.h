@@ -9,7 +9,7 @@ typedef struct expr_printer {
     const expr_program *program;
     bool single; /* the type `real` is f32 */
     text *out;
-    /* Prints the value of a variable, of type i64 or real as its node says. */
+    /* Prints the value of a variable or a row call, of type i64 or real as its node says. */
     void (*print_variable)(const struct expr_printer *printer, const expr_node *variable);
     const void *user;
 } expr_printer;

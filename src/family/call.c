@@ -84,6 +84,19 @@ static kiln_status bind_argument(call *bound, const kiln_arg *arg, bind_mode mod
                                              : bind_scalar(bound, index, arg);
 }
 
+static kiln_status check_arithmetic_types(const call *bound) {
+    for (int i = 0; i < bound->spec->tensor_count; i++) {
+        const operand *wanted = &bound->spec->operands[i];
+        if (!wanted->arithmetic || !bound->tensors[i]) continue;
+        const kiln_dtype got = bound->tensors[i]->dtype, due = operand_dtype(wanted, bound->dtype);
+        if (got != due)
+            return REFUSE("\"%s\": got %s, want %s in a call of %s", wanted->name,
+                          kiln_dtype_name(got), kiln_dtype_name(due),
+                          kiln_dtype_name(bound->dtype));
+    }
+    return KILN_OK;
+}
+
 static kiln_status check_missing(const call *bound, bind_mode mode) {
     static const bind_mode needed_from[] = {[KILN_ROLE_INPUT] = BIND_INPUTS,
                                             [KILN_ROLE_IN_PLACE] = BIND_INPUTS,
@@ -151,6 +164,7 @@ kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_m
     for (size_t i = 0; i < count; i++) TRY(bind_argument(bound, &args[i], mode));
     if (!bound->dtype) bound->dtype = default_dtype(op->dtypes);
     TRY(check_missing(bound, mode));
+    TRY(check_arithmetic_types(bound));
     if (mode >= BIND_SHAPES) TRY(check_outputs(bound));
     return mode == BIND_DATA ? check_overlaps(bound) : KILN_OK;
 }
@@ -191,6 +205,24 @@ kiln_status call_broadcast(const call *bound, int first, int end, kiln_tensor *s
                           bound->spec->operands[i].name, tensor_shape_text(bound->tensors[i]).text,
                           tensor_shape_text(shape).text);
     return KILN_OK;
+}
+
+kiln_status call_check_broadcast(const call *bound, int index, const kiln_tensor *shape) {
+    const kiln_tensor *got = bound->tensors[index];
+    kiln_tensor widened = *shape;
+    if (!got || (shape_broadcast(&widened, got) && tensor_same_shape(&widened, shape)))
+        return KILN_OK;
+    return REFUSE("\"%s\": got shape %s, want one that broadcasts to %s",
+                  bound->spec->operands[index].name, tensor_shape_text(got).text,
+                  tensor_shape_text(shape).text);
+}
+
+kiln_status call_check_size(const kiln_tensor *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++) count *= (double)max_i64(shape->shape[axis], 1);
+    if (count <= (double)TENSOR_LIMIT) return KILN_OK;
+    return REFUSE("the inputs broadcast to %s, past the limit of 2^56 elements",
+                  tensor_shape_text(shape).text);
 }
 
 double call_bytes(const call *bound) {

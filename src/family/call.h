@@ -33,5 +33,9 @@ static inline int call_element_size(const call *bound, int index) {
 }
 /* Widens `shape` by NumPy's rules to take in the given tensors from `first` up to `end`. */
 kiln_status call_broadcast(const call *bound, int first, int end, kiln_tensor *shape);
+/* Refuses a given tensor that does not broadcast to exactly this shape. */
+kiln_status call_check_broadcast(const call *bound, int index, const kiln_tensor *shape);
+/* Refuses a broadcast shape that has more elements than a tensor may. */
+kiln_status call_check_size(const kiln_tensor *shape);
 /* The bytes of all the tensors, with a broadcast axis counted once. */
 double call_bytes(const call *bound);

@@ -99,6 +99,7 @@ step *plan_add_step(plan *made, const strategy *kernel, int64_t blocks, int thre
         (variant){.strategy = kernel, .arch = made->arch, .dtype = (int32_t)made->dtype};
     launch->blocks = (uint32_t)blocks;
     launch->threads = (uint32_t)threads;
+    launch->cluster = 1;
     launch->shared_bytes = 0;
     launch->word_count = launch->scratch_count = 0;
     launch->fault_word = -1;
@@ -134,6 +135,11 @@ void step_push_arguments(step *launch, const call *bound, char *const *data) {
             scalar.f64 = bound->scalars[i];
         step_push(launch, scalar.whole);
     }
+}
+
+void step_push_scratch(step *launch, size_t offset) {
+    launch->scratch_words[launch->scratch_count++] = launch->word_count;
+    step_push(launch, (int64_t)offset);
 }
 
 void step_push_fault(step *launch, int64_t rows) {

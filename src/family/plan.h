@@ -8,11 +8,13 @@
 
 enum {
     MAX_STEPS = 3,
-    MAX_CONSTANTS = 12,
+    MAX_CONSTANTS = 20,
     MAX_PARAMETER_WORDS = 512, /* the 4 KiB that every architecture takes */
     MAX_SCRATCH_POINTERS = 4,
     GENERAL_KERNEL = 1, /* each family lists its general kernel first */
     PORTABLE_SHARED_BYTES = 48 * 1024,
+    CLUSTER_ARCH = 90,
+    PORTABLE_CLUSTER = 8,
 };
 
 #define MAX_BLOCKS ((int64_t)INT32_MAX)
@@ -61,7 +63,8 @@ typedef struct variant {
 typedef struct step {
     variant kernel;
     uint32_t blocks, threads;
-    uint32_t shared_bytes; /* follows from the variant */
+    uint32_t cluster;      /* blocks that run together; above 1 only from sm_90 on */
+    uint32_t shared_bytes; /* past PORTABLE_SHARED_BYTES, it follows from the variant */
     /* The kernel's one argument, a struct of 64-bit fields. */
     int word_count;
     uint64_t words[MAX_PARAMETER_WORDS];
@@ -120,6 +123,8 @@ static inline void step_push(step *launch, int64_t value) {
 void step_push_divisor(step *launch, int64_t divisor, bool wide);
 /* One Argument of device/operands.cu for each operand; `data` holds the tensors' addresses. */
 void step_push_arguments(step *launch, const call *bound, char *const *data);
+/* The address so many bytes into the plan's scratch memory. */
+void step_push_scratch(step *launch, size_t offset);
 /* A Reporter of embedding/table.cu, for ids outside a table of `rows`. */
 void step_push_fault(step *launch, int64_t rows);
 

@@ -1,5 +1,7 @@
 #include "family/reference.h"
 
+#include "family/slots.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,4 +46,26 @@ kiln_status reference_evaluator(const reference_run *run, estimate variables[MAX
     estimate *values = calloc((size_t)op->program.node_count + 1, sizeof *values);
     *evaluator = (evaluation){&op->program, single, run->candidates != NULL, variables, values};
     return values ? KILN_OK : FAIL_MEMORY();
+}
+
+void reference_evaluate_element(const reference_run *run, const evaluation *evaluator,
+                                estimate *variables, const int64_t *index) {
+    const call *bound = run->call;
+    const spec *op = bound->spec;
+    const int rank = bound->tensors[op->input_count]->rank;
+    char bits[MAX_OPERANDS][sizeof(int64_t)]; /* an output may be an input's memory */
+    for (int i = 0; i < op->input_count; i++) {
+        memcpy(bits[i], tensor_element(bound->tensors[i], rank, index),
+               (size_t)call_element_size(bound, i));
+        variables[i] = reference_load(bound->tensors[i], bits[i]);
+    }
+    expr_evaluate(evaluator);
+    for (int i = op->input_count; i < op->tensor_count; i++) {
+        char *at = tensor_element(bound->tensors[i], rank, index);
+        const int source = copied_input(op, bound->dtype, i);
+        if (source >= 0)
+            memcpy(at, bits[source], (size_t)call_element_size(bound, i));
+        else
+            reference_store(run, i, at, evaluator->values[op->operands[i].expression]);
+    }
 }

@@ -26,3 +26,6 @@ void reference_store(const reference_run *run, int output, char *at, estimate va
 /* Sets up the spec's expressions, with the scalars in place. Free `evaluator->values` after. */
 kiln_status reference_evaluator(const reference_run *run, estimate variables[MAX_OPERANDS],
                                 evaluation *evaluator);
+/* Reads the inputs at an index of the outputs' shape, and writes each output's expression. */
+void reference_evaluate_element(const reference_run *run, const evaluation *evaluator,
+                                estimate *variables, const int64_t *index);

@@ -1,6 +1,7 @@
 #include "family/slots.h"
 
 int copied_input(const spec *op, kiln_dtype dtype, int output) {
+    if (op->operands[output].expression < 0) return -1;
     const expr_node *root = &op->program.nodes[op->operands[output].expression];
     const bool copy = root->kind == NODE_VARIABLE && root->variable < op->input_count &&
                       operand_dtype(&op->operands[root->variable], dtype) ==
@@ -10,7 +11,8 @@ int copied_input(const spec *op, kiln_dtype dtype, int output) {
 
 /* An integer on its way to a floating output becomes a real first. */
 static bool stays_integer(const spec *op, kiln_dtype dtype, int output) {
-    return op->program.nodes[op->operands[output].expression].integer &&
+    const int root = op->operands[output].expression;
+    return root >= 0 && op->program.nodes[root].integer &&
            !dtype_floating(operand_dtype(&op->operands[output], dtype));
 }
 
@@ -33,12 +35,23 @@ void fill_operands(text *out, const spec *op, const variant *kernel) {
 
 static void print_variable(const expr_printer *printer, const expr_node *variable) {
     const spec *op = printer->user;
-    if (variable->variable < op->tensor_count)
+    if (expr_is_row_call(variable))
+        text_format(printer->out, "totals[%d]", variable->variable);
+    else if (variable->variable < op->tensor_count)
         text_format(printer->out, "convert<%s>(get<%d>(values).at[lane])",
                     variable->integer ? "i64" : "real", variable->variable);
     else
         text_format(printer->out, "arguments[%d].%s", variable->variable,
                     variable->integer ? "whole" : "number");
+}
+
+void print_returned(text *out, const spec *op, const variant *kernel, int root, bool as_real) {
+    const bool single = spec_is_single(op, (kiln_dtype)kernel->dtype);
+    const expr_printer printer = {&op->program, single, out, print_variable, op};
+    expr_print_statements(&printer, &root, 1);
+    text_add(out, "    return ");
+    expr_print_value(&printer, root, as_real);
+    text_add(out, ";\n");
 }
 
 void fill_expressions(text *out, const spec *op, const variant *kernel) {

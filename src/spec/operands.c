@@ -5,8 +5,6 @@
 
 enum { MAX_LETS = 1024 };
 
-#define ANY_DTYPE (KILN_DTYPE_BIT(DTYPE_END) - 2)
-
 kiln_status spec_add_operand(spec *op, operand added) {
     TRY(expr_check_name(added.name));
     if (strcmp(added.name, "workspace") == 0)
@@ -15,6 +13,8 @@ kiln_status spec_add_operand(spec *op, operand added) {
         return FAIL(KILN_ERROR_SPEC, "two operands are called \"%s\"", added.name);
     if (op->operand_count == MAX_OPERANDS)
         return FAIL(KILN_ERROR_SPEC, "the operands pass the limit of %d", MAX_OPERANDS);
+    added.expression = -1;
+    if (added.arithmetic) added.dtypes = KILN_DTYPE_BIT(KILN_F32) | KILN_DTYPE_BIT(KILN_F64);
     op->operands[op->operand_count++] = added;
     op->input_count += added.role == KILN_ROLE_INPUT;
     op->tensor_count += added.role != KILN_ROLE_SCALAR;

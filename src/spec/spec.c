@@ -40,6 +40,7 @@ kiln_dtype default_dtype(uint32_t dtypes) {
 }
 
 kiln_dtype operand_dtype(const operand *which, kiln_dtype dtype) {
+    if (which->arithmetic) return dtype == KILN_F64 ? KILN_F64 : KILN_F32;
     return which->dtypes ? (kiln_dtype)(31 - __builtin_clz(which->dtypes)) : dtype;
 }
 

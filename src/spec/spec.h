@@ -15,9 +15,10 @@ typedef struct operand {
     kiln_role role;
     uint32_t dtypes; /* the set it takes; 0: the call's dtype. For a scalar, i64 or 0 */
     bool optional;
-    bool may_alias; /* an input that an output may be the identical view of */
+    bool arithmetic; /* a tensor of the arithmetic type: f64 in an f64 call, else f32 */
+    bool may_alias;  /* an input that an output may be the identical view of */
     double default_value;
-    int expression; /* an output's root node, where the family has expressions */
+    int expression; /* an output's root node; -1 where the family computes it */
 } operand;
 
 /* A call without its data. Sets of operands are masks with one bit an operand. */

@@ -39,9 +39,10 @@ static int64_t misalignment(const kiln_tensor *tensor) {
 void workload_change_dtype(workload *call, const spec *op, kiln_dtype dtype) {
     call->dtype = dtype;
     for (int i = 0; i < op->tensor_count; i++) {
-        if (op->operands[i].dtypes || !(call->given & operand_bit(i))) continue;
+        const operand *each = &op->operands[i];
+        if ((each->dtypes && !each->arithmetic) || !(call->given & operand_bit(i))) continue;
         const int64_t elements = misalignment(&call->tensors[i]);
-        call->tensors[i].dtype = dtype;
+        call->tensors[i].dtype = operand_dtype(each, dtype);
         workload_misalign(&call->tensors[i], elements);
     }
 }

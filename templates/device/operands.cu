@@ -45,10 +45,10 @@ template <int I, int N> DEVICE Vector<typename Tensor<I>::Held, N> &get(Values<N
 }
 
 // Reads N lanes of tensor I. `offset(lane)` says where a lane's element is.
-template <int I, int N, class Offset>
-DEVICE Vector<Stored<I>, N> read(const Argument *arguments, const Offset &offset) {
+template <int I, int N, class T = Stored<I>, class Offset>
+DEVICE Vector<T, N> read(const Argument *arguments, const Offset &offset) {
     constexpr Access access = Tensor<I>::access;
-    const Stored<I> *from = data<I>(arguments);
+    const T *from = (const T *)arguments[I].data;
     if constexpr (N == 1 || access == DENSE || access == ROW)
         return load<N>(from + offset(0));
     else if constexpr (access == SHIFTED)
@@ -56,7 +56,7 @@ DEVICE Vector<Stored<I>, N> read(const Argument *arguments, const Offset &offset
     else if constexpr (access == SPLAT)
         return splat<N>(load_one(from + offset(0)));
     else {
-        Vector<Stored<I>, N> lanes;
+        Vector<T, N> lanes;
 #pragma unroll
         for (int lane = 0; lane < N; lane++) lanes.at[lane] = load_one(from + offset(lane));
         return lanes;

@@ -114,7 +114,7 @@ static kiln_status run_steps(device *self, const launch *work, char *scratch) {
         const step *each = &steps.steps[s];
         const char *problem =
             schedule(&(grid){(kernel_entry *)work->functions[s], each->words, each->blocks,
-                             each->threads, 1, each->shared_bytes, regions, count});
+                             each->threads, each->cluster, each->shared_bytes, regions, count});
         if (problem)
             status = FAIL(KILN_ERROR_DRIVER, "%s: %s", each->kernel.strategy->entry, problem);
     }

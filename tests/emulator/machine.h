@@ -12,7 +12,7 @@ typedef struct machine {
     unsigned long long *lanes; /* its warp's two rounds of WARP_LANES values, for shuffles */
     unsigned *round;
 
-    unsigned threads, blocks;
+    unsigned threads, blocks, cluster;
     unsigned long shared_pitch; /* from one block's shared memory to the next one's in a cluster */
     /* Zero, with the failure noted, when the call does not own these bytes. */
     int (*allows)(const void *address, unsigned bytes, int writing);

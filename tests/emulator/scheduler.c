@@ -175,6 +175,7 @@ const char *schedule(const grid *work) {
     problem[0] = '\0';
     view = (machine){.threads = work->threads,
                      .blocks = work->blocks,
+                     .cluster = work->cluster,
                      .shared_pitch = SHARED_PITCH,
                      .allows = allows,
                      .barrier = barrier};

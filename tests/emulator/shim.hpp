@@ -16,6 +16,7 @@ struct Extent {
 };
 #define threadIdx (Extent{emulated->thread})
 #define blockIdx (Extent{emulated->block})
+#define blockDim (Extent{emulated->threads})
 #define gridDim (Extent{emulated->blocks})
 
 #define UNARY(name)                                                                                \
@@ -66,6 +67,15 @@ template <class T> inline T __shfl_xor_sync(unsigned, T value, int mask) {
 
 inline void await_earlier_kernels() {}
 inline char *shared_memory() { return emulated->shared; }
+
+inline void cluster_arrive() {}
+inline void cluster_announce() {}
+inline void cluster_wait() { emulated->barrier(SCOPE_CLUSTER); }
+
+template <class T> inline T *in_block(T *own, unsigned rank) {
+    const long away = long(rank) - long(emulated->block % emulated->cluster);
+    return (T *)((char *)own + away * long(emulated->shared_pitch));
+}
 
 template <int BYTES> struct Loaded {
     char bytes[BYTES];

@@ -11,4 +11,5 @@ typedef struct kernel_case {
 } kernel_case;
 
 /* One list a family, each ended by a NULL name. */
-extern const kernel_case elementwise_cases[], embedding_cases[];
+extern const kernel_case elementwise_cases[], embedding_cases[], reduce_cases[], softmax_cases[],
+    rowwise_cases[];

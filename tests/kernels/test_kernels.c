@@ -11,7 +11,8 @@
 
 #include <stdio.h>
 
-static const kernel_case *const families[] = {elementwise_cases, embedding_cases};
+static const kernel_case *const families[] = {elementwise_cases, embedding_cases, reduce_cases,
+                                              softmax_cases, rowwise_cases};
 
 static kiln_context *context;
 static bool full;

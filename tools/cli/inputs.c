@@ -110,7 +110,10 @@ static outcome convert_integers(operand *input) {
 
 static outcome convert_input(const call *work, operand *input) {
     const kiln_tensor held = input->host;
-    const uint64_t taken = input->info.dtypes ? input->info.dtypes : KILN_DTYPE_BIT(work->dtype);
+    uint64_t taken = input->info.dtypes ? input->info.dtypes : KILN_DTYPE_BIT(work->dtype);
+    /* An operand that takes both has the call's arithmetic type. */
+    if (taken == (KILN_DTYPE_BIT(KILN_F32) | KILN_DTYPE_BIT(KILN_F64)))
+        taken = KILN_DTYPE_BIT(work->dtype == KILN_F64 ? KILN_F64 : KILN_F32);
     if (taken & KILN_DTYPE_BIT(held.dtype)) return DONE;
     if (takes_integers(input)) return convert_integers(input);
     const kiln_dtype dtype = usual_dtype(taken);

@@ -1,0 +1,17 @@
+/* The spec fields that hide scores, for softmax and attention. */
+#pragma once
+
+#include "spec/load.h"
+
+typedef enum causality { CAUSAL_OFF, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT } causality;
+
+#define MASK_DTYPES (KILN_DTYPE_BIT(KILN_U8) | KILN_DTYPE_BIT(KILN_U32))
+
+kiln_status masking_read_causal(const spec_reader *reader, causality *causal);
+/* Adds the scalar "masked_below", whose default is the field of that name. */
+kiln_status masking_add_threshold(spec_reader *reader);
+
+/* Query i sees the keys up to i plus this. */
+static inline int64_t masking_diagonal(causality causal, int64_t queries, int64_t keys) {
+    return causal == CAUSAL_OFF ? keys : causal == CAUSAL_BOTTOM_RIGHT ? keys - queries : 0;
+}

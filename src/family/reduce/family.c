@@ -1,0 +1,126 @@
+#include "family/reduce/reduce.h"
+
+static const char *const ops[] = {"sum",    "prod",   "mean", "max", "min", "max_abs",
+                                  "argmax", "argmin", "any",  "all", NULL};
+
+static kiln_status read_axes(const json_source *source, const cJSON *node,
+                             reduce_settings *settings) {
+    settings->axis_count = 1;
+    settings->axes[0] = -1;
+    if (!node) return KILN_OK;
+    settings->axis_count = cJSON_IsString(node) && strcmp(node->valuestring, "all") == 0 ? -1 : 0;
+    if (settings->axis_count < 0) return KILN_OK;
+    if (!cJSON_IsArray(node)) return json_wrong(source, node, "a list such as [0], or \"all\"");
+    TRY(json_array(source, node, KILN_MAX_RANK));
+    for (const cJSON *item = node->child; item; item = item->next) {
+        int64_t axis = 0;
+        TRY(json_integer(source, item, -KILN_MAX_RANK, KILN_MAX_RANK - 1, &axis));
+        for (int i = 0; i < settings->axis_count; i++)
+            if (settings->axes[i] == axis)
+                return JSON_FAIL(source, item, "axis %d is named twice", (int)axis);
+        settings->axes[settings->axis_count++] = (int)axis;
+    }
+    return KILN_OK;
+}
+
+static kiln_status read_settings(const spec_reader *reader, reduce_settings *settings) {
+    static const char *const checks[] = {"branch", "mask", "none", "auto", NULL};
+    const json_source *source = reader->source;
+    const cJSON *op_node;
+    int op = 0, mode = CHECKS_AUTO;
+    kiln_dtype accumulator = KILN_F32;
+    TRY(json_require(source, reader->root, "op", &op_node));
+    TRY(json_choice(source, op_node, ops, &op));
+    TRY(read_axes(source, json_get(reader->root, "axes"), settings));
+    TRY(json_bool(source, json_get(reader->root, "keep_dims"), &settings->keep_dims));
+    TRY(json_dtype(source, json_get(reader->root, "accumulate"),
+                   KILN_DTYPE_BIT(KILN_F32) | KILN_DTYPE_BIT(KILN_F64), &accumulator));
+    TRY(json_choice(source, json_get(reader->root, "bound_checks"), checks, &mode));
+    settings->op = (reduction_op)op;
+    settings->in_f64 = accumulator == KILN_F64;
+    settings->checks = (bound_checks)mode;
+    return KILN_OK;
+}
+
+static kiln_status add_tensor(spec_reader *reader, operand added, const char *key, uint32_t allowed,
+                              kiln_dtype dtype) {
+    TRY(json_dtype(reader->source, json_get(reader->root, key), allowed, &dtype));
+    added.dtypes = dtype ? KILN_DTYPE_BIT(dtype) : 0;
+    return json_locate(reader->source, reader->root, spec_add_operand(reader->spec, added));
+}
+
+static kiln_status read_operands(spec_reader *reader, reduction_op op) {
+    const operand out = {.name = "out", .role = KILN_ROLE_OUTPUT};
+    const bool truth = op == REDUCE_ANY || op == REDUCE_ALL;
+    TRY(add_tensor(reader, (operand){.name = "x"}, "x_dtype", ANY_DTYPE, KILN_NO_DTYPE));
+    TRY(spec_read_inputs(reader));
+    for (int i = 0; i < reader->spec->input_count; i++) reader->spec->operands[i].may_alias = false;
+    if (finds_index(op))
+        TRY(add_tensor(reader, out, "out_dtype", KILN_DTYPE_BIT(KILN_I64), KILN_I64));
+    else
+        TRY(add_tensor(reader, out, "out_dtype", ANY_DTYPE, truth ? KILN_U8 : KILN_NO_DTYPE));
+    return spec_read_scalars(reader);
+}
+
+static kiln_status read_spec(spec_reader *reader) {
+    spec *op = reader->spec;
+    reduce_settings *settings = arena_alloc(&op->pool, 1, sizeof *settings);
+    if (!settings) return KILN_ERROR_MEMORY;
+    op->settings = settings;
+    TRY(read_settings(reader, settings));
+    TRY(read_operands(reader, settings->op));
+    TRY(spec_read_names(reader));
+    const cJSON *map = json_get(reader->root, "map");
+    if (map) TRY(spec_read_expression(reader, map, &settings->map)); /* else node 0, which is x */
+    settings->whole_terms = op->program.nodes[settings->map].integer &&
+                            (settings->op == REDUCE_SUM || settings->op == REDUCE_MAX ||
+                             settings->op == REDUCE_MIN || finds_index(settings->op));
+    return KILN_OK;
+}
+
+kiln_status reduce_axes(const call *bound, row_axes *axes) {
+    const reduce_settings *settings = reduce_of(bound->spec);
+    *axes = (row_axes){.per_row = operand_bit(bound->spec->input_count),
+                       .keep_dims = settings->keep_dims,
+                       .ordered_columns = finds_index(settings->op)};
+    TRY(call_broadcast(bound, 0, bound->spec->input_count, &axes->shape));
+    if (settings->axis_count < 0) axes->inner = (1U << axes->shape.rank) - 1;
+    for (int i = 0; i < settings->axis_count; i++) {
+        int axis = 0;
+        TRY(row_axis_resolve(settings->axes[i], &axes->shape, &axis));
+        if (axes->inner >> axis & 1)
+            return FAIL(KILN_ERROR_ARGUMENT, "the spec names axis %d of shape %s twice", axis,
+                        tensor_shape_text(&axes->shape).text);
+        axes->inner |= 1U << axis;
+    }
+    return KILN_OK;
+}
+
+static kiln_status infer(const call *bound, kiln_tensor *shapes) {
+    const reduction_op op = reduce_of(bound->spec)->op;
+    const bool needs_terms = op == REDUCE_MAX || op == REDUCE_MIN || finds_index(op);
+    row_axes axes;
+    TRY(reduce_axes(bound, &axes));
+    TRY(call_check_size(&axes.shape));
+    for (int axis = 0; needs_terms && axis < axes.shape.rank; axis++)
+        if (axes.inner >> axis & 1 && axes.shape.shape[axis] == 0)
+            return FAIL(KILN_ERROR_ARGUMENT, "axis %d of shape %s is empty, so it has no %s", axis,
+                        tensor_shape_text(&axes.shape).text, ops[op]);
+    row_axes_result(&axes, &shapes[bound->spec->input_count]);
+    return KILN_OK;
+}
+
+static const char *const keys[] = {"op",      "axes",      "keep_dims",    "accumulate",
+                                   "inputs",  "let",       "scalars",      "map",
+                                   "x_dtype", "out_dtype", "bound_checks", NULL};
+static const char *const kernels[] = {"general", "along", "across", NULL};
+static const tile_form tiles = {kernels, ROW_TILE_PARAMETERS(65536), row_tile_check};
+
+const family reduce_family = {
+    .form = {"reduce", keys, FLOATING_DTYPES, &tiles, read_spec},
+    .infer = infer,
+    .plan = reduce_plan,
+    .reference = reduce_reference,
+    .samples = {reduce_typical, reduce_usual, reduce_awkward},
+    .fill = reduce_fill,
+};

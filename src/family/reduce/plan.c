@@ -1,0 +1,136 @@
+/* Gives each output a thread, a warp, a block or several blocks. No choice depends on the count of
+ * multiprocessors, so every GPU adds in the same order. */
+#include "family/reduce/reduce.h"
+#include "family/slots.h"
+
+enum { OP = ROW_CONSTANT_COUNT, WHOLE_TERMS, IN_F64, CHECKS };
+
+static void fill_map(text *out, const spec *op, const variant *kernel) {
+    print_returned(out, op, kernel, reduce_of(op)->map, !reduce_of(op)->whole_terms);
+}
+
+static const slot_filler fold_slots[] = {{"operands", fill_operands}, {"map", fill_map}, {0}};
+static const slot_filler finish_slots[] = {{"operands", fill_operands}, {0}};
+
+#define FOLD(name)                                                                                 \
+    {                                                                                              \
+        name, "reduce/fold.cu", "reduce_fold",                                                     \
+            {ROW_CONSTANTS, "OP", "WHOLE_TERMS", "IN_F64", "CHECKS"}, fold_slots                   \
+    }
+
+static const strategy folds[] = {
+    [GENERAL_KERNEL] = FOLD("general"),
+    [KERNEL_ALONG] = FOLD("along"),
+    [KERNEL_ACROSS] = FOLD("across"),
+};
+
+static const strategy finish = {
+    "finish",     "reduce/finish.cu", "reduce_finish", {ROW_CONSTANTS, "OP", "WHOLE_TERMS"},
+    finish_slots,
+};
+
+enum {
+    THREADS = 256,
+    FULL_GRID = 1024,   /* blocks that keep the largest GPUs busy */
+    LEAST_CHUNKS = 2,   /* a thread's, for another split to be worth its partial result */
+    UNSPLIT_CHUNKS = 8, /* so few take less time than a second kernel would */
+    MOST_CHUNKS = 256,  /* bounds the length of a running sum, and so its error */
+    MOST_SPLITS = 65536,
+    PARKED_BYTES = 16,
+};
+
+static int usual_unroll(const row_space *space, const row_layout *layout) {
+    const int inputs = space->call->spec->input_count;
+    if (!layout->across && layout->vectors <= row_least_group(layout)) return 1;
+    const int unroll = layout->width > 1 ? 4 : 8;
+    return inputs > 4 ? 1 : inputs > 2 ? unroll / 2 : unroll;
+}
+
+static int64_t usual_group(const row_layout *layout, int threads, int unroll) {
+    const int64_t one_chunk_each = power_of_two_up(divide_up(layout->vectors, unroll));
+    if (!layout->across) return min_i64(max_i64(one_chunk_each, row_least_group(layout)), threads);
+    const int64_t teams = min_i64(power_of_two_up(layout->teams), 32);
+    return min_i64(one_chunk_each, threads / teams);
+}
+
+static int64_t usual_splits(const row_layout *layout, const row_teams *teams, int64_t chunks) {
+    const int64_t blocks = divide_up(layout->teams, teams->threads / teams->group);
+    if (chunks <= UNSPLIT_CHUNKS) return 1;
+    const int64_t filling = 2 * blocks >= FULL_GRID ? 1 : FULL_GRID / blocks;
+    const int64_t splits =
+        max_i64(min_i64(filling, chunks / LEAST_CHUNKS), divide_up(chunks, MOST_CHUNKS));
+    /* No more than give each the same count of chunks. */
+    return min_i64(divide_up(chunks, divide_up(chunks, splits)), MOST_SPLITS);
+}
+
+static row_teams choose_teams(const tile *chosen, const row_space *space,
+                              const row_layout *layout) {
+    row_teams teams = {.unroll = layout->general ? 1
+                                                 : row_tile_value(chosen, ROW_TILE_UNROLL,
+                                                                  usual_unroll(space, layout))};
+    const int threads = row_tile_value(chosen, ROW_TILE_THREADS, THREADS);
+    row_teams_fit(chosen, THREADS, usual_group(layout, threads, teams.unroll), &teams);
+    teams.most_threads = teams.threads;
+    const int64_t chunks = divide_up(layout->vectors, (int64_t)teams.group * teams.unroll);
+    const int64_t splits =
+        row_tile_value(chosen, ROW_TILE_SPLITS, usual_splits(layout, &teams, chunks));
+    teams.splits = max_i64(min_i64(splits, chunks), 1);
+    return teams;
+}
+
+static bound_checks choose_checks(bound_checks wanted, const row_layout *layout,
+                                  const row_teams *teams) {
+    const bool tail = layout->ragged || layout->vectors % ((int64_t)teams->group * teams->unroll);
+    if (layout->general) return wanted == CHECKS_BRANCH ? CHECKS_BRANCH : CHECKS_MASK;
+    return wanted == CHECKS_AUTO || (wanted == CHECKS_NONE && tail) ? CHECKS_MASK : wanted;
+}
+
+static void set_op(step *launch, const reduce_settings *settings) {
+    launch->kernel.constants[OP] = (int32_t)settings->op;
+    launch->kernel.constants[WHOLE_TERMS] = settings->whole_terms;
+}
+
+static bool plan_finish(const row_space *space, int64_t splits, plan *made) {
+    enum { UNROLL = 4 };
+    const row_layout layout = row_layout_general(space);
+    const int group = (int)min_i64(power_of_two_up(divide_up(splits, UNROLL)), THREADS);
+    const row_teams teams = {THREADS, UNROLL, group, 1, false, THREADS};
+    step *launch = rows_add_step(made, &finish, space, &layout, &teams);
+    if (!launch) return false;
+    set_op(launch, reduce_of(space->call->spec));
+    step_push_scratch(launch, 0);
+    step_push(launch, splits);
+    step_push_rows(launch, space, &layout, &teams);
+    made->scratch_bytes = (size_t)(space->outer.count * splits) * PARKED_BYTES;
+    return true;
+}
+
+bool reduce_plan(const call *bound, const target *gpu, plan *made) {
+    (void)gpu;
+    const reduce_settings *settings = reduce_of(bound->spec);
+    if (bound->extents[bound->spec->input_count].count == 0) return true;
+    row_axes axes;
+    row_space space;
+    (void)reduce_axes(bound, &axes);
+    row_space_build(&space, bound, &axes);
+
+    tile *chosen = &made->tile;
+    const bool general = chosen->kernel == GENERAL_KERNEL || space.inner.count == 0;
+    if (general) *chosen = (tile){.kernel = GENERAL_KERNEL};
+    if (!chosen->kernel)
+        chosen->kernel = row_space_runs_across(&space) ? KERNEL_ACROSS : KERNEL_ALONG;
+    const row_layout layout =
+        general ? row_layout_general(&space)
+                : row_layout_choose(&space, chosen->kernel == KERNEL_ACROSS, true);
+    const row_teams teams = choose_teams(chosen, &space, &layout);
+    if (!general) row_tile_record(chosen, &teams);
+
+    step *launch = rows_add_step(made, &folds[chosen->kernel], &space, &layout, &teams);
+    if (!launch) return false;
+    set_op(launch, settings);
+    launch->kernel.constants[IN_F64] = settings->in_f64;
+    launch->kernel.constants[CHECKS] = (int32_t)choose_checks(settings->checks, &layout, &teams);
+    step_push_scratch(launch, 0);
+    step_push_rows(launch, &space, &layout, &teams);
+    return teams.splits == 1 || plan_finish(&space, teams.splits, made);
+}

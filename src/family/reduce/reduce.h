@@ -1,0 +1,37 @@
+/* Reduce: one value for each row, where a row is any set of axes. */
+#pragma once
+
+#include "family/family.h"
+#include "family/row_tile.h"
+#include "family/total.h"
+
+/* As in reduce/fold.cu, and then the planner's choice. */
+typedef enum bound_checks { CHECKS_BRANCH, CHECKS_MASK, CHECKS_NONE, CHECKS_AUTO } bound_checks;
+
+typedef struct reduce_settings {
+    reduction_op op;
+    int axis_count; /* -1: all */
+    int axes[KILN_MAX_RANK];
+    bool keep_dims;
+    bool in_f64;
+    bool whole_terms; /* the map gives integers, and the op keeps them exact */
+    bound_checks checks;
+    int map; /* its root node */
+} reduce_settings;
+
+enum { KERNEL_ALONG = GENERAL_KERNEL + 1, KERNEL_ACROSS };
+
+static inline const reduce_settings *reduce_of(const spec *op) { return op->settings; }
+static inline bool finds_index(reduction_op op) {
+    return op == REDUCE_ARGMAX || op == REDUCE_ARGMIN;
+}
+
+kiln_status reduce_axes(const call *bound, row_axes *axes);
+bool reduce_plan(const call *bound, const target *gpu, plan *made);
+kiln_status reduce_reference(reference_run *run);
+
+void reduce_typical(sampler *from);
+void reduce_usual(sampler *from);
+void reduce_awkward(sampler *from);
+bool reduce_fill(const call *bound, int index, const kiln_tensor *host, bool special,
+                 uint64_t *random);

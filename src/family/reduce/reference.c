@@ -1,0 +1,79 @@
+#include "family/reduce/reduce.h"
+#include "family/row_cursor.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct reducer {
+    const reduce_settings *settings;
+    row_cursor at;
+    evaluation evaluator;
+    estimate variables[MAX_OPERANDS];
+} reducer;
+
+static estimate term_here(reducer *run) {
+    row_cursor_evaluate(&run->at, &run->evaluator, run->variables);
+    const estimate term = run->evaluator.values[run->settings->map];
+    return run->settings->whole_terms ? term : estimate_as_real(term, run->evaluator.single);
+}
+
+static estimate find_total(reducer *run) {
+    const reduce_settings *settings = run->settings;
+    total running = total_start(settings->op, run->evaluator.single && !settings->in_f64,
+                                settings->whole_terms);
+    FOR_EACH_COLUMN(&run->at) total_add(&running, term_here(run));
+    return total_finish(&running);
+}
+
+static bool beats(estimate a, estimate b, bool least) {
+    if (a.integer) return least ? a.whole < b.whole : a.whole > b.whole;
+    if (isnan(a.real) || isnan(b.real)) return !isnan(b.real);
+    return least ? a.real < b.real : a.real > b.real;
+}
+
+/* Whether a kernel's own rounding of the map could put `term` level with `best`. */
+static bool may_rival(estimate term, estimate best, bool least) {
+    if (term.may_be_nan || best.may_be_nan) return true;
+    if (isnan(best.real) || (!term.inexact && !best.inexact)) return false;
+    if (least)
+        return (term.inexact ? term.low : term.real) <= (best.inexact ? best.high : best.real);
+    return (term.inexact ? term.high : term.real) >= (best.inexact ? best.low : best.real);
+}
+
+static estimate find_index(reducer *run) {
+    const bool least = run->settings->op == REDUCE_ARGMIN;
+    estimate best = {0}, index = {0};
+    bool inexact = false;
+    FOR_EACH_COLUMN(&run->at) {
+        const estimate term = term_here(run);
+        inexact |= term.inexact;
+        if (run->at.column > 0 && !beats(term, best, least)) continue;
+        best = term;
+        index = estimate_whole(run->at.column);
+    }
+    if (!inexact) return index;
+    index.inexact = true;
+    index.low = index.high = index.real;
+    FOR_EACH_COLUMN(&run->at) {
+        if (!may_rival(term_here(run), best, least)) continue;
+        index.low = fmin(index.low, (double)run->at.column);
+        index.high = fmax(index.high, (double)run->at.column);
+    }
+    return index;
+}
+
+kiln_status reduce_reference(reference_run *run) {
+    const int out = run->call->spec->input_count;
+    row_axes axes;
+    TRY(reduce_axes(run->call, &axes));
+    reducer state = {.settings = reduce_of(run->call->spec),
+                     .at = row_cursor_start(run->call, &axes)};
+    TRY(reference_evaluator(run, state.variables, &state.evaluator));
+    FOR_EACH_ROW(&state.at) {
+        const estimate result =
+            finds_index(state.settings->op) ? find_index(&state) : find_total(&state);
+        reference_store(run, out, row_cursor_element(&state.at, out), result);
+    }
+    free(state.evaluator.values);
+    return KILN_OK;
+}

@@ -1,0 +1,124 @@
+#include "family/row_tile.h"
+
+static bool is_power_of_two(int64_t value) { return (value & (value - 1)) == 0; }
+
+static bool divides_block(int64_t group, int threads) {
+    return group == threads || (is_power_of_two(group) && threads % group == 0);
+}
+
+kiln_status row_tile_check(const tile *chosen) {
+    const int threads = chosen->values[ROW_TILE_THREADS], group = chosen->values[ROW_TILE_GROUP];
+    if (threads && group && !divides_block(group, threads))
+        return FAIL(KILN_ERROR_SPEC,
+                    "tile \"group\" is %d: want \"threads\", %d, or a power of 2 that divides it",
+                    group, threads);
+    if (!is_power_of_two(group) && group % 32 != 0)
+        return FAIL(KILN_ERROR_SPEC, "tile \"group\" is %d: want a power of 2 or a multiple of 32",
+                    group);
+    return KILN_OK;
+}
+
+void row_teams_fit(const tile *chosen, int threads, int64_t group, row_teams *teams) {
+    const int pinned = chosen->values[ROW_TILE_GROUP];
+    if (pinned && !divides_block(pinned, threads)) threads = pinned;
+    teams->threads = row_tile_value(chosen, ROW_TILE_THREADS, threads);
+    if (!divides_block(group, teams->threads)) group = power_of_two_up(group);
+    teams->group = row_tile_value(chosen, ROW_TILE_GROUP,
+                                  divides_block(group, teams->threads) ? group : teams->threads);
+}
+
+int row_least_group(const row_layout *layout) {
+    enum { VECTORS_A_REQUEST = 4, ELEMENTS_A_REQUEST = 16 };
+    if (layout->ragged) return layout->width;
+    return (int)min_i64(power_of_two_up(layout->vectors),
+                        layout->width > 1 ? VECTORS_A_REQUEST : ELEMENTS_A_REQUEST);
+}
+
+void row_tile_record(tile *chosen, const row_teams *teams) {
+    chosen->values[ROW_TILE_THREADS] = teams->threads;
+    chosen->values[ROW_TILE_UNROLL] = teams->unroll;
+    chosen->values[ROW_TILE_GROUP] = teams->group;
+    chosen->values[ROW_TILE_SPLITS] = (int32_t)teams->splits;
+}
+
+static const char *const kernels[] = {"general", "held", "passes", NULL};
+const tile_form whole_row_tiles = {kernels, ROW_TILE_PARAMETERS(PORTABLE_CLUSTER), row_tile_check};
+
+enum { SMALL_BLOCK = 128, LARGE_BLOCK = 512, ROWS_ACROSS = 32 };
+/* Of the 64 registers that a thread of the largest block has, this many may hold the row. */
+enum { ROW_REGISTERS = 32 };
+
+static int64_t whole_warps(int64_t threads) { return divide_up(threads, 32) * 32; }
+
+static void hold_along(const tile *chosen, const row_layout *layout, bool clusters,
+                       row_teams *teams) {
+    const int64_t needed = divide_up(layout->vectors, teams->unroll);
+    const int block = row_tile_value(chosen, ROW_TILE_GROUP,
+                                     row_tile_value(chosen, ROW_TILE_THREADS, LARGE_BLOCK));
+    const int64_t splits = clusters ? min_i64(divide_up(needed, block), PORTABLE_CLUSTER) : 1;
+    teams->splits = row_tile_value(chosen, ROW_TILE_SPLITS, splits);
+    const int64_t share = divide_up(needed, teams->splits);
+    if (share <= 32 && teams->splits == 1) {
+        row_teams_fit(chosen, SMALL_BLOCK, max_i64(share, row_least_group(layout)), teams);
+    } else {
+        const int threads = (int)min_i64(whole_warps(share), teams->most_threads);
+        row_teams_fit(chosen, threads, teams->splits > 1 ? MAX_THREADS : threads, teams);
+    }
+}
+
+static void hold_across(const tile *chosen, const row_layout *layout, row_teams *teams) {
+    const int64_t rows = min_i64(power_of_two_up(layout->teams), ROWS_ACROSS);
+    const int64_t group = power_of_two_up(divide_up(layout->vectors, teams->unroll));
+    const int threads = (int)min_i64(max_i64(rows * group, SMALL_BLOCK), teams->most_threads);
+    teams->splits = row_tile_value(chosen, ROW_TILE_SPLITS, 1);
+    row_teams_fit(chosen, threads, min_i64(group, threads / rows), teams);
+}
+
+static const char *find_obstacle(const row_layout *layout, const row_teams *teams, int arch) {
+    if (teams->splits == 1) return NULL;
+    if (arch < CLUSTER_ARCH) return "splitting a row needs the clusters of sm_90 or later";
+    if (layout->across) return "only a row that runs along memory can be split";
+    return teams->group == teams->threads ? NULL : "a split row needs a group of all the threads";
+}
+
+static void choose_general(const row_space *space, plan *made, row_layout *layout,
+                           row_teams *teams) {
+    enum { THREADS = 256 };
+    made->tile = (tile){.kernel = GENERAL_KERNEL};
+    *layout = row_layout_general(space);
+    const int group = (int)min_i64(power_of_two_up(layout->vectors), THREADS);
+    *teams = (row_teams){THREADS, 1, group, 1, false, THREADS};
+}
+
+bool whole_rows_choose(const row_space *space, int values, plan *made, row_layout *layout,
+                       row_teams *teams) {
+    tile *chosen = &made->tile;
+    if (chosen->kernel == GENERAL_KERNEL || space->inner.count == 0) {
+        choose_general(space, made, layout, teams);
+        return true;
+    }
+    const bool across = row_space_runs_across(space);
+    *layout = row_layout_choose(space, across, !across);
+    const int registers =
+        layout->width * values * (spec_is_single(space->call->spec, made->dtype) ? 1 : 2);
+    const int64_t usual = layout->width > 1 ? 4 : 8;
+    const bool tiny = layout->vectors <= row_least_group(layout) && !across;
+    teams->unroll = row_tile_value(
+        chosen, ROW_TILE_UNROLL, tiny ? 1 : min_i64(max_i64(ROW_REGISTERS / registers, 1), usual));
+    const bool roomy = teams->unroll * registers <= ROW_REGISTERS;
+    teams->most_threads = roomy ? MAX_THREADS : LARGE_BLOCK;
+
+    if (across)
+        hold_across(chosen, layout, teams);
+    else
+        hold_along(chosen, layout, made->arch >= CLUSTER_ARCH, teams);
+    if (teams->threads > teams->most_threads) teams->most_threads = MAX_THREADS;
+    teams->clustered = teams->splits > 1;
+    const bool fits = layout->vectors <= teams->splits * teams->group * teams->unroll;
+    if (chosen->kernel == KERNEL_HELD && !fits)
+        return plan_pass_over(made, "a row does not fit the registers of its threads");
+    if (!chosen->kernel) chosen->kernel = fits ? KERNEL_HELD : KERNEL_PASSES;
+    row_tile_record(chosen, teams);
+    made->passed_over = find_obstacle(layout, teams, made->arch);
+    return !made->passed_over;
+}

@@ -1,0 +1,31 @@
+/* Rowwise: elementwise expressions that may also reduce over the last axis. */
+#pragma once
+
+#include "family/family.h"
+#include "family/row_tile.h"
+#include "family/total.h"
+
+enum { MAX_REDUCTIONS = 16 };
+
+typedef struct row_reduction {
+    reduction_op op;
+    int node, argument;
+    uint32_t reads; /* the inputs that its argument names, leaving out earlier reductions' */
+} row_reduction;
+
+/* The row calls that some output needs, each after those that it needs itself. */
+typedef struct rowwise_settings {
+    int count;
+    row_reduction reductions[MAX_REDUCTIONS];
+    uint32_t reduced_inputs;
+} rowwise_settings;
+
+static inline const rowwise_settings *rowwise_of(const spec *op) { return op->settings; }
+
+kiln_status rowwise_axes(const call *bound, row_axes *axes);
+bool rowwise_plan(const call *bound, const target *gpu, plan *made);
+kiln_status rowwise_reference(reference_run *run);
+
+void rowwise_typical(sampler *from);
+void rowwise_usual(sampler *from);
+void rowwise_awkward(sampler *from);

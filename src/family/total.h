@@ -1,0 +1,40 @@
+/* Reductions for the CPU references: the exact result, and the range in which a kernel's may lie
+ * whatever order it takes the terms in. */
+#pragma once
+
+#include "expr/evaluate.h"
+
+/* As in device/totals.cu. */
+typedef enum reduction_op {
+    REDUCE_SUM,
+    REDUCE_PROD,
+    REDUCE_MEAN,
+    REDUCE_MAX,
+    REDUCE_MIN,
+    REDUCE_MAX_ABS,
+    REDUCE_ARGMAX,
+    REDUCE_ARGMIN,
+    REDUCE_ANY,
+    REDUCE_ALL,
+} reduction_op;
+
+typedef struct total {
+    reduction_op op;
+    bool single; /* kernels accumulate in f32 */
+    bool whole;  /* the terms are integers, and stay so */
+    int64_t count;
+    int64_t whole_value;
+    long double value, low, high; /* of the terms, their lower ends and their upper ends */
+    /* The part that can overflow on the way, and the part that can overflow downwards or, in a
+     * product, underflow. */
+    long double growth, decline;
+    bool inexact, may_be_nan;
+} total;
+
+/* For every op but the arg ops. */
+total total_start(reduction_op op, bool single, bool whole);
+void total_add(total *running, estimate term);
+estimate total_finish(const total *running);
+
+/* How many units in the last place a sum of so many terms may be off, measured on their sizes. */
+double summation_ulps(int64_t count);

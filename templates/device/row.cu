@@ -1,0 +1,135 @@
+// How a team walks its row. A row is cut into vectors of WIDTH elements, and a thread takes them
+// a chunk at a time: UNROLL vectors, `group` apart. With RAGGED, rows start at any alignment, and
+// the first threads also take the loose elements at both ends. With ACROSS, a vector's lanes lie
+// in WIDTH neighbouring rows, which then share a team.
+#include "device/operands.cu"
+#include "device/team.cu"
+
+// The inner axes run along a row, and the outer ones from row to row. A general kernel has ranks
+// of 0, and takes them at run time.
+constexpr int AXES = INNER_RANK ? INNER_RANK + OUTER_RANK : 13;
+
+struct Rows {
+    Teams teams;
+    i64 length;
+    i64 lead, skew; // with RAGGED: a tensor, and the offsets at which it is aligned, modulo WIDTH
+    i64 inner_rank, outer_rank;
+    Axis<TENSORS> axes[AXES]; // inner, then outer
+};
+
+// Outside the row, `column` is still one that can be read: a load in a branch would wait for the
+// one before it.
+struct Piece {
+    Index column;
+    bool inside;
+};
+
+template <template <int> class Lanes> struct Chunk {
+    Lanes<WIDTH> vectors[UNROLL];
+    Lanes<1> loose[2];
+};
+
+template <int RANK>
+DEVICE Index offset_among(const Axis<TENSORS> *axes, i64 rank, int tensor, Index index) {
+    if constexpr (RANK > 0) {
+        return offset_at<RANK>(axes, tensor, index);
+    } else {
+        Index offset = 0;
+#pragma unroll 1
+        for (int a = 0; a < rank; a++)
+            offset += peel(index, axes[a].extent) * Index(axes[a].strides[tensor]);
+        return offset;
+    }
+}
+
+struct Row : Team {
+    static constexpr int STEP = ACROSS ? 1 : WIDTH; // columns from one vector to the next
+
+    const Rows &rows;
+    const Argument *arguments;
+    Index starts[TENSORS];
+    Index head, vectors, tail;
+
+    DEVICE Row(const Rows &all, const Argument *given)
+        : Team(all.teams), rows(all), arguments(given) {
+        Index lead = 0;
+#pragma unroll
+        for (int t = 0; t < TENSORS; t++) {
+            starts[t] = offset_among<OUTER_RANK>(outer(), rows.outer_rank, t, number(0));
+            if (t == rows.lead) lead = starts[t];
+        }
+        head = RAGGED ? (Index(rows.skew) - lead) & (WIDTH - 1) : 0;
+        vectors = (Index(rows.length) - head) / STEP;
+        tail = Index(rows.length) - head - vectors * STEP;
+    }
+
+    DEVICE const Axis<TENSORS> *outer() const {
+        return rows.axes + (INNER_RANK ? INNER_RANK : rows.inner_rank);
+    }
+
+    // Which row a vector's lane is in.
+    DEVICE Index number(int lane) const { return ACROSS ? index * WIDTH + lane : index; }
+
+    // A chunk goes by its first vector. With RAGGED, a row has at least WIDTH vectors.
+    DEVICE Index first_chunk() const { return Index(split) * UNROLL * group + member; }
+
+    template <class Body> DEVICE void for_chunks(const Body &body) const {
+        const Index apart = Index(splits) * UNROLL * group;
+#pragma unroll 1
+        for (Index first = first_chunk(); first < vectors; first += apart) body(first);
+    }
+
+    // Calls body(lanes, piece) for each part of a chunk. WHOLE promises that none is outside.
+    template <bool WHOLE = false, class C, class Body>
+    DEVICE void for_pieces(Index first, C &chunk, const Body &body) const {
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            const Index vector = first + u * group;
+            const bool inside = WHOLE || vector < vectors;
+            body(chunk.vectors[u], Piece{head + (inside ? vector : 0) * STEP, inside});
+        }
+        if constexpr (RAGGED) {
+            if (first >= WIDTH) return;
+            body(chunk.loose[0], Piece{first, first < head});
+            body(chunk.loose[1],
+                 Piece{first < tail ? head + vectors * STEP + first : 0, first < tail});
+        }
+    }
+
+    template <int I, int N> DEVICE Index offset(Index column, int lane) const {
+        const Index lane_stride = Index((ACROSS ? outer() : rows.axes)->strides[I]);
+        if constexpr (!ACROSS && INNER_RANK == 1 && Tensor<I>::access == ROW)
+            return starts[I] + column;
+        else
+            return starts[I] + offset_among<INNER_RANK>(rows.axes, rows.inner_rank, I, column) +
+                   lane * lane_stride;
+    }
+
+    template <int I, int N, class T = Stored<I>> DEVICE Vector<T, N> take(Index column) const {
+        return read<I, N, T>(arguments, [&](int lane) { return offset<I, N>(column, lane); });
+    }
+
+    template <int I, int N> DEVICE void put(Index column, const Vector<Stored<I>, N> &lanes) const {
+        Stored<I> *to = data<I>(arguments);
+        if constexpr (Tensor<I>::access == ROW) {
+            store(to + offset<I, N>(column, 0), lanes);
+        } else {
+#pragma unroll
+            for (int lane = 0; lane < N; lane++)
+                store_one(to + offset<I, N>(column, lane), lanes.at[lane]);
+        }
+    }
+
+    // For tensors with one element a row.
+    template <int I> DEVICE Stored<I> *own() const { return data<I>(arguments) + starts[I]; }
+};
+
+template <int N> using AllValues = Values<N>;
+
+// Reads the inputs whose bits are set.
+template <u32 WANTED, int N> DEVICE void take_inputs(const Row &row, Index column, Values<N> &to) {
+    for_each<0, INPUTS>([&](auto input) {
+        constexpr int I = input.value;
+        if constexpr (WANTED >> I & 1) get<I>(to) = row.take<I, N>(column);
+    });
+}

@@ -1,0 +1,83 @@
+// The threads that share a row: `group` of them in each of `splits` neighbouring blocks. A group
+// is a run of threads; with ACROSS, neighbouring threads belong to neighbouring rows instead.
+#include "device/space.cu"
+#include "device/totals.cu"
+
+typedef Either<WIDE, i64, i32> Index;
+
+struct Teams {
+    i64 count;
+    i64 group, a_block; // threads a team, and teams, in one block
+    i64 shift;          // a thread's index has this many bits of member, or with ACROSS of team
+    Divisor splits;
+};
+
+struct Team {
+    Index index; // a spare team follows the last one, so that it can join in shuffles and barriers
+    bool spare;
+    int member, group, split, splits, shift;
+    int turn; // merges so far
+
+    DEVICE Team(const Teams &teams)
+        : group(int(teams.group)), splits(int(teams.splits.value)), shift(int(teams.shift)),
+          turn(0) {
+        const int high = threadIdx.x >> shift, low = threadIdx.x - (high << shift);
+        Index block = Index(blockIdx.x);
+        split = int(peel(block, teams.splits));
+        member = ACROSS ? high : low;
+        index = block * Index(teams.a_block) + (ACROSS ? low : high);
+        spare = index >= Index(teams.count);
+        if (spare) index = Index(teams.count) - 1;
+        if constexpr (CLUSTERED) cluster_announce();
+    }
+
+    DEVICE bool leads() const { return member == 0 && (!CLUSTERED || split == 0); }
+
+    // Merges over the group, or with CLUSTERED the whole team; every member gets the result. All
+    // threads call it, always with a T of one size.
+    template <class T> DEVICE T merged(T value) {
+        // Turns take alternate slots, so one barrier is enough for each.
+        T *const slots = (T *)shared_memory() + turn++ % 2;
+        if constexpr (ACROSS)
+            return merged_across(value, slots);
+        else
+            return merged_along(value, slots);
+    }
+
+    template <class T> DEVICE T merged_along(T value, T *slots) {
+        value = merge_lanes(value, 1, group);
+        if (!CLUSTERED && group <= 32) return value;
+        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+        int warps = group / 32;
+        if constexpr (CLUSTERED) {
+            if (turn == 1) cluster_wait();
+            if (lane < splits) *in_block(slots + 2 * (split * warps + warp), lane) = value;
+            cluster_arrive();
+            cluster_wait();
+            warps *= splits;
+        } else {
+            if (lane == 0) slots[2 * warp] = value;
+            __syncthreads();
+            slots += 2 * (warp - member / 32);
+        }
+        value = lane < warps ? slots[2 * lane] : T::identity();
+#pragma unroll 1
+        for (int other = lane + 32; CLUSTERED && other < warps; other += 32)
+            value = merge(value, slots[2 * other]);
+        return merge_lanes(value, 1, 32);
+    }
+
+    template <class T> DEVICE T merged_across(T value, T *slots) {
+        const int threads = blockDim.x, apart = shift < 5 ? 32 : 1 << shift;
+        value = merge_lanes(value, 1 << shift, 32);
+        if (apart == threads) return value;
+        slots[2 * threadIdx.x] = value;
+        __syncthreads();
+        const int first = threadIdx.x & (apart - 1);
+        value = slots[2 * first];
+#pragma unroll 1
+        for (int other = first + apart; other < threads; other += apart)
+            value = merge(value, slots[2 * other]);
+        return value;
+    }
+};

@@ -1,0 +1,98 @@
+// A team owns one output, or with ACROSS one for each lane. Each thread folds its chunks into one
+// partial result a lane, and the group then merges them. When several blocks share a row, each
+// parks its result for reduce/finish.cu. The order is fixed, so every run gives the same bits.
+#pragma slot constants
+
+#include "reduce/result.cu"
+
+enum { BRANCH, MASK, NONE }; // CHECKS
+
+typedef Either<WHOLE_TERMS, i64, real> Term;
+typedef Either<WHOLE_TERMS || IN_F64, Widest, real> Accumulator;
+typedef PartialOf<Accumulator, Index> Partial;
+
+struct Parameters {
+    Argument arguments[OPERANDS];
+    Parked *parked; // [row][split]
+    Rows rows;
+};
+
+// The spec's map. vN is operand N.
+template <int N> DEVICE Term mapped(Values<N> &values, int lane, const Argument *arguments) {
+#pragma slot map
+}
+
+template <class T> DEVICE T term_of(T value) {
+    if constexpr (OP == MAX_ABS)
+        return fabs(value);
+    else if constexpr (OP == ANY || OP == ALL)
+        return value != 0;
+    else
+        return value;
+}
+
+// Terms come to one partial result in rising order, so a tie stays with the earlier.
+template <class P> DEVICE void fold(P &partial, Accumulator term, Index column) {
+    if constexpr (FINDS_INDEX) {
+        const bool wins = beats<OP>(term, partial.value);
+        partial = {wins ? term : partial.value, wins ? column : partial.index};
+    } else {
+        partial = merge(partial, P{term});
+    }
+}
+
+template <int N>
+DEVICE void fold_lanes(const Row &row, Values<N> &values, Piece at, Partial *into) {
+#pragma unroll
+    for (int lane = 0; lane < N; lane++) {
+        const Accumulator term = term_of(mapped(values, lane, row.arguments));
+        fold(into[lane], at.inside ? term : Partial::identity().value,
+             at.column + (ACROSS ? 0 : lane));
+    }
+}
+
+// The one reader. Past the row's end, BRANCH skips the load, and MASK loads the row's first
+// vector and folds the identity in its place. With NONE nothing is past the end.
+DEVICE void fold_chunk(const Row &row, Index first, Partial *lanes, Partial &loose) {
+    Chunk<AllValues> chunk;
+    row.for_pieces<CHECKS == NONE>(first, chunk, [&](auto &values, Piece at) {
+        if (CHECKS != BRANCH || at.inside) take_inputs<~0u>(row, at.column, values);
+    });
+    row.for_pieces<CHECKS == NONE>(first, chunk, [&](auto &values, Piece at) {
+        constexpr bool is_vector = same<decltype(&values), Values<WIDTH> *>;
+        if (CHECKS != BRANCH || at.inside) fold_lanes(row, values, at, is_vector ? lanes : &loose);
+    });
+}
+
+KERNEL(THREADS) reduce_fold(const __grid_constant__ Parameters p) {
+    constexpr int RESULTS = ACROSS ? WIDTH : 1;
+    Row row(p.rows, p.arguments);
+    Partial lanes[WIDTH], loose = Partial::identity();
+#pragma unroll
+    for (Partial &lane : lanes) lane = loose;
+    await_earlier_kernels();
+    row.for_chunks([&](Index first) { fold_chunk(row, first, lanes, loose); });
+
+#pragma unroll
+    for (int half = WIDTH / 2; half >= RESULTS; half /= 2)
+#pragma unroll
+        for (int lane = 0; lane < half; lane++)
+            lanes[lane] = merge(lanes[lane], lanes[lane + half]);
+    if constexpr (RAGGED) lanes[0] = merge(lanes[0], loose);
+#pragma unroll
+    for (int lane = 0; lane < RESULTS; lane++) lanes[lane] = row.merged(lanes[lane]);
+    if (row.spare || !row.leads()) return;
+
+    if (row.splits > 1) {
+#pragma unroll
+        for (int lane = 0; lane < RESULTS; lane++)
+            store_one(p.parked + i64(row.number(lane)) * row.splits + row.split,
+                      widened<Parked>(lanes[lane]));
+        return;
+    }
+    Vector<Stored<OUT>, RESULTS> results;
+#pragma unroll
+    for (int lane = 0; lane < RESULTS; lane++)
+        results.at[lane] = result_of(lanes[lane], p.rows.length);
+    row.put<OUT>(0, results);
+}

@@ -1,0 +1,149 @@
+// A team owns one row. Each thread exponentiates a chunk of scores against that chunk's own
+// maximum, so the team needs one merge, after which every chunk has one factor to apply. With HELD
+// a thread's only chunk stays in registers; otherwise the row is read a second time.
+#pragma slot constants
+
+#include "device/online.cu"
+#include "device/row.cu"
+
+enum { SOFTMAX, LOG_SOFTMAX, STEP };         // MODE
+enum { X, RUNNING_MAX, RUNNING_SUM };        // the last two with STEP
+constexpr int HIDES = INPUTS - 1;            // the mask; MASK_BYTES is -1 if known only at run time
+enum { OUT = INPUTS, LSE };                  // without STEP
+enum { NEW_MAX = LSE, NEW_SUM, CORRECTION }; // with it
+enum { SCALE = TENSORS, MASKED_BELOW };
+
+typedef Either<MASK_BYTES == 1, u8, u32> Mask;
+
+struct Parameters {
+    Argument arguments[OPERANDS];
+    i64 mask_bytes;
+    // With CAUSAL, row r is query r / rows_a_query % queries, and sees keys to query + diagonal.
+    Divisor rows_a_query, queries;
+    i64 diagonal;
+    Rows rows;
+};
+
+template <int N> struct Scores {
+    static constexpr int LANES = N;
+    Vector<Stored<X>, N> x;
+    Vector<Mask, N> hidden;
+    Vector<real, N> scores, exponentials;
+};
+
+DEVICE Index visible_keys(const Parameters &p, const Row &row) {
+    Index rest = divide(row.index, p.rows_a_query);
+    return Index(clamp(peel(rest, p.queries) + p.diagonal + 1, i64(0), p.rows.length));
+}
+
+template <int N>
+DEVICE void load_scores(const Parameters &p, const Row &row, Index column, Scores<N> &to) {
+    to.x = row.take<X, N>(column);
+    if constexpr (MASK_BYTES > 0) {
+        to.hidden = row.take<HIDES, N, Mask>(column);
+    } else if constexpr (MASK_BYTES < 0) {
+        to.hidden.at[0] = p.mask_bytes == 0   ? 0
+                          : p.mask_bytes == 1 ? row.take<HIDES, 1, u8>(column).at[0]
+                                              : row.take<HIDES, 1, u32>(column).at[0];
+    }
+}
+
+DEVICE Online<real> take_chunk(const Parameters &p, const Row &row, Index visible, Index first,
+                               Chunk<Scores> &chunk) {
+    row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
+        load_scores(p, row, CAUSAL && at.column >= visible ? row.head : at.column, lanes);
+    });
+    Online<real> own = Online<real>::identity();
+    row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
+#pragma unroll
+        for (int lane = 0; lane < lanes.LANES; lane++) {
+            const bool hidden = !at.inside || (MASK_BYTES && lanes.hidden.at[lane]) ||
+                                (CAUSAL && at.column + lane >= visible);
+            const real score = convert<real>(lanes.x.at[lane]) * p.arguments[SCALE].number;
+            lanes.scores.at[lane] = hidden ? -infinity<real>() : score;
+            own.max = maximum(own.max, lanes.scores.at[lane]);
+        }
+    });
+    const real from = origin(own.max);
+    row.for_pieces(first, chunk, [&](auto &lanes, Piece) {
+        real sum = 0;
+#pragma unroll
+        for (int lane = 0; lane < lanes.LANES; lane++) {
+            lanes.exponentials.at[lane] = decay(lanes.scores.at[lane] - from);
+            sum = lane ? sum + lanes.exponentials.at[lane] : lanes.exponentials.at[0];
+        }
+        own.sum += sum;
+    });
+    return own;
+}
+
+// A hidden row gives zeros, and one that holds +inf gives NaN throughout.
+DEVICE void put_chunk(const Row &row, Index first, Chunk<Scores> &chunk, real own_max,
+                      Online<real> total) {
+    const bool hidden = total.max == -infinity<real>();
+    const real divisor = MODE == STEP ? 1 + (total.max - total.max) : total.sum;
+    const real factor = hidden ? 0 : correction(own_max, total.max) / divisor;
+    const real from = origin(total.max), log_sum = hidden ? infinity<real>() : log(total.sum);
+    row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
+        auto results = lanes.scores;
+#pragma unroll
+        for (int lane = 0; lane < lanes.LANES; lane++)
+            results.at[lane] = MODE == LOG_SOFTMAX ? lanes.scores.at[lane] - from - log_sum
+                                                   : lanes.exponentials.at[lane] * factor;
+        if (at.inside) row.put<OUT>(at.column, convert_all<Stored<OUT>>(results));
+    });
+}
+
+template <int M = MODE> DEVICE Online<real> running_state(const Row &row) {
+    if constexpr (M == STEP)
+        return {load_one(row.own<RUNNING_MAX *(M == STEP)>()),
+                load_one(row.own<RUNNING_SUM *(M == STEP)>())};
+    else
+        return Online<real>::identity();
+}
+
+template <int FIRST = LSE>
+DEVICE void put_state(const Row &row, Online<real> before, Online<real> total) {
+    if constexpr (TENSORS - FIRST == 1) {
+        if (row.arguments[LSE].data) store_one(row.own<FIRST>(), log_sum_exp(total));
+    } else {
+        const bool hidden = total.max == -infinity<real>();
+        store_one(row.own<FIRST>(), total.max);
+        store_one(row.own<FIRST + 1>(), total.sum);
+        store_one(row.own<FIRST + 2>(), hidden ? 0 : correction(before.max, total.max));
+    }
+}
+
+KERNEL(THREADS) softmax_rows(const __grid_constant__ Parameters p) {
+    Row row(p.rows, p.arguments);
+    const Index visible = CAUSAL ? visible_keys(p, row) : 0;
+    await_earlier_kernels();
+
+    Chunk<Scores> chunk;
+    Online<real> own;
+    if constexpr (HELD) {
+        own = take_chunk(p, row, visible, row.first_chunk(), chunk);
+    } else {
+        auto so_far = Online<real, f64>::identity(); // an f32 sum would drift on a long row
+        row.for_chunks([&](Index first) {
+            so_far = merge(so_far, take_chunk(p, row, visible, first, chunk));
+        });
+        own = {so_far.max, real(so_far.sum)};
+    }
+
+    // Only the leader reads the running state, so that the new state may take its place.
+    Online<real> before = Online<real>::identity();
+    if (MODE == STEP && row.leads()) before = running_state(row);
+    Online<real> total = row.merged(MODE == STEP ? merge(own, before) : own);
+    if (total.max < p.arguments[MASKED_BELOW].number) total = Online<real>::identity();
+    if (row.spare) return;
+    if (row.leads()) put_state(row, before, total);
+
+    if constexpr (HELD) {
+        put_chunk(row, row.first_chunk(), chunk, own.max, total);
+    } else {
+        row.for_chunks([&](Index first) {
+            put_chunk(row, first, chunk, take_chunk(p, row, visible, first, chunk).max, total);
+        });
+    }
+}

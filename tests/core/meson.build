@@ -1,0 +1,24 @@
+fake_driver = shared_library('cuda', 'fake/driver.c', 'fake/defaults.c', soversion: '1',
+                             include_directories: internal_include,
+                             dependencies: [cuda_headers, threads])
+fake_nvrtc = shared_module('fake_nvrtc', 'fake/nvrtc.c', dependencies: cuda_headers)
+
+fixture = static_library('fixture', 'fixture.c', dependencies: harness)
+
+rig_args = ['-DFAKE_NVRTC="@0@"'.format(fake_nvrtc.full_path())]
+rig = static_library('rig', 'rig.c', 'spy.c', c_args: rig_args,
+                     dependencies: [harness, cuda_headers])
+spied = []
+foreach function : ['open64', 'stat64', 'write', 'rename', 'pthread_mutex_lock', 'entry_key']
+  spied += '-Wl,--wrap=' + function
+endforeach
+fake_driver_env = environment(test_env)
+fake_driver_env.prepend('LD_LIBRARY_PATH', meson.current_build_dir())
+
+foreach name : ['cache', 'deploy', 'driver']
+  test(name,
+       executable('test_' + name, 'test_' + name + '.c', c_args: rig_args, link_args: spied,
+                  link_whole: rig, link_with: fixture, export_dynamic: true,
+                  dependencies: [harness, cuda_headers]),
+       env: fake_driver_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)
+endforeach

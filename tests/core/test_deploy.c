@@ -1,0 +1,254 @@
+/* Precompiled caches, and machines whose GPU, driver or NVRTC is not the builder's. */
+#include "rig.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+static void launch_a_random_view(void) {
+    const int rank = (int)draw(0, 5);
+    int64_t shape[KILN_MAX_RANK];
+    for (int axis = 0; axis < rank; axis++) shape[axis] = draw(0, 3) ? draw(1, 9) : draw(64, 128);
+    add_call call = contiguous_call(rank, shape);
+    for (int axis = 0; axis < rank; axis++) {
+        if (draw(0, 1)) call.a.strides[axis] = draw(-300, 300);
+        if (draw(0, 3) == 0) call.b.shape[axis] = 1;
+    }
+    call.b.data = (float *)call.b.data + draw(0, 3);
+    call.out.data = (float *)call.out.data + draw(0, 1);
+    assert_ok(launch_call(rig.op, &call, NULL));
+}
+
+static void a_precompiled_cache_serves_every_call_without_nvrtc(void **state) {
+    (void)state;
+    precompile_elsewhere("sm_90", F32_ONLY);
+    use_no_nvrtc();
+    rig_open();
+    assert_ok(launch_add(1 << 20, NULL));
+    assert_null(strstr(gpu->latest.kernel, "general"));
+    assert_int_equal(rig_counts().fallbacks + (uint64_t)rig.warnings, 0);
+
+    for (uint64_t count = 1; count <= 2; count++) {
+        assert_ok(launch_unusual());
+        assert_contains(gpu->latest.kernel, "general");
+        assert_int_equal(rig_counts().fallbacks, count);
+    }
+    assert_ok(launch_add((int64_t)3300 * 1000 * 1000, NULL));
+    for (int i = 0; i < 2000; i++) launch_a_random_view();
+    assert_int_equal(gpu->launches, 2004);
+    assert_int_equal(rig.warnings, 1);
+    assert_contains(rig.warning, "general kernel");
+}
+
+static void precompile_every_builtin(void) {
+    use_fake_nvrtc();
+    for (size_t i = 0; kiln_builtin_name(i); i++) {
+        rig_open_with((kiln_options){.device = "sm_90"}, kiln_builtin_name(i), NULL);
+        assert_ok(kiln_precompile(rig.op, NULL, NULL));
+    }
+}
+
+static void prepare_typical_call(kiln_dtype dtype) {
+    kiln_workload *typical;
+    size_t count;
+    assert_ok(kiln_op_workload(rig.op, 0, dtype, &typical));
+    const kiln_arg *args = kiln_workload_args(typical, &count);
+    assert_ok(kiln_prepare(rig.op, args, count, NULL));
+    kiln_workload_free(typical);
+}
+
+/* The fake GPU has another count of multiprocessors than the builder assumed. */
+static void every_builtin_has_its_fast_and_general_kernels_precompiled(void **state) {
+    (void)state;
+    static const char *const tiles[] = {NULL, "{'tile': {'kernel': 'general'}}"};
+    in_child(precompile_every_builtin);
+    use_no_nvrtc();
+    for (size_t i = 0; kiln_builtin_name(i); i++) {
+        for (size_t t = 0; t < COUNT_OF(tiles); t++) {
+            rig_open_with((kiln_options){.strict = 1}, kiln_builtin_name(i), tiles[t]);
+            kiln_op_info info = {.size = sizeof info};
+            assert_ok(kiln_op_describe(rig.op, &info));
+            for (kiln_dtype dtype = KILN_F16; dtype <= KILN_F64; dtype++)
+                if (info.dtypes & KILN_DTYPE_BIT(dtype)) prepare_typical_call(dtype);
+            assert_true(rig_counts().cache_hits > 0);
+        }
+    }
+}
+
+static void strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload(void **state) {
+    (void)state;
+    const char *listed = "{'dtypes': ['f32'], 'workloads': [{'shapes': {'a': [30, 50, 70, 90], "
+                         "'b': [30, 50, 70, 90]}, 'strides': {'a': [1575000, 25200, 270, 2]}}]}";
+    precompile_elsewhere("sm_90", F32_ONLY);
+    setenv("KILN_CACHE_DIR", "listed", 1);
+    precompile_elsewhere("sm_90", listed);
+    use_no_nvrtc();
+    rig_open_with((kiln_options){.cache_dir = "cache", .strict = 1}, "add", F32_ONLY);
+    assert_refused(launch_unusual(), KILN_ERROR_NO_KERNEL, "\"workloads\"");
+    assert_int_equal(gpu->launches, 0);
+    assert_ok(launch_add(1 << 20, NULL));
+
+    rig_open_with((kiln_options){.cache_dir = "listed", .strict = 1}, "add", listed);
+    assert_ok(launch_unusual());
+}
+
+static void a_miss_prints_the_command_that_mends_it_and_looks_again(void **state) {
+    (void)state;
+    precompile_elsewhere("sm_90", F32_ONLY);
+    use_no_nvrtc();
+    rig_open_with((kiln_options){.cache_dir = "late"}, "add", F32_ONLY);
+    assert_refused(launch_add(1000, NULL), KILN_ERROR_NO_KERNEL,
+                   "kiln compile add --set 'dtypes=[\"f32\"]' --arch sm_90 --cache ");
+    assert_contains(kiln_last_error(), "absent/libnvrtc.so");
+    assert_int_equal(rename("cache", "late"), 0);
+    assert_ok(launch_add(1000, NULL));
+    assert_int_equal(rig_counts().fallbacks, 0);
+}
+
+/* The fake counts an image that cannot run on its GPU as a misuse. */
+static void a_cache_serves_only_gpus_that_can_run_it(void **state) {
+    (void)state;
+    static const struct {
+        const char *cache;
+        int gpu, cubins, ptx;
+        bool early_start;
+    } cases[] = {
+        {"sm_80", 75, 0, 0, false},  {"sm_80", 80, 1, 0, false}, {"sm_80", 89, 1, 0, false},
+        {"sm_80", 90, 0, 1, false},  {"sm_90", 80, 0, 0, false}, {"sm_90", 89, 0, 0, false},
+        {"sm_80", 120, 0, 1, false}, {"sm_90", 90, 1, 0, true},  {"sm_90", 100, 0, 1, true},
+    };
+    static const char *const archs[] = {"sm_80", "sm_90"};
+    for (size_t i = 0; i < COUNT_OF(archs); i++) {
+        setenv("KILN_CACHE_DIR", archs[i], 1);
+        precompile_elsewhere(archs[i], F32_ONLY);
+    }
+    use_no_nvrtc();
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        gpu->arch = cases[i].gpu;
+        gpu->cubins_loaded = gpu->ptx_loaded = 0;
+        gpu->latest.early_start = false;
+        rig_open_with((kiln_options){.cache_dir = cases[i].cache}, "add", F32_ONLY);
+        if (cases[i].cubins + cases[i].ptx > 0)
+            assert_ok(launch_add(1 << 20, NULL));
+        else
+            assert_refused(launch_add(1 << 20, NULL), KILN_ERROR_NO_KERNEL, "kiln compile");
+        assert_int_equal(gpu->cubins_loaded, cases[i].cubins);
+        assert_int_equal(gpu->ptx_loaded, cases[i].ptx);
+        assert_int_equal(gpu->latest.early_start, cases[i].early_start);
+        assert_int_equal(rig_counts().fallbacks, 0);
+    }
+}
+
+static void a_gpu_newer_than_nvrtc_runs_the_newest_ptx_it_knows(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    gpu->arch = 120;
+    rig_open();
+    assert_ok(launch_add(1000, NULL));
+    assert_int_equal(gpu->latest.arch, 90);
+    assert_int_equal(rig_counts().fallbacks, 0);
+}
+
+static void either_image_will_do_when_the_driver_refuses_the_other(void **state) {
+    (void)state;
+    launch_elsewhere();
+    for (int refuses_ptx = 0; refuses_ptx <= 1; refuses_ptx++) {
+        gpu->refuses_ptx = refuses_ptx;
+        gpu->refuses_cubins = !refuses_ptx;
+        rig_open();
+        assert_ok(launch_add(1000, NULL));
+        assert_int_equal(rig_counts().compiles, 0);
+        assert_int_equal(gpu->cubins_loaded, refuses_ptx);
+        assert_int_equal(gpu->ptx_loaded, 1);
+    }
+}
+
+static void launch_with_fake_nvrtc(void) {
+    use_fake_nvrtc();
+    launch_elsewhere();
+}
+
+static void a_driver_that_refuses_both_images_gets_both_versions_named(void **state) {
+    (void)state;
+    in_child(launch_with_fake_nvrtc);
+    use_no_nvrtc();
+    gpu->version = 12040;
+    gpu->refuses_cubins = gpu->refuses_ptx = true;
+    rig_open();
+    assert_refused(launch_add(1000, NULL), KILN_ERROR_DRIVER, "CUDA 12.4");
+    assert_contains(kiln_last_error(), "NVRTC 12.0");
+    assert_contains(kiln_last_error(), "CUDA_ERROR_UNSUPPORTED_PTX_VERSION");
+    assert_contains(kiln_last_error(), "cannot be compiled afresh");
+}
+
+static void an_entry_that_the_driver_refuses_is_compiled_afresh(void **state) {
+    (void)state;
+    in_child(launch_with_fake_nvrtc);
+    gpu->refuses_ptx = true;
+    for (uint64_t hits = 0; hits <= 1; hits++) {
+        rig_open();
+        assert_ok(launch_add(1000, NULL));
+        assert_int_equal(rig_counts().cache_hits, hits);
+        assert_int_equal(rig_counts().compiles, 1 - hits);
+    }
+}
+
+static void a_broken_nvrtc_has_its_log_in_the_message(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    setenv("FAKE_NVRTC_BROKEN", "1", 1);
+    rig_open();
+    assert_refused(launch_add(1000, NULL), KILN_ERROR_COMPILE,
+                   "failed to open libnvrtc-builtins.so.12.0");
+    assert_contains(kiln_last_error(), FAKE_NVRTC);
+    assert_int_equal(count_files("cache", NULL), 0);
+}
+
+static void a_named_library_that_is_not_nvrtc_ends_the_search(void **state) {
+    (void)state;
+    setenv("KILN_NVRTC", "libcuda.so.1", 1);
+    rig_open();
+    assert_refused(launch_add(1000, NULL), KILN_ERROR_NO_KERNEL, "not NVRTC 12 or later");
+    assert_false(nvrtc_is_loaded());
+}
+
+static kiln_precompile_result precompile(void) {
+    kiln_precompile_result result = {.size = sizeof result};
+    rig_open_with((kiln_options){.device = "sm_80"}, "add", F32_ONLY);
+    assert_ok(kiln_precompile(rig.op, NULL, &result));
+    return result;
+}
+
+static void precompile_with_fake_nvrtc(void) {
+    use_fake_nvrtc();
+    assert_int_equal(precompile().driver_version, 12000);
+}
+
+static void precompiling_replaces_another_compilers_entries_and_needs_no_driver(void **state) {
+    (void)state;
+    in_child(precompile_with_fake_nvrtc);
+    const kiln_precompile_result first = precompile(), second = precompile();
+    assert_int_equal(first.compiled, first.kernels);
+    assert_int_equal(count_files("cache", NULL), first.kernels);
+    assert_true(first.driver_version > 12000);
+    assert_int_equal(second.compiled, 0);
+    assert_int_equal(second.kernels, first.kernels);
+    assert_int_equal(gpu->calls, 0);
+}
+
+int main(void) {
+    struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_precompiled_cache_serves_every_call_without_nvrtc),
+        cmocka_unit_test(every_builtin_has_its_fast_and_general_kernels_precompiled),
+        cmocka_unit_test(strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload),
+        cmocka_unit_test(a_miss_prints_the_command_that_mends_it_and_looks_again),
+        cmocka_unit_test(a_cache_serves_only_gpus_that_can_run_it),
+        cmocka_unit_test(a_gpu_newer_than_nvrtc_runs_the_newest_ptx_it_knows),
+        cmocka_unit_test(either_image_will_do_when_the_driver_refuses_the_other),
+        cmocka_unit_test(a_driver_that_refuses_both_images_gets_both_versions_named),
+        cmocka_unit_test(an_entry_that_the_driver_refuses_is_compiled_afresh),
+        cmocka_unit_test(a_broken_nvrtc_has_its_log_in_the_message),
+        cmocka_unit_test(a_named_library_that_is_not_nvrtc_ends_the_search),
+        cmocka_unit_test(precompiling_replaces_another_compilers_entries_and_needs_no_driver),
+    };
+    return run_on_fake_driver(tests, COUNT_OF(tests));
+}

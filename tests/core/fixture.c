@@ -78,6 +78,22 @@ text load(const char *path) {
     return content;
 }
 
+text typical_source(kiln_op *op) {
+    kiln_workload *typical;
+    kiln_plan *steps;
+    kiln_step_info step = {.size = sizeof step};
+    size_t count;
+    assert_ok(kiln_op_workload(op, 0, KILN_NO_DTYPE, &typical));
+    const kiln_arg *args = kiln_workload_args(typical, &count);
+    assert_ok(kiln_plan_create(op, args, count, &steps));
+    assert_ok(kiln_plan_step(steps, 0, &step));
+    text source = {0};
+    text_add(&source, step.source);
+    kiln_plan_free(steps);
+    kiln_workload_free(typical);
+    return source;
+}
+
 int64_t draw(int64_t lowest, int64_t highest) {
     static uint64_t state = 1;
     state = state * 6364136223846793005U + 1442695040888963407U;

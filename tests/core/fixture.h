@@ -1,4 +1,4 @@
-/* Processes and files for the core tests. */
+/* Processes, files and random numbers for the core tests. */
 #pragma once
 
 #include "harness.h"
@@ -22,6 +22,9 @@ void save(const char *path, const void *bytes, size_t length);
 /* With ' for ". */
 void save_json(const char *path, const char *quoted);
 text load(const char *path);
+
+/* The CUDA source of the first step of the op's first workload. */
+text typical_source(kiln_op *op);
 
 /* A number from `lowest` to `highest`. Every run draws the same sequence. */
 int64_t draw(int64_t lowest, int64_t highest);

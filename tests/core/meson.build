@@ -22,3 +22,26 @@ foreach name : ['cache', 'deploy', 'driver']
                   dependencies: [harness, cuda_headers]),
        env: fake_driver_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)
 endforeach
+
+foreach name : ['bad_specs', 'calls', 'expressions', 'spec_layers', 'tensors']
+  test(name,
+       executable('test_' + name, 'test_' + name + '.c', link_with: fixture, dependencies: harness),
+       env: test_env, suite: 'core', timeout: 300)
+endforeach
+
+test('symbols', find_program('test_symbols.sh'), suite: 'core',
+     args: [meson.project_source_root() / 'include' / 'kiln', libkiln, libkiln_static])
+
+header_args = ['-pedantic-errors', '-Wall', '-Wextra', '-Werror']
+test('header-c99',
+     executable('public_user_c99', 'public_user.c', c_args: header_args,
+                override_options: 'c_std=c99', include_directories: public_include,
+                link_with: libkiln_static, dependencies: library_dependencies),
+     suite: 'core')
+if add_languages('cpp', native: false, required: false)
+  as_cpp = configure_file(input: 'public_user.c', output: 'public_user.cpp', copy: true)
+  test('header-c++11',
+       executable('public_user_cpp', as_cpp, cpp_args: header_args + '-std=c++11',
+                  dependencies: kiln_dep),
+       suite: 'core')
+endif

@@ -159,11 +159,21 @@ size_t kiln_tensor_bytes(const kiln_tensor *tensor) {
     return tensor ? (size_t)kiln_tensor_count(tensor) * kiln_dtype_size(tensor->dtype) : 0;
 }
 
+/* A double that a narrower type rounds as it would round `value` itself: the bits that a double
+ * may lack are dropped, and the last one kept says whether any was set. */
+static double with_sticky_bit(int64_t value) {
+    const int64_t exact = (int64_t)1 << 53, dropped = 0x7ff;
+    if ((value > -exact && value < exact) || !(value & dropped)) return (double)value;
+    return (double)((value & ~dropped) | (dropped + 1));
+}
+
 static void convert_element(kiln_dtype from, const char *source, kiln_dtype to, char *target) {
     if (from == to)
         memcpy(target, source, (size_t)dtype_size(to));
     else if (!dtype_floating(from) && !dtype_floating(to))
         element_store_integer(to, target, element_load_integer(from, source));
+    else if (from == KILN_I64 && to != KILN_F64)
+        element_store(to, target, with_sticky_bit(element_load_integer(from, source)));
     else
         element_store(to, target, element_load(from, source));
 }

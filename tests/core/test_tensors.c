@@ -263,6 +263,30 @@ static void conversion_to_an_integer_truncates_and_saturates(void **state) {
     }
 }
 
+static void a_large_integer_is_rounded_once(void **state) {
+    (void)state;
+    const int64_t base = (int64_t)1 << 60;
+    const struct {
+        int64_t value;
+        kiln_dtype dtype;
+        double wanted;
+    } cases[] = {
+        {base + (base >> 24), KILN_F32, 0x1p60},
+        {base + (base >> 24) + 1, KILN_F32, 0x1.000002p60},
+        {base + 3 * (base >> 24) - 1, KILN_F32, 0x1.000002p60},
+        {-base - (base >> 8) - 1, KILN_BF16, -0x1.02p60},
+        {base + 1, KILN_F64, 0x1p60},
+        {INT64_MIN, KILN_F32, -0x1p63},
+        {INT64_MAX, KILN_BF16, 0x1p63},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        double stored, got;
+        convert(KILN_I64, &cases[i].value, cases[i].dtype, &stored);
+        convert(cases[i].dtype, &stored, KILN_F64, &got);
+        if (got != cases[i].wanted) fail_msg("row %zu gives %a", i, got);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(overlap_is_found_exactly_when_a_byte_is_shared),
@@ -273,6 +297,7 @@ int main(void) {
         cmocka_unit_test(impossible_views_are_refused),
         cmocka_unit_test(every_half_converts_exactly_and_ties_go_to_even),
         cmocka_unit_test(conversion_to_an_integer_truncates_and_saturates),
+        cmocka_unit_test(a_large_integer_is_rounded_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

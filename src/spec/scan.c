@@ -91,6 +91,13 @@ static size_t escape_length(const char *at, size_t *decoded) {
     return second > 0 && second >> 10 == 0x37 ? 12 : 0;
 }
 
+static kiln_status bad_escape(const char *at) {
+    const long unit = code_unit(at);
+    if (unit == 0) return REFUSE("a string cannot hold a NUL: remove the \\u0000");
+    if (unit > 0) return REFUSE("%.6s is half of a surrogate pair, and has no other half", at);
+    return REFUSE("a bad escape: write a backslash as \\\\");
+}
+
 static kiln_status scan_string(scanner *in) {
     for (in->at++; *in->at != '"';) {
         size_t length, decoded;
@@ -100,7 +107,7 @@ static kiln_status scan_string(scanner *in) {
             return REFUSE("a control character in a string: write a tab as \\t");
         if (*in->at == '\\') {
             length = escape_length(in->at, &decoded);
-            if (length == 0) return REFUSE("a bad escape: write a backslash as \\\\");
+            if (length == 0) return bad_escape(in->at);
         } else {
             length = character_length(in->at);
             if (length == 0) return REFUSE("the text is not UTF-8; save it as UTF-8");

@@ -9,7 +9,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-enum { MAX_EXTENDS = MAX_JSON_TEXTS - 2 };
+enum { MAX_EXTENDS = MAX_JSON_TEXTS - 1 }; /* one text is for the overrides */
 
 /* A spec being loaded, and the one that extends it. */
 typedef struct link {
@@ -55,7 +55,7 @@ static kiln_status resolve_extends(document *doc, const link *self, cJSON **root
     TRY(json_string(&doc->source, extends, &reference));
     if (json_get(*root, "family"))
         return JSON_FAIL(&doc->source, extends, "a spec has \"family\" or \"extends\", not both");
-    if (doc->source.count > MAX_EXTENDS)
+    if (doc->source.count == MAX_EXTENDS)
         return JSON_FAIL(&doc->source, extends,
                          "\"extends\" passes the limit of %d specs in a chain", MAX_EXTENDS);
     cJSON *base = NULL;

@@ -7,7 +7,7 @@
 
 #include <cjson/cJSON.h>
 
-enum { MAX_JSON_TEXTS = 18 };
+enum { MAX_JSON_TEXTS = 17 };
 
 typedef struct json_text {
     const char *name, *bytes;

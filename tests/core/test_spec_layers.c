@@ -1,6 +1,7 @@
 /* Specs that extend others, overrides, and the choice among tuned entries. */
 #include "fixture.h"
 
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -211,6 +212,18 @@ static void a_pinned_value_wins_over_a_tuned_one_key_by_key(void **state) {
     kiln_op_free(op);
 }
 
+static void a_chain_may_be_as_long_as_its_limit_says(void **state) {
+    (void)state;
+    char path[16] = "abs", spec[64];
+    for (int length = 2; length <= 17; length++) {
+        snprintf(spec, sizeof spec, "{'extends': '%s'}", path);
+        snprintf(path, sizeof path, "%d.json", length);
+        save_json(path, spec);
+    }
+    assert_ok(try_load("16.json", "{'name': 'overridden'}"));
+    assert_refused(try_load("17.json", NULL), KILN_ERROR_SPEC, "limit of 16 specs");
+}
+
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(every_builtin_loads_under_its_own_name),
@@ -221,6 +234,7 @@ int main(void) {
         cmocka_unit_test(an_inherited_workload_that_no_longer_fits_is_dropped),
         cmocka_unit_test(the_nearest_tuned_entry_within_a_factor_of_two_is_chosen),
         cmocka_unit_test(a_pinned_value_wins_over_a_tuned_one_key_by_key),
+        cmocka_unit_test(a_chain_may_be_as_long_as_its_limit_says),
     };
     return run_isolated(tests, COUNT_OF(tests), open_target, close_target);
 }

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -67,12 +68,23 @@ static kiln_status entry_path(text *path, const char *folder, const cache_key *k
     return text_status(path);
 }
 
+static bool read_entry(cache *store, const char *folder, const char *path, text *content) {
+    struct stat facts;
+    const bool listed = stat(path, &facts) == 0;
+    if (listed && !S_ISREG(facts.st_mode)) return false;
+    const kiln_status status =
+        listed ? file_read(path, MAX_ENTRY_BYTES, content) : file_failure("read", path);
+    if (status == KILN_ERROR_FILE && errno != ENOENT && errno != ENOTDIR &&
+        !atomic_exchange(folder == store->folder ? &store->warned : &store->warned_of_path, true))
+        log_say(store->log, KILN_LOG_WARNING, "%s; such cache entries count as misses",
+                kiln_last_error());
+    return status == KILN_OK;
+}
+
 bool cache_read(cache *store, const char *folder, const cache_key *key, kernel_image *image) {
     text path = {0}, content = {0};
-    struct stat facts;
-    bool found = entry_path(&path, folder, key) == KILN_OK && stat(path.data, &facts) == 0 &&
-                 S_ISREG(facts.st_mode) &&
-                 file_read(path.data, MAX_ENTRY_BYTES, &content) == KILN_OK;
+    bool found =
+        entry_path(&path, folder, key) == KILN_OK && read_entry(store, folder, path.data, &content);
     if (found && !entry_decode(text_string(&content), content.length, key, image)) {
         found = false;
         atomic_fetch_add(&store->damaged, 1);

@@ -14,7 +14,7 @@ typedef struct cache {
     const char *search_path; /* as the environment gave it, or NULL */
     const char **folders;    /* in the order to search; `folder` is the last */
     size_t folder_count;
-    atomic_bool warned;
+    atomic_bool warned, warned_of_path; /* of `folder`, and of the read-only ones */
     atomic_uint_fast64_t damaged;
 } cache;
 

@@ -222,6 +222,20 @@ static void ops_with_one_source_share_one_module(void **state) {
     assert_int_equal(gpu->cubins_loaded, 1);
 }
 
+/* A loop of links stands in for a folder that only its builder may enter. */
+static void a_shipped_cache_that_cannot_be_read_costs_one_warning(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    assert_int_equal(symlink("shipped", "shipped"), 0);
+    setenv("KILN_CACHE_PATH", "shipped", 1);
+    rig_open();
+    assert_ok(launch_add(1000, NULL));
+    assert_ok(launch_unusual());
+    assert_int_equal(rig.warnings, 1);
+    assert_contains(rig.warning, "cannot read ");
+    assert_contains(rig.warning, "/shipped/");
+}
+
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cache_hit_never_loads_nvrtc),
@@ -235,6 +249,7 @@ int main(void) {
         cmocka_unit_test(read_only_caches_are_searched_and_never_written),
         cmocka_unit_test(growing_lengths_compile_a_handful_of_kernels),
         cmocka_unit_test(ops_with_one_source_share_one_module),
+        cmocka_unit_test(a_shipped_cache_that_cannot_be_read_costs_one_warning),
     };
     return run_on_fake_driver(tests, COUNT_OF(tests));
 }

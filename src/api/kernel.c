@@ -83,6 +83,7 @@ static kiln_status obtain(const kernel_job *job, kernel_image *image, void **fun
             say(job, "cache hit for");
             return KILN_OK;
         }
+        if (refusal == KILN_ERROR_MEMORY) return refusal; /* no fault of the entry's */
         text_add(&reason, kiln_last_error());
     }
     kiln_status status = kernel_compile(job, image);

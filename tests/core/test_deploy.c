@@ -235,6 +235,16 @@ static void precompiling_replaces_another_compilers_entries_and_needs_no_driver(
     assert_int_equal(gpu->calls, 0);
 }
 
+static void a_full_gpu_is_no_reason_to_compile_a_cached_kernel(void **state) {
+    (void)state;
+    launch_elsewhere();
+    rig_open();
+    gpu->failing = "cuModuleLoadData";
+    gpu->failure = CUDA_ERROR_OUT_OF_MEMORY;
+    assert_refused(launch_add(1000, NULL), KILN_ERROR_MEMORY, "CUDA_ERROR_OUT_OF_MEMORY");
+    assert_false(nvrtc_is_loaded());
+}
+
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_precompiled_cache_serves_every_call_without_nvrtc),
@@ -249,6 +259,7 @@ int main(void) {
         cmocka_unit_test(a_broken_nvrtc_has_its_log_in_the_message),
         cmocka_unit_test(a_named_library_that_is_not_nvrtc_ends_the_search),
         cmocka_unit_test(precompiling_replaces_another_compilers_entries_and_needs_no_driver),
+        cmocka_unit_test(a_full_gpu_is_no_reason_to_compile_a_cached_kernel),
     };
     return run_on_fake_driver(tests, COUNT_OF(tests));
 }

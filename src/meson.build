@@ -19,6 +19,7 @@ sources = files(
   'base/embedded.c',
   'base/error.c',
   'base/file.c',
+  'base/json_tree.c',
   'base/log.c',
   'base/overlap.c',
   'base/tensor.c',

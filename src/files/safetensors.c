@@ -2,10 +2,10 @@
  * tensor's "dtype", "shape" and "data_offsets"), then the data that those offsets point into. */
 #include <kiln/files.h>
 
+#include "base/json_tree.h"
 #include "files/destination.h"
 #include "files/format.h"
 
-#include <cJSON.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,7 +129,7 @@ kiln_status safetensors_read(const char *bytes, size_t length, catalog *found) {
     /* A copy, because cJSON can look one byte past text that has no terminator. */
     const char *json = arena_copy(&found->pool, bytes + HEADER_AT, header_length), *stop = json;
     if (!json) return KILN_ERROR_MEMORY;
-    cJSON *header = cJSON_ParseWithLengthOpts(json, header_length + 1, &stop, false);
+    cJSON *header = json_tree_parse(json, header_length, &stop);
     /* Only padding may follow: a length that took in some of the data would shift the rest. */
     if (header) stop += strspn(stop, " \t\r\n");
     const file_piece data = {bytes + HEADER_AT + header_length, length - HEADER_AT - header_length};

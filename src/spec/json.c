@@ -1,10 +1,10 @@
 #include "spec/json.h"
 
+#include "base/json_tree.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -60,15 +60,6 @@ static kiln_status number_nodes(const json_source *source, cJSON *node, int *nex
     return KILN_OK;
 }
 
-static cJSON *build_tree(const char *bytes) {
-    /* cJSON's parser writes a global of its own, even when it succeeds. */
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    cJSON *root = cJSON_Parse(bytes);
-    pthread_mutex_unlock(&lock);
-    return root;
-}
-
 kiln_status json_parse(json_source *source, const char *name, const char *bytes, size_t length,
                        cJSON **root) {
     if (length > MAX_JSON_BYTES)
@@ -88,7 +79,7 @@ kiln_status json_parse(json_source *source, const char *name, const char *bytes,
     TRY(json_scan(in->bytes, length, ranges, &count, &offset));
     in->ranges = ranges;
 
-    cJSON *tree = build_tree(in->bytes);
+    cJSON *tree = json_tree_parse(in->bytes, length, NULL);
     if (!tree) return FAIL_MEMORY();
     int next = source->count++ << RANGE_BITS;
     const kiln_status status = number_nodes(source, tree, &next);

@@ -1,6 +1,9 @@
 /* Specs that extend others, overrides, and the choice among tuned entries. */
 #include "fixture.h"
 
+#include <cjson/cJSON.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -224,6 +227,44 @@ static void a_chain_may_be_as_long_as_its_limit_says(void **state) {
     assert_refused(try_load("17.json", NULL), KILN_ERROR_SPEC, "limit of 16 specs");
 }
 
+static sem_t parsing, may_go_on;
+static _Thread_local bool pauses;
+
+static void *allocate_after_pause(size_t size) {
+    if (pauses) {
+        pauses = false;
+        sem_post(&parsing);
+        sem_wait(&may_go_on);
+    }
+    return malloc(size);
+}
+
+static void *load_slowly(void *status) {
+    pauses = true;
+    *(kiln_status *)status = try_load("abs", NULL);
+    return NULL;
+}
+
+static void load_promptly(void) {
+    alarm(10);
+    assert_ok(try_load("abs", NULL));
+}
+
+static void a_child_forked_while_another_thread_parses_can_parse(void **state) {
+    (void)state;
+    pthread_t thread;
+    kiln_status status = KILN_ERROR_SPEC;
+    assert_int_equal(sem_init(&parsing, 0, 0) | sem_init(&may_go_on, 0, 0), 0);
+    cJSON_InitHooks(&(cJSON_Hooks){allocate_after_pause, free});
+    assert_int_equal(pthread_create(&thread, NULL, load_slowly, &status), 0);
+    sem_wait(&parsing);
+    const pid_t child = start_child(load_promptly);
+    sem_post(&may_go_on);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_ok(status);
+    finish_child(child);
+}
+
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(every_builtin_loads_under_its_own_name),
@@ -235,6 +276,7 @@ int main(void) {
         cmocka_unit_test(the_nearest_tuned_entry_within_a_factor_of_two_is_chosen),
         cmocka_unit_test(a_pinned_value_wins_over_a_tuned_one_key_by_key),
         cmocka_unit_test(a_chain_may_be_as_long_as_its_limit_says),
+        cmocka_unit_test(a_child_forked_while_another_thread_parses_can_parse),
     };
     return run_isolated(tests, COUNT_OF(tests), open_target, close_target);
 }

@@ -71,8 +71,9 @@ static kiln_status load(kiln_file *file, const char *path) {
 }
 
 kiln_status kiln_file_open(const char *path, kiln_file **file) {
-    REQUIRE(path);
     REQUIRE(file);
+    *file = NULL;
+    REQUIRE(path);
     kiln_file *made = calloc(1, sizeof *made);
     if (!made) return FAIL_MEMORY();
     pthread_mutex_init(&made->unpacking, NULL);

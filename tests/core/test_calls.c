@@ -3,6 +3,8 @@
 
 #include "jit/template.h"
 
+#include <kiln/files.h>
+
 static kiln_context *cpu;
 
 static kiln_tensor vector(void *data, kiln_dtype dtype, int64_t length, int64_t stride) {
@@ -213,6 +215,13 @@ static void a_template_includes_once_and_must_have_exactly_its_slots(void **stat
     text_free(&out);
 }
 
+static void a_file_that_fails_to_open_leaves_a_null_handle(void **state) {
+    (void)state;
+    kiln_file *file = (kiln_file *)state;
+    assert_refused(kiln_file_open("absent.npy", &file), KILN_ERROR_FILE, "absent.npy");
+    assert_null(file);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_refused_call_names_its_fault_and_writes_nothing),
@@ -222,6 +231,7 @@ int main(void) {
         cmocka_unit_test(a_graph_runs_nothing_until_replayed_and_outlives_its_op),
         cmocka_unit_test(a_bad_id_is_reported_once_even_after_its_op_is_freed),
         cmocka_unit_test(a_template_includes_once_and_must_have_exactly_its_slots),
+        cmocka_unit_test(a_file_that_fails_to_open_leaves_a_null_handle),
     };
     cpu = open_context("cpu");
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);

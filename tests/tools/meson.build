@@ -3,8 +3,12 @@ if run_command(python, '-c', 'import numpy, pytest, safetensors', check: false).
   warning('The command-line tests will fail: python3 needs numpy, pytest and safetensors')
 endif
 
-foreach name : ['usage', 'run', 'run_files', 'specs', 'kernels', 'gpu']
+foreach name : ['usage', 'run', 'run_files', 'specs', 'kernels']
   test(name, python,
        args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_' + name + '.py')],
        env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)
 endforeach
+
+# Every test in this file needs a GPU, and run.py tells Meson when all of them were skipped.
+test('gpu', python, args: files('../python/run.py', 'test_gpu.py'),
+     env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)

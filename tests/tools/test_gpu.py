@@ -8,12 +8,6 @@ import pytest
 NO_NVRTC = {"KILN_NVRTC": "/absent/libnvrtc.so"}
 
 
-@pytest.mark.parametrize("command", ["verify", "bench"])
-def test_says_that_it_needs_a_gpu(kiln, command):
-    assert f"{command} needs a GPU" in kiln.refusal(command, "add")
-    assert f"{command} needs a GPU" in kiln.refusal(command, "add", "--device", "cpu", status=2)
-
-
 def test_the_gpu_is_the_default(kiln, gpu):
     assert kiln.json("run", "add", "a=1", "b=2")["device"] == "cuda:0"
     assert kiln.json("emit", "add")["arch"] == gpu["arch"]

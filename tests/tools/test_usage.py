@@ -97,3 +97,9 @@ def test_failing_to_write_results_is_a_failure(kiln, line):
     with open("/dev/full", "w") as full:
         done = kiln(*line.split(), status=1, stdout=full)
     assert "cannot write to standard output" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["verify", "bench"])
+def test_says_that_it_needs_a_gpu(kiln, command):
+    assert f"{command} needs a GPU" in kiln.refusal(command, "add")
+    assert f"{command} needs a GPU" in kiln.refusal(command, "add", "--device", "cpu", status=2)

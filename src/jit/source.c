@@ -16,7 +16,7 @@ kiln_status source_generate(const spec *op, const variant *kernel, text *out) {
         fillers[count++] = *own;
 
     text contents[MAX_SLOTS] = {{0}};
-    slot slots[MAX_SLOTS];
+    slot slots[MAX_SLOTS] = {{0}};
     for (size_t i = 0; i < count; i++) {
         fillers[i].fill(&contents[i], op, kernel);
         slots[i] = (slot){fillers[i].name, text_string(&contents[i])};

@@ -28,11 +28,11 @@ static void a_warm_launch_does_not_allocate_read_hash_lock_or_wait(void **state)
     (void)state;
     rig_open();
     reset_spy();
-    assert_ok(launch_add(100000, NULL));
+    assert_ok(launch_add(1 << 20, NULL));
     assert_ok(kiln_synchronize(rig.context, NULL));
     assert_true(spy.allocations && spy.file_calls && spy.locks && spy.source_hashes && gpu->waits);
     reset_spy();
-    for (int64_t i = 0; i < 100; i++) assert_ok(launch_add(100000 + i, NULL));
+    for (int64_t i = 1; i <= 100; i++) assert_ok(launch_add(i << 20, NULL));
     assert_ok(kiln_poll(rig.context));
     assert_nothing_slow_happened();
     assert_int_equal(gpu->launches, 101);

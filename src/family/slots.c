@@ -38,7 +38,7 @@ static void print_variable(const expr_printer *printer, const expr_node *variabl
     if (expr_is_row_call(variable))
         text_format(printer->out, "totals[%d]", variable->variable);
     else if (variable->variable < op->tensor_count)
-        text_format(printer->out, "convert<%s>(get<%d>(values).at[lane])",
+        text_format(printer->out, "convert_lane<%s>(get<%d>(values), lane)",
                     variable->integer ? "i64" : "real", variable->variable);
     else
         text_format(printer->out, "arguments[%d].%s", variable->variable,

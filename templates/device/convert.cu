@@ -50,6 +50,17 @@ template <class To, class From> DEVICE To convert(From value) {
         return saturate_to<To>(value);
 }
 
+// Cutting a bf16 from its word takes one instruction, where picking it out first takes two.
+template <class To, class From, int N>
+DEVICE To convert_lane(const Vector<From, N> &from, int lane) {
+    if constexpr (same<From, bf16> && N > 1) {
+        const u32 pair = bit_cast<Vector<u32, N / 2>>(from).at[lane / 2];
+        return convert<To>(bit_cast<f32>(lane % 2 ? pair & 0xffff0000 : pair << 16));
+    } else {
+        return convert<To>(from.at[lane]);
+    }
+}
+
 template <class To, class From, int N>
 DEVICE Vector<To, N> convert_all(const Vector<From, N> &from) {
     if constexpr (is_half<To> && !is_half<From> && N > 1) {

@@ -5,6 +5,13 @@
 DEVICE f32 decay(f32 x) { return exp2(x * 1.44269504f); }
 DEVICE f64 decay(f64 x) { return exp(x); }
 
+// For results that end in 16 bits. A square keeps subnormals in fewer instructions, for three more
+// units in the last place.
+DEVICE f32 quick_decay(f32 x) {
+    const f32 root = power_of_two(x * 0.72134752f);
+    return root * root;
+}
+
 // What scores are measured from. With nothing visible yet, any finite number makes them all 0.
 template <class T> DEVICE T origin(T max) { return max == -infinity<T>() ? T(0) : max; }
 

@@ -109,6 +109,12 @@ DEVICE f32 minimum(f32 a, f32 b) {
 }
 #endif
 
+// 2^x within two units in the last place; a subnormal result becomes 0.
+DEVICE f32 power_of_two(f32 x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // 1 / x within one unit in the last place, for x and 1 / x both normal.
 DEVICE f32 reciprocal(f32 x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));

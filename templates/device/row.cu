@@ -17,8 +17,7 @@ struct Rows {
     Axis<TENSORS> axes[AXES]; // inner, then outer
 };
 
-// Outside the row, `column` is still one that can be read: a load in a branch would wait for the
-// one before it.
+// Outside the row, `column` repeats a part of it: a load in a branch would wait for the one before.
 struct Piece {
     Index column;
     bool inside;
@@ -59,7 +58,7 @@ struct Row : Team {
             if (t == rows.lead) lead = starts[t];
         }
         head = RAGGED ? (Index(rows.skew) - lead) & (WIDTH - 1) : 0;
-        vectors = (Index(rows.length) - head) / STEP;
+        vectors = Index(Either<WIDE, u64, u32>(Index(rows.length) - head) / STEP);
         tail = Index(rows.length) - head - vectors * STEP;
     }
 

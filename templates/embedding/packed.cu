@@ -26,23 +26,28 @@ KERNEL(THREADS) embedding_packed(const __grid_constant__ Parameters p) {
 
     // Past the end a thread reads its first vector again, and in the last row the same id twice.
     Index columns[UNROLL];
-    i64 ids[UNROLL][2];
+    i64 rows[UNROLL][2];
 #pragma unroll
     for (int u = 0; u < UNROLL; u++) {
         const Index at = start(u) < count ? start(u) : start(0);
         Index place = at;
         columns[u] = peel(place, p.row_length);
         const Index next = place + (at - columns[u] + length < count);
-        ids[u][0] = load_id(p.table, ID_TYPE, place * Index(p.id_stride));
-        ids[u][1] = load_id(p.table, ID_TYPE, next * Index(p.id_stride));
+        rows[u][0] = load_id(p.table, ID_TYPE, place * Index(p.id_stride));
+        rows[u][1] = load_id(p.table, ID_TYPE, next * Index(p.id_stride));
+    }
+
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++) {
+        rows[u][0] = row_of(p.table, rows[u][0], columns[u] == 0);
+        rows[u][1] = row_of(p.table, rows[u][1], length - columns[u] < LANES);
     }
 
     Vector<Unit, LANES> vectors[UNROLL];
 #pragma unroll
     for (int u = 0; u < UNROLL; u++) {
         const Index left = length - columns[u];
-        const i64 own = row_of(p.table, ids[u][0], columns[u] == 0);
-        const i64 next = row_of(p.table, ids[u][1], left < LANES);
+        const i64 own = rows[u][0], next = rows[u][1];
         const Unit *table = (const Unit *)p.table.data[SOURCE];
         const Unit *in_own = table + own * p.table.row_stride + columns[u];
         const Unit *in_next = table + next * p.table.row_stride - left;

@@ -31,6 +31,13 @@ template <int N> struct Scores {
     Vector<real, N> scores, exponentials;
 };
 
+template <class T> DEVICE T exponential(T x) {
+    if constexpr (is_half<Stored<X>> && same<T, f32>)
+        return quick_decay(x);
+    else
+        return decay(x);
+}
+
 DEVICE Index visible_keys(const Parameters &p, const Row &row) {
     Index rest = divide(row.index, p.rows_a_query);
     return Index(clamp(peel(rest, p.queries) + p.diagonal + 1, i64(0), p.rows.length));
@@ -53,26 +60,27 @@ DEVICE Online<real> take_chunk(const Parameters &p, const Row &row, Index visibl
     row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
         load_scores(p, row, CAUSAL && at.column >= visible ? row.head : at.column, lanes);
     });
+    // A piece outside the row repeats some of its scores, which only the sum must leave out.
     Online<real> own = Online<real>::identity();
     row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
 #pragma unroll
         for (int lane = 0; lane < lanes.LANES; lane++) {
-            const bool hidden = !at.inside || (MASK_BYTES && lanes.hidden.at[lane]) ||
-                                (CAUSAL && at.column + lane >= visible);
-            const real score = convert<real>(lanes.x.at[lane]) * p.arguments[SCALE].number;
+            const bool hidden =
+                (MASK_BYTES && lanes.hidden.at[lane]) || (CAUSAL && at.column + lane >= visible);
+            const real score = convert_lane<real>(lanes.x, lane) * p.arguments[SCALE].number;
             lanes.scores.at[lane] = hidden ? -infinity<real>() : score;
             own.max = maximum(own.max, lanes.scores.at[lane]);
         }
     });
     const real from = origin(own.max);
-    row.for_pieces(first, chunk, [&](auto &lanes, Piece) {
+    row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
         real sum = 0;
 #pragma unroll
         for (int lane = 0; lane < lanes.LANES; lane++) {
-            lanes.exponentials.at[lane] = decay(lanes.scores.at[lane] - from);
+            lanes.exponentials.at[lane] = exponential(lanes.scores.at[lane] - from);
             sum = lane ? sum + lanes.exponentials.at[lane] : lanes.exponentials.at[0];
         }
-        own.sum += sum;
+        if (at.inside) own.sum += sum;
     });
     return own;
 }

@@ -123,6 +123,7 @@ inline unsigned pack_f16(float low, float high) {
     return nearest_f16(low) | nearest_f16(high) << 16;
 }
 
+inline float power_of_two(float x) { return x < -126 ? 0 : exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
 
 // bf16 and NaN-keeping maxima take the templates' own software forms, which sm_75 runs.

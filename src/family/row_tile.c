@@ -28,10 +28,9 @@ void row_teams_fit(const tile *chosen, int threads, int64_t group, row_teams *te
 }
 
 int row_least_group(const row_layout *layout) {
-    enum { VECTORS_A_REQUEST = 4, ELEMENTS_A_REQUEST = 16 };
-    if (layout->ragged) return layout->width;
-    return (int)min_i64(power_of_two_up(layout->vectors),
-                        layout->width > 1 ? VECTORS_A_REQUEST : ELEMENTS_A_REQUEST);
+    enum { VECTORS_A_REQUEST = 4 };
+    if (layout->ragged || layout->width == 1) return layout->width;
+    return (int)min_i64(power_of_two_up(layout->vectors), VECTORS_A_REQUEST);
 }
 
 void row_tile_record(tile *chosen, const row_teams *teams) {
@@ -44,26 +43,34 @@ void row_tile_record(tile *chosen, const row_teams *teams) {
 static const char *const kernels[] = {"general", "held", "passes", NULL};
 const tile_form whole_row_tiles = {kernels, ROW_TILE_PARAMETERS(PORTABLE_CLUSTER), row_tile_check};
 
-enum { SMALL_BLOCK = 128, LARGE_BLOCK = 512, ROWS_ACROSS = 32 };
-/* Of the 64 registers that a thread of the largest block has, this many may hold the row. */
-enum { ROW_REGISTERS = 32 };
+enum { SMALL_BLOCK = 128, ROWS_ACROSS = 32 };
+/* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
+ * leaves it 80, and the leanest kernels hold twice as much in those. */
+enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512 };
 
 static int64_t whole_warps(int64_t threads) { return divide_up(threads, 32) * 32; }
 
+/* In a cluster, blocks are small enough to share a multiprocessor, so that one loads while another
+ * waits or stores. */
 static void hold_along(const tile *chosen, const row_layout *layout, bool clusters,
                        row_teams *teams) {
     const int64_t needed = divide_up(layout->vectors, teams->unroll);
-    const int block = row_tile_value(chosen, ROW_TILE_GROUP,
-                                     row_tile_value(chosen, ROW_TILE_THREADS, LARGE_BLOCK));
+    const bool split = clusters && needed > teams->most_threads;
+    const int usual = !split ? teams->most_threads : teams->most_threads == LEAN_BLOCK ? 256 : 512;
+    const int block =
+        row_tile_value(chosen, ROW_TILE_GROUP, row_tile_value(chosen, ROW_TILE_THREADS, usual));
     const int64_t splits = clusters ? min_i64(divide_up(needed, block), PORTABLE_CLUSTER) : 1;
     teams->splits = row_tile_value(chosen, ROW_TILE_SPLITS, splits);
     const int64_t share = divide_up(needed, teams->splits);
     if (share <= 32 && teams->splits == 1) {
         row_teams_fit(chosen, SMALL_BLOCK, max_i64(share, row_least_group(layout)), teams);
-    } else {
-        const int threads = (int)min_i64(whole_warps(share), teams->most_threads);
-        row_teams_fit(chosen, threads, teams->splits > 1 ? MAX_THREADS : threads, teams);
+        return;
     }
+    /* Rows that are read twice should stay in the L2 cache between: the longer, the fewer at once.
+     */
+    const bool twice = split && share > ROOMY_BLOCK && share <= 3 * ROOMY_BLOCK;
+    const int threads = twice ? ROOMY_BLOCK : (int)min_i64(whole_warps(share), teams->most_threads);
+    row_teams_fit(chosen, threads, teams->splits > 1 ? MAX_THREADS : threads, teams);
 }
 
 static void hold_across(const tile *chosen, const row_layout *layout, row_teams *teams) {
@@ -90,28 +97,51 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
     *teams = (row_teams){THREADS, 1, group, 1, false, THREADS};
 }
 
-bool whole_rows_choose(const row_space *space, int values, plan *made, row_layout *layout,
+/* `most` vectors fit a thread's registers. */
+static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
+    const int64_t vectors = layout->vectors;
+    if (layout->across) return (int)min_i64(most, MAX_UNROLL);
+    if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
+    if (row_is_tiny(layout)) return 1;
+    const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
+    if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
+        return (int)(2 * usual);
+    /* Just past a power of two, half of a small group's places would be empty. */
+    const int64_t group = power_of_two_up(divide_up(vectors, longer));
+    const bool sparse = group <= 32 && group >= row_least_group(layout) && group * usual < vectors;
+    return (int)(sparse ? longer : usual);
+}
+
+/* Whether some tensor takes an access, and a register, for each lane. */
+static bool gathers(const row_space *space, const row_layout *layout) {
+    for (int i = 0; i < space->outer.tensors; i++)
+        if (layout->width > 1 && layout->access[i] == ACCESS_GATHER) return true;
+    return false;
+}
+
+bool whole_rows_choose(const row_space *space, row_load load, plan *made, row_layout *layout,
                        row_teams *teams) {
     tile *chosen = &made->tile;
     if (chosen->kernel == GENERAL_KERNEL || space->inner.count == 0) {
         choose_general(space, made, layout, teams);
         return true;
     }
-    const bool across = row_space_runs_across(space);
+    const bool across = row_space_runs_across(space), clusters = made->arch >= CLUSTER_ARCH;
     *layout = row_layout_choose(space, across, !across);
-    const int registers =
-        layout->width * values * (spec_is_single(space->call->spec, made->dtype) ? 1 : 2);
-    const int64_t usual = layout->width > 1 ? 4 : 8;
-    const bool tiny = layout->vectors <= row_least_group(layout) && !across;
-    teams->unroll = row_tile_value(
-        chosen, ROW_TILE_UNROLL, tiny ? 1 : min_i64(max_i64(ROW_REGISTERS / registers, 1), usual));
-    const bool roomy = teams->unroll * registers <= ROW_REGISTERS;
-    teams->most_threads = roomy ? MAX_THREADS : LARGE_BLOCK;
+    const bool single = spec_is_single(space->call->spec, made->dtype);
+    const int registers = layout->width * (load.values + gathers(space, layout)) * (single ? 1 : 2);
+    const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged &&
+                      !gathers(space, layout) && space->outer.rank == 1;
+    const int usual = usual_unroll(layout, max_i64(ROW_REGISTERS / registers, 1), lean);
+    teams->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
+    teams->most_threads = teams->unroll * registers <= ROW_REGISTERS ? MAX_THREADS
+                          : lean && teams->unroll == 8               ? LEAN_BLOCK
+                                                                     : ROOMY_BLOCK;
 
     if (across)
         hold_across(chosen, layout, teams);
     else
-        hold_along(chosen, layout, made->arch >= CLUSTER_ARCH, teams);
+        hold_along(chosen, layout, clusters, teams);
     if (teams->threads > teams->most_threads) teams->most_threads = MAX_THREADS;
     teams->clustered = teams->splits > 1;
     const bool fits = layout->vectors <= teams->splits * teams->group * teams->unroll;

@@ -24,13 +24,23 @@ static inline int row_tile_value(const tile *chosen, int parameter, int64_t othe
 void row_teams_fit(const tile *chosen, int threads, int64_t group, row_teams *teams);
 /* The smallest group that reads a row along its memory well. */
 int row_least_group(const row_layout *layout);
+/* Whether that group covers a row with one vector each. */
+static inline bool row_is_tiny(const row_layout *layout) {
+    return layout->width > 1 && !layout->across && !layout->ragged &&
+           layout->vectors <= row_least_group(layout);
+}
 void row_tile_record(tile *chosen, const row_teams *teams);
 
 /* Softmax and rowwise either hold a row in registers or pass over it several times. */
 enum { KERNEL_HELD = GENERAL_KERNEL + 1, KERNEL_PASSES };
 extern const tile_form whole_row_tiles;
 
-/* Completes made->tile, kernel included. A thread keeps `values` numbers for each element that it
- * holds. False when the tile does not suit the call. */
-bool whole_rows_choose(const row_space *space, int values, plan *made, row_layout *layout,
+/* What a kernel asks of a thread's registers. */
+typedef struct row_load {
+    int values; /* numbers kept for each element held */
+    bool lean;  /* and next to nothing else */
+} row_load;
+
+/* Completes made->tile, kernel included. False when the tile does not suit the call. */
+bool whole_rows_choose(const row_space *space, row_load load, plan *made, row_layout *layout,
                        row_teams *teams);

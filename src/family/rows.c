@@ -114,10 +114,10 @@ row_layout row_layout_choose(const row_space *space, bool across, bool vectors) 
     return chosen;
 }
 
-/* As Team::merged uses it: two partial results a slot. */
+/* As Team::merged uses it: two barriers, then two partial results a slot. */
 static uint32_t shared_bytes(const row_layout *layout, const row_teams *teams) {
     const int64_t warps = teams->threads / 32 * (teams->clustered ? teams->splits : 1);
-    return (uint32_t)(layout->across ? teams->threads : warps) * 2 * PARTIAL_BYTES;
+    return 16 + (uint32_t)(layout->across ? teams->threads : warps) * 2 * PARTIAL_BYTES;
 }
 
 static const char *find_obstacle(const row_layout *layout, const row_teams *teams) {

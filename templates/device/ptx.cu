@@ -1,4 +1,5 @@
-// All inline PTX. The kernel emulator defines KILN_EMULATOR, and these functions for the host.
+// Inline PTX for every architecture. The kernel emulator defines KILN_EMULATOR, and these functions
+// for the host.
 #include "device/types.cu"
 
 #ifndef KILN_EMULATOR
@@ -15,25 +16,6 @@ DEVICE char *shared_memory() {
     extern __shared__ __align__(16) char memory[];
     return memory;
 }
-
-// The cluster's barrier, in two halves. An arrival publishes the thread's earlier writes; an
-// announcement only says that it runs, which it must before another block writes to its memory.
-#if __CUDA_ARCH__ >= 900
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// The same place in the shared memory of another block of the cluster.
-template <class T> DEVICE T *in_block(T *own, u32 rank) {
-    asm("mapa.u64 %0, %0, %1;" : "+l"(own) : "r"(rank));
-    return own;
-}
-#else
-DEVICE void cluster_arrive();
-DEVICE void cluster_announce();
-DEVICE void cluster_wait();
-template <class T> DEVICE T *in_block(T *own, u32 rank);
-#endif
 
 // Global memory is reached only through load_bits and store_bits: one access each, in the order
 // written. They are coherent, since an output may be an input's memory.

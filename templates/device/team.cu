@@ -1,5 +1,6 @@
 // The threads that share a row: `group` of them in each of `splits` neighbouring blocks. A group
 // is a run of threads; with ACROSS, neighbouring threads belong to neighbouring rows instead.
+#include "device/cluster.cu"
 #include "device/space.cu"
 #include "device/totals.cu"
 
@@ -28,8 +29,14 @@ struct Team {
         index = block * Index(teams.a_block) + (ACROSS ? low : high);
         spare = index >= Index(teams.count);
         if (spare) index = Index(teams.count) - 1;
-        if constexpr (CLUSTERED) cluster_announce();
+        if constexpr (CLUSTERED) {
+            if (threadIdx.x < 2) barrier_start(barriers() + threadIdx.x, 1);
+            cluster_announce();
+        }
     }
+
+    // Shared memory holds two barriers, then the slots.
+    static DEVICE u64 *barriers() { return (u64 *)shared_memory(); }
 
     DEVICE bool leads() const { return member == 0 && (!CLUSTERED || split == 0); }
 
@@ -37,11 +44,13 @@ struct Team {
     // threads call it, always with a T of one size.
     template <class T> DEVICE T merged(T value) {
         // Turns take alternate slots, so one barrier is enough for each.
-        T *const slots = (T *)shared_memory() + turn++ % 2;
+        T *const slots = (T *)(barriers() + 2) + turn % 2;
         if constexpr (ACROSS)
-            return merged_across(value, slots);
+            value = merged_across(value, slots);
         else
-            return merged_along(value, slots);
+            value = merged_along(value, slots);
+        turn++;
+        return value;
     }
 
     template <class T> DEVICE T merged_along(T value, T *slots) {
@@ -50,11 +59,12 @@ struct Team {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
         int warps = group / 32;
         if constexpr (CLUSTERED) {
-            if (turn == 1) cluster_wait();
-            if (lane < splits) *in_block(slots + 2 * (split * warps + warp), lane) = value;
-            cluster_arrive();
-            cluster_wait();
+            u64 *const barrier = barriers() + turn % 2;
+            if (turn == 0) cluster_wait();
+            if (lane < splits) send(value, slots + 2 * (split * warps + warp), barrier, lane);
             warps *= splits;
+            if (threadIdx.x == 0) barrier_expect(barrier, warps * sizeof(T));
+            barrier_wait(barrier, turn / 2 % 2);
         } else {
             if (lane == 0) slots[2 * warp] = value;
             __syncthreads();

@@ -17,6 +17,8 @@ struct bf16 {
 
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// For kernels that hold their data in registers: the compiler does not spill to fit more blocks.
+#define HOLDING_KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
 
 template <class A, class B> constexpr bool same = false;
 template <class A> constexpr bool same<A, A> = true;

@@ -41,14 +41,38 @@ template <class P> DEVICE void fold(P &partial, Accumulator term, Index column) 
     }
 }
 
+// Looking for an index along a row, whole vectors compete, and only the winner's lanes are told
+// apart at the end.
+constexpr bool BY_VECTORS = FINDS_INDEX && !ACROSS && WIDTH > 1;
+constexpr int PARTIALS = BY_VECTORS ? 1 : WIDTH;
+
 template <int N>
 DEVICE void fold_lanes(const Row &row, Values<N> &values, Piece at, Partial *into) {
+    const Accumulator identity = Partial::identity().value;
+    if constexpr (BY_VECTORS) {
+        Total<OP == ARGMAX ? MAX : MIN, Term> best = {mapped(values, 0, row.arguments)};
 #pragma unroll
-    for (int lane = 0; lane < N; lane++) {
-        const Accumulator term = term_of(mapped(values, lane, row.arguments));
-        fold(into[lane], at.inside ? term : Partial::identity().value,
-             at.column + (ACROSS ? 0 : lane));
+        for (int lane = 1; lane < N; lane++)
+            best = merge(best, {mapped(values, lane, row.arguments)});
+        fold(*into, at.inside ? best.value : identity, at.column);
+    } else {
+#pragma unroll
+        for (int lane = 0; lane < N; lane++) {
+            const Accumulator term = term_of(mapped(values, lane, row.arguments));
+            fold(into[lane], at.inside ? term : identity, at.column);
+        }
     }
+}
+
+template <class P> DEVICE void find_lane(const Row &row, P &winner) {
+    const Index column = winner.index;
+    if (column < row.head || column >= row.head + row.vectors * WIDTH) return; // a loose element
+    Values<WIDTH> values;
+    take_inputs<~0u>(row, column, values);
+#pragma unroll
+    for (int lane = WIDTH - 1; lane >= 0; lane--)
+        if (!beats<OP>(winner.value, Accumulator(mapped(values, lane, row.arguments))))
+            winner.index = column + lane;
 }
 
 // The one reader. Past the row's end, BRANCH skips the load, and MASK loads the row's first
@@ -67,14 +91,14 @@ DEVICE void fold_chunk(const Row &row, Index first, Partial *lanes, Partial &loo
 KERNEL(THREADS) reduce_fold(const __grid_constant__ Parameters p) {
     constexpr int RESULTS = ACROSS ? WIDTH : 1;
     Row row(p.rows, p.arguments);
-    Partial lanes[WIDTH], loose = Partial::identity();
+    Partial lanes[PARTIALS], loose = Partial::identity();
 #pragma unroll
     for (Partial &lane : lanes) lane = loose;
     await_earlier_kernels();
     row.for_chunks([&](Index first) { fold_chunk(row, first, lanes, loose); });
 
 #pragma unroll
-    for (int half = WIDTH / 2; half >= RESULTS; half /= 2)
+    for (int half = PARTIALS / 2; half >= RESULTS; half /= 2)
 #pragma unroll
         for (int lane = 0; lane < half; lane++)
             lanes[lane] = merge(lanes[lane], lanes[lane + half]);
@@ -82,6 +106,7 @@ KERNEL(THREADS) reduce_fold(const __grid_constant__ Parameters p) {
 #pragma unroll
     for (int lane = 0; lane < RESULTS; lane++) lanes[lane] = row.merged(lanes[lane]);
     if (row.spare || !row.leads()) return;
+    if constexpr (BY_VECTORS) find_lane(row, lanes[0]);
 
     if (row.splits > 1) {
 #pragma unroll

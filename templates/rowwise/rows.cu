@@ -82,7 +82,7 @@ DEVICE void put_lanes(const Row &row, Index column, Values<N> &values, const rea
     });
 }
 
-KERNEL(THREADS) rowwise_rows(const __grid_constant__ Parameters p) {
+HOLDING_KERNEL(THREADS) rowwise_rows(const __grid_constant__ Parameters p) {
     Row row(p.rows, p.arguments);
     await_earlier_kernels();
 

@@ -122,7 +122,7 @@ DEVICE void put_state(const Row &row, Online<real> before, Online<real> total) {
     }
 }
 
-KERNEL(THREADS) softmax_rows(const __grid_constant__ Parameters p) {
+HOLDING_KERNEL(THREADS) softmax_rows(const __grid_constant__ Parameters p) {
     Row row(p.rows, p.arguments);
     const Index visible = CAUSAL ? visible_keys(p, row) : 0;
     await_earlier_kernels();

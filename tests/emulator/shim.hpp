@@ -68,13 +68,22 @@ template <class T> inline T __shfl_xor_sync(unsigned, T value, int mask) {
 inline void await_earlier_kernels() {}
 inline char *shared_memory() { return emulated->shared; }
 
-inline void cluster_arrive() {}
 inline void cluster_announce() {}
 inline void cluster_wait() { emulated->barrier(SCOPE_CLUSTER); }
 
-template <class T> inline T *in_block(T *own, unsigned rank) {
-    const long away = long(rank) - long(emulated->block % emulated->cluster);
-    return (T *)((char *)own + away * long(emulated->shared_pitch));
+// A barrier holds the bytes that are still due, and all threads of the cluster wait together.
+inline void barrier_start(unsigned long long *barrier, unsigned) { *barrier = 0; }
+inline void barrier_expect(unsigned long long *barrier, unsigned bytes) { *barrier += bytes; }
+inline void barrier_wait(unsigned long long *barrier, unsigned) {
+    emulated->barrier(SCOPE_CLUSTER);
+    if (*barrier != 0) __builtin_trap();
+}
+
+template <class T>
+inline void send(const T &value, T *slot, unsigned long long *barrier, unsigned rank) {
+    const long away = (long(rank) - emulated->block % emulated->cluster) * emulated->shared_pitch;
+    *(T *)((char *)slot + away) = value;
+    *(unsigned long long *)((char *)barrier + away) -= sizeof value;
 }
 
 template <int BYTES> struct Loaded {

@@ -7,3 +7,8 @@ foreach device : ['emulator', 'gpu']
          env: test_env, suite: device, timeout: 900, priority: 10)
   endforeach
 endforeach
+
+foreach name : ['compiles', 'mutations']
+  test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: harness),
+       env: test_env, suite: 'kernels', timeout: 600, priority: 5)
+endforeach

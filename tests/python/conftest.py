@@ -1,6 +1,7 @@
 import contextlib
 import functools
 
+import numpy as np
 import pytest
 
 import kiln
@@ -56,3 +57,20 @@ def cupy():
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def launch(device):
+    """launch(op, **operands): NumPy arrays in, and NumPy arrays out, on either device."""
+
+    def on_gpu(op, **operands):
+        torch = pytest.importorskip("torch")
+        for name, value in operands.items():
+            if isinstance(value, np.ndarray):
+                operands[name] = torch.from_numpy(value.copy()).cuda()
+        written = op(**operands)
+        if isinstance(written, tuple):
+            return tuple(each.cpu().numpy() for each in written)
+        return written.cpu().numpy()
+
+    return on_gpu if device == "cuda" else lambda op, **operands: op(**operands)

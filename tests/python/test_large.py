@@ -62,3 +62,24 @@ def test_an_embedding_output_past_2_to_the_31(torch):
     ids = torch.randint(len(table), (2_100_000,), device="cuda")
     out = kiln.load("embedding")(ids=ids, table=table, out=poisoned(torch, len(ids), 1024))
     assert torch.equal(out, table[ids])
+
+
+@pytest.mark.parametrize("fields", KERNELS)
+def test_a_row_past_2_to_the_31(torch, fields):
+    x = torch.zeros(2**31 + 1003, dtype=torch.float16, device="cuda")
+    x[5], x[-2] = 1, 2
+    assert kiln.load("argmax", **fields)(x).item() == len(x) - 2
+    assert kiln.load("sum", **fields)(x).item() == 3
+
+
+def test_rows_past_2_to_the_31(torch):
+    x = halves(torch, 530_000, 4097)
+    assert torch.equal(kiln.load("max")(x), x.amax(1))
+    assert torch.equal(kiln.load("max", axes=[0])(x), x.amax(0))
+    out = kiln.load("softmax")(x, out=poisoned(torch, *x.shape))
+    assert not out.isnan().any()
+    torch.testing.assert_close(out[-9999:], x[-9999:].softmax(1), rtol=2**-10, atol=2**-24)
+    kiln.load("rms_norm")(x, x[0], out=out.fill_(torch.nan))
+    assert not out.isnan().any()
+    expected = torch.nn.functional.rms_norm(x[-9999:].float(), [4097], x[0].float(), 1e-5)
+    torch.testing.assert_close(out[-9999:], expected.half(), rtol=2**-10, atol=2**-24)

@@ -98,8 +98,8 @@ static step *add_fast_step(const call *bound, const strategy *kernel, vector_til
 static bool plan_rows(const call *bound, walk *space, int64_t row_stride, int width, plan *made) {
     const embedding_settings *settings = embedding_of(bound->spec);
     made->tile.kernel = KERNEL_ROWS;
-    const int unroll = width * space->sizes[settings->table] == VECTOR_BYTES ? 4 : 8;
-    const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){128, width, unroll});
+    const int unroll = width * space->sizes[settings->table] == VECTOR_BYTES ? 2 : 8;
+    const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){256, width, unroll});
     count_in_units(settings, space, split.width);
     const int64_t blocks = divide_up(space->count, (int64_t)split.threads * split.unroll);
     if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");

@@ -31,7 +31,8 @@ static const strategy finish = {
 
 enum {
     THREADS = 256,
-    FULL_GRID = 1024,   /* blocks that keep the largest GPUs busy */
+    HALF_WAVE = 512,    /* blocks: the largest GPUs run twice as many at once */
+    MANY_WAVES = 4096,  /* among so many, the last wave counts for little */
     LEAST_CHUNKS = 2,   /* a thread's, for another split to be worth its partial result */
     UNSPLIT_CHUNKS = 8, /* so few take less time than a second kernel would */
     MOST_CHUNKS = 256,  /* bounds the length of a running sum, and so its error */
@@ -41,9 +42,7 @@ enum {
 
 static int usual_unroll(const row_space *space, const row_layout *layout) {
     const int inputs = space->call->spec->input_count;
-    if (!layout->across && layout->vectors <= row_least_group(layout)) return 1;
-    const int unroll = layout->width > 1 ? 4 : 8;
-    return inputs > 4 ? 1 : inputs > 2 ? unroll / 2 : unroll;
+    return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 ? 2 : 4;
 }
 
 static int64_t usual_group(const row_layout *layout, int threads, int unroll) {
@@ -56,7 +55,12 @@ static int64_t usual_group(const row_layout *layout, int threads, int unroll) {
 static int64_t usual_splits(const row_layout *layout, const row_teams *teams, int64_t chunks) {
     const int64_t blocks = divide_up(layout->teams, teams->threads / teams->group);
     if (chunks <= UNSPLIT_CHUNKS) return 1;
-    const int64_t filling = 2 * blocks >= FULL_GRID ? 1 : FULL_GRID / blocks;
+    /* Either all blocks run at once, or there are many waves. Across rows, each block parks many
+     * results, so fewer are better. */
+    const int64_t wave = layout->across ? HALF_WAVE : 2 * HALF_WAVE;
+    const int64_t filling = blocks <= wave / 4                      ? wave / blocks
+                            : blocks <= HALF_WAVE && layout->across ? divide_up(wave, blocks)
+                                                                    : divide_up(MANY_WAVES, blocks);
     const int64_t splits =
         max_i64(min_i64(filling, chunks / LEAST_CHUNKS), divide_up(chunks, MOST_CHUNKS));
     /* No more than give each the same count of chunks. */

@@ -30,10 +30,11 @@ bool softmax_plan(const call *bound, const target *gpu, plan *made) {
 
     row_layout layout;
     row_teams teams;
-    if (!whole_rows_choose(&space, 1, made, &layout, &teams)) return false;
+    const int mask_bytes = bound->tensors[mask_of(op)] ? call_element_size(bound, mask_of(op)) : 0;
+    const row_load load = {1, softmax_of(op)->mode == MODE_SOFTMAX && !mask_bytes && !rows.causal};
+    if (!whole_rows_choose(&space, load, made, &layout, &teams)) return false;
     step *launch = rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &teams);
     if (!launch) return false;
-    const int mask_bytes = bound->tensors[mask_of(op)] ? call_element_size(bound, mask_of(op)) : 0;
     int32_t *constants = launch->kernel.constants;
     constants[HELD] = made->tile.kernel == KERNEL_HELD;
     constants[MODE] = (int32_t)softmax_of(op)->mode;

@@ -4,6 +4,7 @@ import torch
 
 from groups.elementwise import add, swiglu
 from groups.embedding import lookup
+from groups.reduce import total
 from row import Row, normal, viewed
 
 _ODD = normal("f32", 60000001)
@@ -32,4 +33,7 @@ ROWS = [
     lookup(32003, 5000, 13001),
     lookup(50257, 771, 65521),
     lookup(3000017, 50, 1000003),
+    total((601, 110001), 1),
+    total((8191, 8193), 0),
+    total((20000003, 3), 1),
 ]

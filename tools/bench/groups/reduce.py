@@ -3,7 +3,7 @@
 from row import Row, normal
 
 
-def total(shape: tuple[int, ...], axis: int | None, bar: float) -> Row:
+def total(shape: tuple[int, ...], axis: int | None, bar: float | None = None) -> Row:
     return Row(
         f"sum f32 {list(shape)}, {'all' if axis is None else f'axis {axis}'}",
         "sum",

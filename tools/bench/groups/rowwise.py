@@ -4,12 +4,20 @@ import torch
 
 from row import Row, normal
 
+_ROWS, _ONE_ROW = normal("bf16", 16384, 4096), normal("bf16", 4096)
+
 ROWS = [
     Row(
         "rms_norm bf16 [16384, 4096]",
         "rms_norm",
-        {"x": normal("bf16", 16384, 4096), "weight": normal("bf16", 4096)},
+        {"x": _ROWS, "weight": _ONE_ROW},
         lambda x, weight: torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5),
         bar=1.0,
+    ),
+    Row(
+        "layer_norm bf16 [16384, 4096]",
+        "layer_norm",
+        {"x": _ROWS, "weight": _ONE_ROW, "bias": _ONE_ROW},
+        lambda x, weight, bias: torch.nn.functional.layer_norm(x, weight.shape, weight, bias),
     ),
 ]

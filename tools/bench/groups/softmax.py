@@ -3,7 +3,7 @@
 from row import Row, normal
 
 
-def softmax(rows: int, length: int, bar: float) -> Row:
+def softmax(rows: int, length: int, bar: float | None = None) -> Row:
     inputs = {"x": normal("bf16", rows, length)}
     return Row(f"softmax bf16 [{rows}, {length}]", "softmax", inputs, lambda x: x.softmax(-1), bar)
 

@@ -1,0 +1,61 @@
+// Inline PTX for sm_90 and later: barriers that count bytes, and clusters. The kernel emulator has
+// its own forms of those that its kernels use.
+#include "device/ptx.cu"
+
+#ifndef KILN_EMULATOR
+
+DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// The same place in the shared memory of a block of this cluster.
+DEVICE u32 address_in_block(const void *own, u32 rank) {
+    u32 address;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(own)), "r"(rank));
+    return address;
+}
+
+// A phase ends when it has had so many arrivals, and all the bytes that they announced.
+DEVICE void barrier_start(u64 *barrier, u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;\n\t"
+                 "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(barrier)),
+                 "r"(arrivals)
+                 : "memory");
+}
+
+// Also an arrival.
+DEVICE void barrier_expect(u64 *barrier, u32 bytes) {
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+        "r"(bytes)
+        : "memory");
+}
+
+// Returns once the phase of this parity has ended. A fresh barrier is in phase 0.
+DEVICE void barrier_wait(u64 *barrier, u32 parity) {
+    asm volatile("{\n\t.reg .pred done;\n"
+                 "again:\n\tmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n\t"
+                 "@!done bra again;\n}" ::"r"(shared_address(barrier)),
+                 "r"(parity)
+                 : "memory");
+}
+
+// Every thread of the cluster announces that it runs, with its barriers started, and waits for the
+// others before it reaches into their memory.
+DEVICE void cluster_announce() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Writes to a block's shared memory, and counts the bytes on its barrier. Unlike a store and a
+// cluster barrier, it needs no fence.
+template <class T> DEVICE void send(const T &value, T *slot, u64 *barrier, u32 rank) {
+    const u32 to = address_in_block(slot, rank), counter = address_in_block(barrier, rank);
+#pragma unroll
+    for (int i = 0; i < sizeof(T) / 4; i++)
+        asm volatile(
+            "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %1, [%2];" ::"r"(
+                to + 4 * i),
+            "r"(bit_cast<Vector<u32, sizeof(T) / 4>>(value).at[i]), "r"(counter)
+            : "memory");
+}
+
+#endif

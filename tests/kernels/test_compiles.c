@@ -1,0 +1,107 @@
+/* Every template compiles for each architecture, and the planners' own tiles spill no registers.
+ * KILN_TEST_FULL tries every built-in; else a few stand for their families. */
+#include "api/op.h"
+#include "family/family.h"
+#include "harness.h"
+#include "jit/nvrtc.h"
+#include "jit/source.h"
+
+#include <stdio.h>
+
+typedef struct compiler {
+    target gpu;
+    const spec *spec;
+    text seen;
+    int compiled;
+} compiler;
+
+static bool first_sight(compiler *run, const variant *kernel) {
+    for (size_t at = 0; at < run->seen.length; at += sizeof *kernel)
+        if (memcmp(run->seen.data + at, kernel, sizeof *kernel) == 0) return false;
+    text_add_bytes(&run->seen, kernel, sizeof *kernel);
+    return true;
+}
+
+static void compile_plan(compiler *run, const workload *shapes, const plan *steps) {
+    for (int s = 0; s < steps->step_count; s++) {
+        const variant *kernel = &steps->steps[s].kernel;
+        if (!first_sight(run, kernel)) continue;
+        text source = {0}, report = {0};
+        kernel_image image = {0};
+        assert_ok(source_generate(run->spec, kernel, &source));
+        assert_ok(nvrtc_compile(source.data, "kernel.cu", kernel->arch, &image, &report));
+        assert_true(image.cubin_size > 0);
+        const char *said = text_string(&report);
+        if (!strstr(said, " 0 bytes spill stores") || strstr(said, "warning")) {
+            workload_print(&report, shapes, run->spec);
+            fail_msg("%s for sm_%d: %s", run->spec->name, kernel->arch, text_string(&report));
+        }
+        run->compiled++;
+        image_free(&image);
+        text_free(&source);
+        text_free(&report);
+    }
+}
+
+static kiln_status compile_sample(void *user, const workload *shapes) {
+    compiler *run = user;
+    call bound;
+    plan steps;
+    TRY(call_bind_workload(run->spec, shapes, &bound));
+    plan_call(&bound, &run->gpu, &steps);
+    compile_plan(run, shapes, &steps);
+    plan_general(&bound, &run->gpu, &steps);
+    compile_plan(run, shapes, &steps);
+    return KILN_OK;
+}
+
+static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind kind) {
+    kiln_context *context = open_context("cpu");
+    kiln_op *op = load_op(context, name, NULL);
+    compiler run = {.gpu = {arch, 132, NULL}, .spec = op->spec};
+    sampler from = {op->spec, dtype, &run.gpu, compile_sample, &run, KILN_OK, 0};
+    if (op->spec->dtypes & KILN_DTYPE_BIT(dtype)) {
+        assert_ok(sample_each(&from, kind));
+        assert_true(run.compiled >= 2);
+    }
+    text_free(&run.seen);
+    kiln_op_free(op);
+    kiln_close(context);
+}
+
+static const char *const delegates[] = {"swiglu", "embedding", "argmax", "softmax", "layer_norm"};
+
+static const char *name_at(size_t index) {
+    if (getenv("KILN_TEST_FULL")) return kiln_builtin_name(index);
+    return index < COUNT_OF(delegates) ? delegates[index] : NULL;
+}
+
+static void the_usual_kernels_spill_nothing(void **state) {
+    (void)state;
+    for (size_t i = 0; name_at(i); i++) {
+        compile_op(name_at(i), KILN_BF16, 90, SAMPLE_USUAL);
+        compile_op(name_at(i), KILN_F32, getenv("KILN_TEST_FULL") ? 90 : 80, SAMPLE_USUAL);
+    }
+}
+
+static void each_architecture_compiles(void **state) {
+    (void)state;
+    static const int archs[] = {75, 80, 86, 89, 90, 100, 120};
+    for (size_t a = 0; a < COUNT_OF(archs); a++) {
+        if (archs[a] > 90 && nvrtc_open(0)->version < 12080) break;
+        for (size_t i = 0; name_at(i); i++)
+            compile_op(name_at(i), (kiln_dtype)(KILN_F16 + (a + i) % 4), archs[a], SAMPLE_TYPICAL);
+    }
+}
+
+int main(void) {
+    if (!nvrtc_open(0)->version) {
+        printf("skipped: %s\n", nvrtc_open(0)->problem);
+        return EXIT_SKIPPED;
+    }
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_usual_kernels_spill_nothing),
+        cmocka_unit_test(each_architecture_compiles),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

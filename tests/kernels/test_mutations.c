@@ -1,0 +1,66 @@
+/* The checks can fail: each row breaks a template on purpose, and the emulator must notice. */
+#include "emulator.h"
+#include "harness.h"
+#include "tune/verify.h"
+
+typedef struct mutation {
+    const char *name;
+    const char *spec, *overrides;
+    const char *from, *to;
+    const char *symptom; /* words of the failure */
+} mutation;
+
+#define BOUNDS "out of bounds"
+#define WRONG "the reference gives"
+
+static const mutation mutations[] = {
+    {"a stream passes its end", "add", NULL, "if (first < vectors)", "if (first <= vectors)",
+     BOUNDS},
+    {"a stream drops a loose element", "add", NULL, "loose < int(p.loose)",
+     "loose < int(p.loose) - 1", WRONG},
+    {"a transpose passes its edge", "add", NULL, "top + at.y < Index", "top + at.y <= Index",
+     BOUNDS},
+    {"a transpose lacks its barrier", "add", NULL, "__syncthreads();\n\n#pragma", "\n#pragma",
+     WRONG},
+    {"an id may equal the row count", "embedding", NULL, "u64(id) < u64(table.rows)",
+     "u64(id) <= u64(table.rows)", BOUNDS},
+    {"a row takes a vector too many", "sum", NULL, "WHOLE || vector < vectors",
+     "WHOLE || vector <= vectors", ""},
+    {"a row drops its tail", "sum", NULL, "first < tail});", "first < tail - 1});", WRONG},
+    {"padding is not the identity", "prod", NULL, "at.inside ? term : identity",
+     "at.inside ? term : 0", WRONG},
+    {"a tie goes to the later index", "argmax", NULL, "a.index < b.index", "a.index > b.index",
+     WRONG},
+    {"any always holds", "any", NULL, "return value != 0;", "return 1;", WRONG},
+    {"a merge lacks its barrier", "sum", NULL, "= value;\n            __syncthreads();", "= value;",
+     WRONG},
+    {"softmax counts padding", "softmax", NULL, "if (at.inside) own.sum", "own.sum", WRONG},
+    {"softmax is off by 1e-5", "softmax", NULL, "exponentials.at[lane] * factor",
+     "exponentials.at[lane] * factor * 1.00001f", WRONG},
+    {"causal sees one key more", "softmax", "{'causal': true}", "p.diagonal + 1", "p.diagonal + 2",
+     WRONG},
+    {"a mean divides by one less", "layer_norm", NULL, "total / real(row.rows.length)",
+     "total / real(row.rows.length - (row.rows.length > 1000))", WRONG},
+};
+
+static void is_caught(void **state) {
+    const mutation *row = *state;
+    kiln_context *context;
+    assert_ok(emulator_open(90, NULL, &context));
+    kiln_op *op = load_op(context, row->spec, row->overrides);
+    emulator_mutate(row->from, row->to);
+    const kiln_status status =
+        verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256}, KILN_F32);
+    assert_true(status == KILN_ERROR_MISMATCH || status == KILN_ERROR_DRIVER);
+    assert_contains(kiln_last_error(), row->symptom);
+    kiln_op_free(op);
+    kiln_close(context);
+}
+
+int main(void) {
+    struct CMUnitTest tests[COUNT_OF(mutations)];
+    for (size_t i = 0; i < COUNT_OF(mutations); i++)
+        tests[i] =
+            (struct CMUnitTest){mutations[i].name, is_caught, NULL, NULL, (void *)&mutations[i]};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -43,7 +43,7 @@ void row_tile_record(tile *chosen, const row_teams *teams) {
 static const char *const kernels[] = {"general", "held", "passes", NULL};
 const tile_form whole_row_tiles = {kernels, ROW_TILE_PARAMETERS(PORTABLE_CLUSTER), row_tile_check};
 
-enum { SMALL_BLOCK = 128, ROWS_ACROSS = 32 };
+enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
  * leaves it 80, and the leanest kernels hold twice as much in those. */
 enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512 };
@@ -55,8 +55,9 @@ static int64_t whole_warps(int64_t threads) { return divide_up(threads, 32) * 32
 static void hold_along(const tile *chosen, const row_layout *layout, bool clusters,
                        row_teams *teams) {
     const int64_t needed = divide_up(layout->vectors, teams->unroll);
-    const bool split = clusters && needed > teams->most_threads;
-    const int usual = !split ? teams->most_threads : teams->most_threads == LEAN_BLOCK ? 256 : 512;
+    const bool split =
+        clusters && needed > (teams->most_threads == MAX_THREADS ? MAX_THREADS : ROOMY_BLOCK);
+    const int usual = split ? CLUSTER_BLOCK : teams->most_threads;
     const int block =
         row_tile_value(chosen, ROW_TILE_GROUP, row_tile_value(chosen, ROW_TILE_THREADS, usual));
     const int64_t splits = clusters ? min_i64(divide_up(needed, block), PORTABLE_CLUSTER) : 1;
@@ -106,6 +107,7 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);
+    if (vectors > MAX_THREADS * usual) return (int)min_i64(most, 8);
     /* Just past a power of two, half of a small group's places would be empty. */
     const int64_t group = power_of_two_up(divide_up(vectors, longer));
     const bool sparse = group <= 32 && group >= row_least_group(layout) && group * usual < vectors;

@@ -1,4 +1,5 @@
-scheduler = static_library('scheduler', 'emulator/scheduler.c',
+scheduler = static_library('scheduler', 'emulator/scheduler.c', 'emulator/tensor_core.c',
+                           include_directories: internal_include, dependencies: cjson,
                            c_args: ['-fno-sanitize=all', '-fcf-protection=none'])
 support = static_library('support', 'support/harness.c', 'emulator/emulator.c',
                          c_args: [

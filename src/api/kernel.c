@@ -20,7 +20,8 @@ static void say(const kernel_job *job, const char *event) {
 kiln_status kernel_compile(const kernel_job *job, kernel_image *image) {
     const variant *kernel = &job->step->kernel;
     nvrtc_open(job->op->context->device->driver_version);
-    TRY(nvrtc_compile(job->source.data, kernel->strategy->template, kernel->arch, image, NULL));
+    TRY(nvrtc_compile(job->source.data, kernel->strategy->template, kernel->arch,
+                      kernel->strategy->arch_specific, image, NULL));
     atomic_fetch_add(&job->op->context->compiles, 1);
     say(job, "compiled");
     return KILN_OK;

@@ -69,6 +69,7 @@ static kiln_status try_each_arch(kiln_op *op, launch *work, bool retry,
         while (next < COUNT_OF(older_archs) && older_archs[next] >= gpu.arch) next++;
         if (status != KILN_ERROR_NO_KERNEL || next == COUNT_OF(older_archs)) return status;
         gpu.arch = older_archs[next];
+        gpu.portable = true;
     }
 }
 

@@ -1,6 +1,7 @@
 /* A GPU, through the driver API and the primary context that cudart and PyTorch use too. */
 #include "device/device.h"
 #include "device/driver.h"
+#include "family/tensor_map.h"
 
 #include <stdio.h>
 
@@ -108,7 +109,31 @@ static kiln_status load(device *self, const kernel_code *code, void **function) 
                   load_function((cuda_device *)self, code, (CUfunction *)function));
 }
 
+static kiln_status encode_map(uint64_t *words) {
+    static const CUtensorMapDataType types[] = {[MAP_16_BITS] = CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                                                [MAP_32_BITS] = CU_TENSOR_MAP_DATA_TYPE_UINT32,
+                                                [MAP_TF32] = CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
+    tensor_map map;
+    memcpy(&map, words, sizeof map);
+    cuuint64_t extents[MAP_RANK], strides[MAP_RANK - 1];
+    cuuint32_t box[MAP_RANK], ones[MAP_RANK];
+    for (int axis = 0; axis < MAP_RANK; axis++) {
+        extents[axis] = (cuuint64_t)map.extents[axis];
+        if (axis > 0) strides[axis - 1] = (cuuint64_t)map.strides[axis - 1];
+        box[axis] = (cuuint32_t)map.box[axis];
+        ones[axis] = 1;
+    }
+    _Alignas(128) CUtensorMap encoded = {0};
+    TRY(DRIVER(cuTensorMapEncodeTiled, &encoded, types[map.type], MAP_RANK,
+               (void *)(uintptr_t)map.address, extents, strides, box, ones,
+               CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    memcpy(words, &encoded, sizeof map);
+    return KILN_OK;
+}
+
 static kiln_status launch_step(step *each, CUfunction function, CUstream stream) {
+    for (ptrdiff_t i = 0; i < each->map_count; i++) TRY(encode_map(each->words + i * MAP_WORDS));
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = {.gridDimX = each->blocks,
                              .gridDimY = 1,

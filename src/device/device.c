@@ -8,7 +8,7 @@ static kiln_status open_architecture(const char *name, device **opened) {
     TRY(arch_parse(name, &arch));
     device *self = calloc(1, sizeof *self);
     if (!self) return FAIL_MEMORY();
-    self->target = (target){arch, TYPICAL_MULTIPROCESSORS, NULL};
+    self->target = (target){.arch = arch, .multiprocessors = TYPICAL_MULTIPROCESSORS, .gpu = NULL};
     snprintf(self->label, sizeof self->label, "sm_%d", arch);
     snprintf(self->name, sizeof self->name, "any sm_%d GPU", arch);
     *opened = self;

@@ -29,6 +29,7 @@
     DO(cuModuleUnload, "")                                                                         \
     DO(cuModuleGetFunction, "")                                                                    \
     DO(cuFuncSetAttribute, "")                                                                     \
+    DO(cuTensorMapEncodeTiled, "")                                                                 \
     DO(cuLaunchKernelEx, "")                                                                       \
     DO(cuMemAlloc, "_v2")                                                                          \
     DO(cuMemFree, "_v2")                                                                           \

@@ -1,11 +1,16 @@
 #include "family/family.h"
 
 extern const family elementwise_family, embedding_family, reduce_family, softmax_family,
-    rowwise_family;
+    rowwise_family, matmul_family;
 
 static const spec_form *const forms[] = {
-    &elementwise_family.form, &embedding_family.form, &reduce_family.form,
-    &softmax_family.form,     &rowwise_family.form,   NULL,
+    &elementwise_family.form,
+    &embedding_family.form,
+    &reduce_family.form,
+    &softmax_family.form,
+    &rowwise_family.form,
+    &matmul_family.form,
+    NULL,
 };
 
 static kiln_status complete_workload(const spec *op, workload *shapes) {

@@ -101,9 +101,16 @@ step *plan_add_step(plan *made, const strategy *kernel, int64_t blocks, int thre
     launch->threads = (uint32_t)threads;
     launch->cluster = 1;
     launch->shared_bytes = 0;
-    launch->word_count = launch->scratch_count = 0;
+    launch->word_count = launch->scratch_count = launch->map_count = 0;
     launch->fault_word = -1;
     return launch;
+}
+
+size_t plan_add_scratch(plan *made, size_t bytes) {
+    enum { ALIGNMENT = 256 };
+    const size_t offset = (made->scratch_bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    made->scratch_bytes = offset + bytes;
+    return offset;
 }
 
 /* Granlund and Montgomery's round-up method: n / d is (high(n * magic) + n) >> shift. */
@@ -138,7 +145,7 @@ void step_push_arguments(step *launch, const call *bound, char *const *data) {
 }
 
 void step_push_scratch(step *launch, size_t offset) {
-    launch->scratch_words[launch->scratch_count++] = launch->word_count;
+    step_mark_scratch(launch, launch->word_count);
     step_push(launch, (int64_t)offset);
 }
 

@@ -7,10 +7,10 @@
 #include <string.h>
 
 enum {
-    MAX_STEPS = 3,
+    MAX_STEPS = 4,
     MAX_CONSTANTS = 20,
     MAX_PARAMETER_WORDS = 512, /* the 4 KiB that every architecture takes */
-    MAX_SCRATCH_POINTERS = 4,
+    MAX_SCRATCH_POINTERS = 6,
     GENERAL_KERNEL = 1, /* each family lists its general kernel first */
     PORTABLE_SHARED_BYTES = 48 * 1024,
     CLUSTER_ARCH = 90,
@@ -23,6 +23,7 @@ typedef struct target {
     int arch;            /* 90 for sm_90; 0 for a device that runs the reference */
     int multiprocessors; /* may size a grid, but never change a kernel's source */
     const char *gpu;     /* its name, or NULL */
+    bool portable;       /* the GPU is newer than `arch`, and runs only its PTX */
 } target;
 
 struct variant;
@@ -39,6 +40,7 @@ typedef struct strategy {
     const char *entry;    /* the kernel function in it */
     const char *constants[MAX_CONSTANTS + 1];
     const slot_filler *slots; /* besides "constants"; ended by a NULL name, or NULL */
+    bool arch_specific;       /* built for sm_90a, say, whose PTX no other GPU runs */
 } strategy;
 
 /* How a kernel reaches a tensor's elements; device/operands.cu says what each means. */
@@ -72,6 +74,7 @@ typedef struct step {
      * a bad-id record's address with the word after it (-1: none). */
     int scratch_count, scratch_words[MAX_SCRATCH_POINTERS];
     int fault_word;
+    int map_count; /* tensor maps at the start of the words, which the launch encodes */
 } step;
 
 /* Where kernels report a bad id, in one 16-byte store. `source` is the table's row count shifted
@@ -110,6 +113,9 @@ void plan_general(const call *bound, const target *gpu, plan *made);
 
 step *plan_add_step(plan *made, const strategy *kernel, int64_t blocks, int threads);
 
+/* Gives the offset of so many more bytes of scratch memory. */
+size_t plan_add_scratch(plan *made, size_t bytes);
+
 /* Returns false, for a planner to return in turn. */
 static inline bool plan_pass_over(plan *made, const char *reason) {
     made->passed_over = reason;
@@ -123,6 +129,10 @@ static inline void step_push(step *launch, int64_t value) {
 void step_push_divisor(step *launch, int64_t divisor, bool wide);
 /* One Argument of device/operands.cu for each operand; `data` holds the tensors' addresses. */
 void step_push_arguments(step *launch, const call *bound, char *const *data);
+/* Makes a word an offset in the scratch memory. */
+static inline void step_mark_scratch(step *launch, int word) {
+    launch->scratch_words[launch->scratch_count++] = word;
+}
 /* The address so many bytes into the plan's scratch memory. */
 void step_push_scratch(step *launch, size_t offset);
 /* A Reporter of embedding/table.cu, for ids outside a table of `rows`. */

@@ -41,7 +41,9 @@ void row_tile_record(tile *chosen, const row_teams *teams) {
 }
 
 static const char *const kernels[] = {"general", "held", "passes", NULL};
-const tile_form whole_row_tiles = {kernels, ROW_TILE_PARAMETERS(PORTABLE_CLUSTER), row_tile_check};
+const tile_form whole_row_tiles = {.kernels = kernels,
+                                   .parameters = ROW_TILE_PARAMETERS(PORTABLE_CLUSTER),
+                                   .check = row_tile_check};
 
 enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768

@@ -135,9 +135,10 @@ static kiln_status check_arch(int arch) {
     return KILN_ERROR_NO_KERNEL;
 }
 
-static nvrtcResult run_compiler(nvrtcProgram program, int arch, bool verbose) {
+static nvrtcResult run_compiler(nvrtcProgram program, int arch, bool specific, bool verbose) {
     char arch_option[32];
-    snprintf(arch_option, sizeof arch_option, "--gpu-architecture=sm_%d", arch);
+    snprintf(arch_option, sizeof arch_option, "--gpu-architecture=sm_%d%s", arch,
+             specific ? "a" : "");
     const char *options[COUNT_OF(nvrtc_code_options) + COUNT_OF(courtesy_options) + 2] = {
         arch_option};
     int count = 1;
@@ -173,14 +174,14 @@ static nvrtcResult read_image(nvrtcProgram program, kernel_image *image) {
     return result;
 }
 
-kiln_status nvrtc_compile(const char *source, const char *name, int arch, kernel_image *image,
-                          text *report) {
+kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool specific,
+                          kernel_image *image, text *report) {
     TRY(check_arch(arch));
     nvrtcProgram program = NULL;
     text log = {0};
     nvrtcResult result = api.nvrtcCreateProgram(&program, source, name, 0, NULL, NULL);
     if (result == NVRTC_SUCCESS) {
-        result = run_compiler(program, arch, report != NULL);
+        result = run_compiler(program, arch, specific, report != NULL);
         read_log(program, &log);
         if (result == NVRTC_SUCCESS) result = read_image(program, image);
         api.nvrtcDestroyProgram(&program);

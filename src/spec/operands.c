@@ -97,7 +97,8 @@ kiln_status spec_read_names(spec_reader *reader) {
     spec *op = reader->spec;
     for (int i = 0; i < op->operand_count; i++) {
         const operand *named = &op->operands[i];
-        if (named->role != KILN_ROLE_INPUT && named->role != KILN_ROLE_SCALAR) continue;
+        if (named->unnamed || (named->role != KILN_ROLE_INPUT && named->role != KILN_ROLE_SCALAR))
+            continue;
         const bool integer = named->dtypes && !(named->dtypes & FLOATING_DTYPES);
         TRY(expr_add_variable(&op->program, named->name, i, integer));
     }

@@ -17,18 +17,19 @@ typedef struct tile_parameter {
     int32_t lowest, highest, multiple;
 } tile_parameter;
 
-typedef struct tile_form {
-    const char *const *kernels;                     /* NULL-terminated */
-    tile_parameter parameters[MAX_TILE_PARAMETERS]; /* ended by a NULL name */
-    /* Refuses values that are each in range and cannot go together. May be NULL. */
-    kiln_status (*check)(const tile *chosen);
-} tile_form;
-
 /* Values to try: list 0 is for the kernel, and list 1 + i for parameter i. */
 typedef struct tile_space {
     const int32_t *values[1 + MAX_TILE_PARAMETERS];
     int counts[1 + MAX_TILE_PARAMETERS];
 } tile_space;
+
+typedef struct tile_form {
+    const char *const *kernels;                     /* NULL-terminated */
+    tile_parameter parameters[MAX_TILE_PARAMETERS]; /* ended by a NULL name */
+    /* Refuses values that are each in range and cannot go together. May be NULL. */
+    kiln_status (*check)(const tile *chosen);
+    tile_space search; /* the family's own; its combinations need not all be possible */
+} tile_form;
 
 /* Refuses a tile with the limit it breaks. */
 kiln_status tile_check(const tile_form *form, const tile *chosen);

@@ -4,8 +4,6 @@
 
 #ifndef KILN_EMULATOR
 
-DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_shared(pointer)); }
-
 // The same place in the shared memory of a block of this cluster.
 DEVICE u32 address_in_block(const void *own, u32 rank) {
     u32 address;
@@ -21,6 +19,17 @@ DEVICE void barrier_start(u64 *barrier, u32 arrivals) {
                  "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(barrier)),
                  "r"(arrivals)
                  : "memory");
+}
+
+DEVICE void barrier_arrive(u64 *barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
+                 : "memory");
+}
+
+DEVICE void barrier_arrive_in(u64 *barrier, u32 rank) {
+    asm volatile(
+        "mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in_block(barrier, rank))
+        : "memory");
 }
 
 // Also an arrival.
@@ -59,3 +68,14 @@ template <class T> DEVICE void send(const T &value, T *slot, u64 *barrier, u32 r
 }
 
 #endif
+
+// All threads of a cluster of so many blocks. It publishes barriers that were started, and within
+// one block all other writes too.
+template <int BLOCKS> DEVICE void meet() {
+    if constexpr (BLOCKS == 1) {
+        __syncthreads();
+    } else {
+        cluster_announce();
+        cluster_wait();
+    }
+}

@@ -13,8 +13,17 @@ DEVICE void await_earlier_kernels() {
 }
 
 DEVICE char *shared_memory() {
-    extern __shared__ __align__(16) char memory[];
+    extern __shared__ __align__(1024) char memory[];
     return memory;
+}
+
+DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+// A value that the whole warp shares, said in a way that lets the compiler rely on it.
+DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // Global memory is reached only through load_bits and store_bits: one access each, in the order

@@ -23,6 +23,8 @@ void emulator_mutate(const char *from, const char *to) {
 static kiln_status compose(const kernel_code *code, text *program) {
     TRY(file_read(EMULATOR_SOURCES "/machine.h", 1 << 20, program));
     TRY(file_read(EMULATOR_SOURCES "/shim.hpp", 1 << 20, program));
+    if (strstr(code->source, "LINE_BYTES") || strstr(code->source, "barrier_start"))
+        TRY(file_read(EMULATOR_SOURCES "/async_shim.hpp", 1 << 20, program));
     const char *found = mutate_from ? strstr(code->source, mutate_from) : NULL;
     if (found) {
         text_add_bytes(program, code->source, (size_t)(found - code->source));
@@ -140,7 +142,8 @@ kiln_status emulator_open(int arch, const kiln_options *options, kiln_context **
     self->run = run;
     self->load = load;
     self->base.takes_source = true;
-    self->base.target = (target){arch, MULTIPROCESSORS, self->base.name};
+    self->base.target =
+        (target){.arch = arch, .multiprocessors = MULTIPROCESSORS, .gpu = self->base.name};
     return context_create(&self->base, options ? options : &(kiln_options){.cache_dir = ""},
                           context);
 }

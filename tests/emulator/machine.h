@@ -5,6 +5,17 @@
 enum { SCOPE_WARP, SCOPE_BLOCK, SCOPE_CLUSTER };
 enum { WARP_LANES = 32 };
 
+enum { TYPE_F16, TYPE_BF16, TYPE_TF32 };
+
+/* One thread's part of a warpgroup's product. */
+typedef struct product {
+    float *sums;
+    int columns, type, accumulate;
+    int a_along_k, b_along_k;
+    unsigned long long a, b; /* descriptions of shared memory */
+    const void *held_a;      /* else NULL: the thread's two rows of a, 32 bytes each */
+} product;
+
 typedef struct machine {
     /* Of the thread that is running. */
     unsigned thread, block;
@@ -17,4 +28,14 @@ typedef struct machine {
     /* Zero, with the failure noted, when the call does not own these bytes. */
     int (*allows)(const void *address, unsigned bytes, int writing);
     void (*barrier)(int scope);
+    /* Lets other threads run. A grid is stuck when all pause and `events` stands still. */
+    void (*pause)(void);
+    unsigned long events;
+    void (*fail)(const char *deed);
+
+    /* The heavy parts of the tensor cores, which tensor_core.h explains. */
+    float (*dot)(int type, const void *a, const void *b);
+    void (*move_box)(struct machine *view, const void *map, const int *corner, unsigned address,
+                     int storing, unsigned *bytes);
+    void (*multiply)(struct machine *view, const product *work);
 } machine;

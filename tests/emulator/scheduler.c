@@ -1,6 +1,8 @@
 /* Built without sanitizers, which cannot follow a change of stack. */
 #include "scheduler.h"
 
+#include "tensor_core.h"
+
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +13,7 @@
 enum { MAX_CLUSTER = 16, MAX_THREADS = 1024, STACK_BYTES = 256 << 10 };
 enum { SHARED_PITCH = 512 << 10, SHARED_LIMIT = 256 << 10 };
 
-typedef enum state { READY, WAITING, DONE } state;
+typedef enum state { READY, WAITING, PAUSED, DONE } state;
 
 /* A fiber is made once, and runs one thread after another. */
 typedef struct fiber {
@@ -71,6 +73,14 @@ __attribute__((noinline)) static void resume(void) {
 static void barrier(int scope) {
     running->scope = scope;
     yield(WAITING);
+}
+
+static void pause_thread(void) { yield(PAUSED); }
+
+static void fail(const char *deed) {
+    if (!problem[0])
+        snprintf(problem, sizeof problem, "thread %u of block %u %s", view.thread, view.block,
+                 deed);
 }
 
 static int allows(const void *address, unsigned bytes, int writing) {
@@ -141,6 +151,15 @@ static char *shared_memory_of(unsigned rank) {
            (current->shared_bytes + 15) / 16 * 16;
 }
 
+/* Only if something has happened since they were last woken. */
+static bool wake_paused(unsigned count, unsigned long *seen) {
+    if (*seen == view.events) return false;
+    *seen = view.events;
+    for (unsigned i = 0; i < count; i++)
+        if (fibers[i].state == PAUSED) fibers[i].state = READY;
+    return true;
+}
+
 static void run_cluster(unsigned first_block, bool backwards) {
     const unsigned count = current->cluster * current->threads;
     for (unsigned i = 0; i < count; i++) {
@@ -149,6 +168,7 @@ static void run_cluster(unsigned first_block, bool backwards) {
     }
     for (unsigned rank = 0; rank < current->cluster; rank++)
         memset(shared_memory_of(rank), 0x7b, current->shared_bytes);
+    unsigned long seen = view.events;
     do {
         for (unsigned b = 0; b < current->cluster; b++) {
             const unsigned rank = in_order(b, current->cluster, backwards);
@@ -156,7 +176,7 @@ static void run_cluster(unsigned first_block, bool backwards) {
             view.shared = shared_memory_of(rank);
             run_block(rank * current->threads, backwards);
         }
-    } while (release(0, count, SCOPE_CLUSTER));
+    } while (release(0, count, SCOPE_CLUSTER) || wake_paused(count, &seen));
     for (unsigned i = 0; i < count; i++) {
         if (fibers[i].state == DONE) continue;
         fibers[i].started = false;
@@ -178,7 +198,12 @@ const char *schedule(const grid *work) {
                      .cluster = work->cluster,
                      .shared_pitch = SHARED_PITCH,
                      .allows = allows,
-                     .barrier = barrier};
+                     .barrier = barrier,
+                     .pause = pause_thread,
+                     .fail = fail,
+                     .dot = tensor_dot,
+                     .move_box = tensor_move_box,
+                     .multiply = tensor_multiply};
     for (unsigned block = 0; block < work->blocks && !problem[0]; block += work->cluster)
         run_cluster(block, turn++ % 2);
     return problem[0] ? problem : NULL;

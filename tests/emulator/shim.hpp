@@ -51,6 +51,7 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) >> (shift & 31);
 }
 
+inline void __syncwarp() { emulated->barrier(SCOPE_WARP); }
 inline void __syncthreads() { emulated->barrier(SCOPE_BLOCK); }
 
 // Rounds alternate, so that a lane may offer its next value before all have read this one.
@@ -68,23 +69,9 @@ template <class T> inline T __shfl_xor_sync(unsigned, T value, int mask) {
 inline void await_earlier_kernels() {}
 inline char *shared_memory() { return emulated->shared; }
 
-inline void cluster_announce() {}
-inline void cluster_wait() { emulated->barrier(SCOPE_CLUSTER); }
-
-// A barrier holds the bytes that are still due, and all threads of the cluster wait together.
-inline void barrier_start(unsigned long long *barrier, unsigned) { *barrier = 0; }
-inline void barrier_expect(unsigned long long *barrier, unsigned bytes) { *barrier += bytes; }
-inline void barrier_wait(unsigned long long *barrier, unsigned) {
-    emulated->barrier(SCOPE_CLUSTER);
-    if (*barrier != 0) __builtin_trap();
-}
-
-template <class T>
-inline void send(const T &value, T *slot, unsigned long long *barrier, unsigned rank) {
-    const long away = (long(rank) - emulated->block % emulated->cluster) * emulated->shared_pitch;
-    *(T *)((char *)slot + away) = value;
-    *(unsigned long long *)((char *)barrier + away) -= sizeof value;
-}
+inline unsigned shared_address(const void *pointer) { return (char *)pointer - emulated->shared; }
+inline int uniform(int value) { return value; }
+inline void prefetch(const void *) {}
 
 template <int BYTES> struct Loaded {
     char bytes[BYTES];

@@ -1,4 +1,5 @@
-kernel_cases = files('elementwise_cases.c', 'embedding_cases.c', 'reduce_cases.c',
+kernel_cases = files('elementwise_cases.c', 'embedding_cases.c', 'matmul_cases.c',
+                     'reduce_cases.c',
                      'rowwise_cases.c', 'softmax_cases.c')
 test_kernels = executable('test_kernels', 'test_kernels.c', kernel_cases, dependencies: harness)
 foreach device : ['emulator', 'gpu']

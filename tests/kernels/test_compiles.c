@@ -29,7 +29,8 @@ static void compile_plan(compiler *run, const workload *shapes, const plan *step
         text source = {0}, report = {0};
         kernel_image image = {0};
         assert_ok(source_generate(run->spec, kernel, &source));
-        assert_ok(nvrtc_compile(source.data, "kernel.cu", kernel->arch, &image, &report));
+        assert_ok(nvrtc_compile(source.data, "kernel.cu", kernel->arch,
+                                kernel->strategy->arch_specific, &image, &report));
         assert_true(image.cubin_size > 0);
         const char *said = text_string(&report);
         if (!strstr(said, " 0 bytes spill stores") || strstr(said, "warning")) {
@@ -58,7 +59,7 @@ static kiln_status compile_sample(void *user, const workload *shapes) {
 static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind kind) {
     kiln_context *context = open_context("cpu");
     kiln_op *op = load_op(context, name, NULL);
-    compiler run = {.gpu = {arch, 132, NULL}, .spec = op->spec};
+    compiler run = {.gpu = {.arch = arch, .multiprocessors = 132}, .spec = op->spec};
     sampler from = {op->spec, dtype, &run.gpu, compile_sample, &run, KILN_OK, 0};
     if (op->spec->dtypes & KILN_DTYPE_BIT(dtype)) {
         assert_ok(sample_each(&from, kind));
@@ -69,7 +70,8 @@ static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind
     kiln_close(context);
 }
 
-static const char *const delegates[] = {"swiglu", "embedding", "argmax", "softmax", "layer_norm"};
+static const char *const delegates[] = {"swiglu",  "embedding",  "argmax",
+                                        "softmax", "layer_norm", "linear"};
 
 static const char *name_at(size_t index) {
     if (getenv("KILN_TEST_FULL")) return kiln_builtin_name(index);

@@ -20,7 +20,8 @@ static kiln_status infer(const call *bound, kiln_tensor *shapes) {
 
 static const char *const keys[] = {"inputs", "scalars", "let", "outputs", NULL};
 static const char *const kernels[] = {"general", "stream", "transpose", NULL};
-static const tile_form tiles = {kernels, VECTOR_TILE_PARAMETERS, vector_tile_check};
+static const tile_form tiles = {
+    .kernels = kernels, .parameters = VECTOR_TILE_PARAMETERS, .check = vector_tile_check};
 
 const family elementwise_family = {
     .form = {"elementwise", keys, FLOATING_DTYPES, &tiles, read_spec},

@@ -9,7 +9,11 @@ const slot_filler elementwise_slots[] = {
 };
 
 static const strategy general = {
-    "general", "elementwise/general.cu", "elementwise_general", {"THREADS"}, elementwise_slots,
+    .name = "general",
+    .template = "elementwise/general.cu",
+    .entry = "elementwise_general",
+    .constants = {"THREADS"},
+    .slots = elementwise_slots,
 };
 
 static bool plan_general_kernel(const call *bound, const target *gpu, const walk *space,

@@ -4,11 +4,11 @@
 enum { THREADS, WIDTH, UNROLL, RANK, WIDE, LOOSE };
 
 static const strategy stream = {
-    "stream",
-    "elementwise/stream.cu",
-    "elementwise_stream",
-    {"THREADS", "WIDTH", "UNROLL", "RANK", "WIDE", "LOOSE"},
-    elementwise_slots,
+    .name = "stream",
+    .template = "elementwise/stream.cu",
+    .entry = "elementwise_stream",
+    .constants = {"THREADS", "WIDTH", "UNROLL", "RANK", "WIDE", "LOOSE"},
+    .slots = elementwise_slots,
 };
 
 enum { LINE_BYTES = 128 };

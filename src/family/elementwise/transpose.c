@@ -5,11 +5,11 @@
 enum { THREADS, WIDTH, TILE_X, TILE_Y, BATCH_RANK, WIDE };
 
 static const strategy transpose = {
-    "transpose",
-    "elementwise/transpose.cu",
-    "elementwise_transpose",
-    {"THREADS", "WIDTH", "TILE_X", "TILE_Y", "BATCH_RANK", "WIDE"},
-    elementwise_slots,
+    .name = "transpose",
+    .template = "elementwise/transpose.cu",
+    .entry = "elementwise_transpose",
+    .constants = {"THREADS", "WIDTH", "TILE_X", "TILE_Y", "BATCH_RANK", "WIDE"},
+    .slots = elementwise_slots,
 };
 
 /* Smaller planes than this stay in the L1 cache, where the stream kernel gathers them well. */

@@ -57,7 +57,8 @@ static cost find_cost(const call *bound) {
 
 static const char *const keys[] = {"op", "out_of_range", NULL};
 static const char *const kernels[] = {"general", "rows", "packed", NULL};
-static const tile_form tiles = {kernels, VECTOR_TILE_PARAMETERS, vector_tile_check};
+static const tile_form tiles = {
+    .kernels = kernels, .parameters = VECTOR_TILE_PARAMETERS, .check = vector_tile_check};
 
 const family embedding_family = {
     .form = {"embedding", keys, FLOATING_DTYPES, &tiles, read_spec},

@@ -9,23 +9,27 @@ enum { SCATTER, RULE, UNIT_BYTES, THREADS, UNROLL, WIDE, ID_TYPE, RANK };
 #define SHARED_CONSTANTS "SCATTER", "RULE", "UNIT_BYTES", "THREADS"
 
 static const strategy general = {
-    "general", "embedding/general.cu", "embedding_general", {SHARED_CONSTANTS}, NULL,
+    .name = "general",
+    .template = "embedding/general.cu",
+    .entry = "embedding_general",
+    .constants = {SHARED_CONSTANTS},
+    .slots = NULL,
 };
 
 static const strategy rows = {
-    "rows",
-    "embedding/rows.cu",
-    "embedding_rows",
-    {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE", "RANK"},
-    NULL,
+    .name = "rows",
+    .template = "embedding/rows.cu",
+    .entry = "embedding_rows",
+    .constants = {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE", "RANK"},
+    .slots = NULL,
 };
 
 static const strategy packed = {
-    "packed",
-    "embedding/packed.cu",
-    "embedding_packed",
-    {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE"},
-    NULL,
+    .name = "packed",
+    .template = "embedding/packed.cu",
+    .entry = "embedding_packed",
+    .constants = {SHARED_CONSTANTS, "UNROLL", "WIDE", "ID_TYPE"},
+    .slots = NULL,
 };
 
 static void build_space(const call *bound, walk *space) {

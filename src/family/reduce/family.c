@@ -114,7 +114,8 @@ static const char *const keys[] = {"op",      "axes",      "keep_dims",    "accu
                                    "inputs",  "let",       "scalars",      "map",
                                    "x_dtype", "out_dtype", "bound_checks", NULL};
 static const char *const kernels[] = {"general", "along", "across", NULL};
-static const tile_form tiles = {kernels, ROW_TILE_PARAMETERS(65536), row_tile_check};
+static const tile_form tiles = {
+    .kernels = kernels, .parameters = ROW_TILE_PARAMETERS(65536), .check = row_tile_check};
 
 const family reduce_family = {
     .form = {"reduce", keys, FLOATING_DTYPES, &tiles, read_spec},

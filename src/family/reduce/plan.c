@@ -12,10 +12,10 @@ static void fill_map(text *out, const spec *op, const variant *kernel) {
 static const slot_filler fold_slots[] = {{"operands", fill_operands}, {"map", fill_map}, {0}};
 static const slot_filler finish_slots[] = {{"operands", fill_operands}, {0}};
 
-#define FOLD(name)                                                                                 \
+#define FOLD(called)                                                                               \
     {                                                                                              \
-        name, "reduce/fold.cu", "reduce_fold",                                                     \
-            {ROW_CONSTANTS, "OP", "WHOLE_TERMS", "IN_F64", "CHECKS"}, fold_slots                   \
+        .name = (called), .template = "reduce/fold.cu", .entry = "reduce_fold",                    \
+        .constants = {ROW_CONSTANTS, "OP", "WHOLE_TERMS", "IN_F64", "CHECKS"}, .slots = fold_slots \
     }
 
 static const strategy folds[] = {
@@ -25,8 +25,11 @@ static const strategy folds[] = {
 };
 
 static const strategy finish = {
-    "finish",     "reduce/finish.cu", "reduce_finish", {ROW_CONSTANTS, "OP", "WHOLE_TERMS"},
-    finish_slots,
+    .name = "finish",
+    .template = "reduce/finish.cu",
+    .entry = "reduce_finish",
+    .constants = {ROW_CONSTANTS, "OP", "WHOLE_TERMS"},
+    .slots = finish_slots,
 };
 
 enum {

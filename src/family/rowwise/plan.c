@@ -31,8 +31,11 @@ static const slot_filler slots[] = {
     {0},
 };
 
-#define ROWS(name)                                                                                 \
-    { name, "rowwise/rows.cu", "rowwise_rows", {ROW_CONSTANTS, "HELD"}, slots }
+#define ROWS(called)                                                                               \
+    {                                                                                              \
+        .name = (called), .template = "rowwise/rows.cu", .entry = "rowwise_rows",                  \
+        .constants = {ROW_CONSTANTS, "HELD"}, .slots = slots                                       \
+    }
 
 static const strategy strategies[] = {
     [GENERAL_KERNEL] = ROWS("general"),

@@ -5,10 +5,10 @@ enum { HELD = ROW_CONSTANT_COUNT, MODE, MASK_BYTES, CAUSAL };
 
 static const slot_filler slots[] = {{"operands", fill_operands}, {0}};
 
-#define ROWS(name)                                                                                 \
+#define ROWS(called)                                                                               \
     {                                                                                              \
-        name, "softmax/rows.cu", "softmax_rows",                                                   \
-            {ROW_CONSTANTS, "HELD", "MODE", "MASK_BYTES", "CAUSAL"}, slots                         \
+        .name = (called), .template = "softmax/rows.cu", .entry = "softmax_rows",                  \
+        .constants = {ROW_CONSTANTS, "HELD", "MODE", "MASK_BYTES", "CAUSAL"}, .slots = slots       \
     }
 
 static const strategy strategies[] = {

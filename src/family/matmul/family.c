@@ -1,0 +1,129 @@
+#include "family/matmul/matmul.h"
+
+static kiln_status read_operands(spec_reader *reader, bool linear) {
+    spec *op = reader->spec;
+    TRY(spec_add_operand(op, (operand){.name = linear ? "x" : "a", .unnamed = true}));
+    TRY(spec_add_operand(op, (operand){.name = linear ? "weight" : "b", .unnamed = true}));
+    if (linear)
+        TRY(spec_add_operand(op, (operand){.name = "bias", .unnamed = true, .optional = true}));
+    TRY(json_array(reader->source, json_get(reader->root, "inputs"), MAX_EPILOGUE_INPUTS));
+    TRY(spec_read_inputs(reader));
+    kiln_dtype dtype = KILN_NO_DTYPE;
+    TRY(json_dtype(reader->source, json_get(reader->root, "out_dtype"), FLOATING_DTYPES, &dtype));
+    const operand out = {
+        .name = "out", .role = KILN_ROLE_OUTPUT, .dtypes = dtype ? KILN_DTYPE_BIT(dtype) : 0};
+    TRY(json_locate(reader->source, reader->root, spec_add_operand(op, out)));
+    return spec_read_scalars(reader);
+}
+
+/* The output's own variable is "acc", and node 0. */
+static kiln_status read_epilogue(spec_reader *reader) {
+    spec *op = reader->spec;
+    const cJSON *epilogue = json_get(reader->root, "epilogue");
+    int *root = &op->operands[op->input_count].expression;
+    *root = 0;
+    TRY(expr_add_variable(&op->program, "acc", op->input_count, false));
+    TRY(json_locate(
+        reader->source, reader->root,
+        spec_find_operand(op, "acc") < 0
+            ? KILN_OK
+            : FAIL(KILN_ERROR_SPEC, "\"acc\" cannot be an operand: it is the product")));
+    TRY(spec_read_names(reader));
+    return epilogue ? spec_read_expression(reader, epilogue, root) : KILN_OK;
+}
+
+static kiln_status read_tilings(const spec_reader *reader, matmul_settings *settings) {
+    const spec *op = reader->spec;
+    const int tiled[] = {A, B, op->input_count};
+    const char *const names[] = {op->operands[A].name, op->operands[B].name, "out", NULL};
+    const cJSON *node = json_get(reader->root, "tiled");
+    TRY(json_object(reader->source, node, names));
+    for (size_t i = 0; i < COUNT_OF(tiled); i++)
+        TRY(tiling_read(reader->source, json_get(node, names[i]), &settings->tilings[tiled[i]]));
+    /* An input is the same view as a tiled output only by accident. */
+    for (int i = 0; i < op->input_count && settings->tilings[op->input_count].levels; i++)
+        reader->spec->operands[i].may_alias = false;
+    return KILN_OK;
+}
+
+static kiln_status read_spec(spec_reader *reader) {
+    static const char *const ops[] = {"matmul", "linear", NULL};
+    static const char *const precisions[] = {"exact", "tf32", NULL};
+    matmul_settings *settings = arena_alloc(&reader->spec->pool, 1, sizeof *settings);
+    if (!settings) return KILN_ERROR_MEMORY;
+    reader->spec->settings = settings;
+    int linear = 0, tf32 = 0;
+    TRY(json_choice(reader->source, json_get(reader->root, "op"), ops, &linear));
+    TRY(json_choice(reader->source, json_get(reader->root, "precision"), precisions, &tf32));
+    settings->linear = linear;
+    settings->tf32 = tf32;
+    TRY(read_operands(reader, linear));
+    TRY(read_epilogue(reader));
+    return read_tilings(reader, settings);
+}
+
+static kiln_status named(const call *bound, int index, kiln_status status) {
+    if (status != KILN_OK) error_prefix("\"%s\": ", bound->spec->operands[index].name);
+    return status;
+}
+
+static kiln_status logical_operand(const call *bound, int index, kiln_tensor *shape) {
+    const matmul_settings *settings = matmul_of(bound->spec);
+    const char *const wanted[2][2] = {{"[..., m, k]", "[..., k, n]"}, {"[..., k]", "[n, k]"}};
+    TRY(tiling_logical(&settings->tilings[index], bound->tensors[index], shape));
+    if (settings->linear ? (index == A ? shape->rank >= 1 : shape->rank == 2) : shape->rank >= 2)
+        return KILN_OK;
+    return FAIL(KILN_ERROR_ARGUMENT, "got shape %s, want %s", tensor_shape_text(shape).text,
+                wanted[settings->linear][index]);
+}
+
+kiln_status matmul_shapes_of(const call *bound, matmul_shapes *shapes) {
+    const bool linear = matmul_of(bound->spec)->linear;
+    kiln_tensor *a = &shapes->a, *b = &shapes->b, *out = &shapes->out;
+    TRY(named(bound, A, logical_operand(bound, A, a)));
+    TRY(named(bound, B, logical_operand(bound, B, b)));
+    shapes->k = a->shape[a->rank - 1];
+    const int64_t n = b->shape[linear ? 0 : b->rank - 1];
+    kiln_tensor batch = *b;
+    batch.rank -= 2;
+    *out = *a;
+    out->rank -= linear ? 1 : 2;
+    const bool same_k = b->shape[linear ? 1 : b->rank - 2] == shapes->k;
+    if (!same_k || !shape_broadcast(out, &batch))
+        return FAIL(KILN_ERROR_ARGUMENT, "\"%s\" is %s and \"%s\" is %s: want %s",
+                    bound->spec->operands[A].name, tensor_shape_text(a).text,
+                    bound->spec->operands[B].name, tensor_shape_text(b).text,
+                    same_k ? "batch axes that broadcast" : "the same k");
+    if (!linear) out->shape[out->rank++] = a->shape[a->rank - 2];
+    out->shape[out->rank++] = n;
+    return KILN_OK;
+}
+
+static kiln_status infer(const call *bound, kiln_tensor *shapes) {
+    const int out = bound->spec->input_count;
+    matmul_shapes logical;
+    TRY(matmul_shapes_of(bound, &logical));
+    for (int i = BIAS; i < out; i++) TRY(call_check_broadcast(bound, i, &logical.out));
+    return named(
+        bound, out,
+        tiling_physical(&matmul_of(bound->spec)->tilings[out], &logical.out, &shapes[out]));
+}
+
+static cost find_cost(const call *bound) {
+    matmul_shapes logical;
+    const double k = matmul_shapes_of(bound, &logical) == KILN_OK ? (double)logical.k : 0;
+    return (cost){call_bytes(bound),
+                  2 * k * (double)bound->extents[bound->spec->input_count].count};
+}
+
+static const char *const keys[] = {"op",        "inputs", "scalars",   "let", "epilogue",
+                                   "out_dtype", "tiled",  "precision", NULL};
+
+const family matmul_family = {
+    .form = {"matmul", keys, FLOATING_DTYPES, &matmul_tiles, read_spec},
+    .infer = infer,
+    .plan = matmul_plan,
+    .reference = matmul_reference,
+    .samples = {matmul_typical, matmul_usual, matmul_awkward},
+    .cost = find_cost,
+};

@@ -1,0 +1,160 @@
+/* The wgmma kernel, and the tensor maps through which it reaches its operands. */
+#include "family/matmul/kernels.h"
+#include "family/slots.h"
+#include "family/tensor_map.h"
+
+enum { STAGES = OWN_CONSTANTS, CLUSTER, BUFFERS, MAPPED_OUT };
+enum { OPERAND_LINES = 64, OUT_LINES = 16 };
+
+static void fill_products(text *out, const spec *op, const variant *kernel) {
+    (void)op;
+    print_product(out, kernel->constants[TILE_N], (kiln_dtype)kernel->dtype,
+                  kernel->constants[A_ALONG_K], kernel->constants[B_ALONG_K], false);
+}
+
+static const slot_filler slots[] = {
+    {"operands", fill_operands},
+    {"expressions", fill_expressions},
+    {"products", fill_products},
+    {0},
+};
+
+static const strategy wgmma = {
+    .name = "wgmma",
+    .template = "matmul/wgmma.cu",
+    .entry = "matmul_wgmma",
+    .constants = {MATMUL_CONSTANTS, "STAGES", "CLUSTER", "BUFFERS", "MAPPED_OUT"},
+    .slots = slots,
+    .arch_specific = true,
+};
+
+/* Axes x and y are the innermost digits of the two indices. Every other digit, the batch's
+ * included, is a multiple of one stride, which is that of axis z. */
+static bool describe(const matrix *which, bool along_rows, int lines, tensor_map *map) {
+    const index_map *const maps[] = {along_rows ? &which->columns : &which->rows,
+                                     along_rows ? &which->rows : &which->columns, &which->batch};
+    const digit *x = maps[0]->digits, *y = maps[1]->digits;
+    const int64_t line = LINE_BYTES / which->size, least = MAP_ALIGNMENT / which->size;
+    int64_t unit = 0, reach = 0;
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        for (const digit *each = maps[i]->digits + (i < 2); each < maps[i]->digits + maps[i]->count;
+             each++) {
+            if (each->stride < 0) return false;
+            unit = common_divisor(unit, each->stride);
+            reach += (each->extent - 1) * each->stride;
+        }
+    }
+    if (unit == 0) unit = least;
+    *map = (tensor_map){
+        .address = (int64_t)(uintptr_t)which->data,
+        .type = which->size == 2 ? MAP_16_BITS : MAP_32_BITS,
+        .extents = {x->extent, y->extent, reach / unit + 1, 1},
+        .strides = {(y->extent > 1 ? y->stride : least) * which->size, unit * which->size,
+                    MAP_ALIGNMENT},
+        .box = {line, lines, 1, 1},
+    };
+    return x->stride == 1 && map->address % MAP_ALIGNMENT == 0 &&
+           map_takes_stride(map->strides[0]) && map_takes_stride(map->strides[1]) &&
+           map->extents[2] < INT32_MAX / 2 && (maps[0]->count == 1 || x->extent % line == 0) &&
+           (maps[1]->count == 1 || y->extent % lines == 0);
+}
+
+bool wgmma_reads(const matrix *which) {
+    tensor_map map;
+    return describe(which, matrix_runs_along_rows(which), OPERAND_LINES, &map);
+}
+
+/* Makes the matrix give coordinates along z in place of offsets. */
+static void count_along_z(matrix *which, const tensor_map *map) {
+    index_map *const maps[] = {&which->rows, &which->columns, &which->batch};
+    for (size_t i = 0; i < COUNT_OF(maps); i++)
+        for (int d = 0; d < maps[i]->count; d++) {
+            int64_t *stride = &maps[i]->digits[d].stride;
+            *stride = i < 2 && d == 0 ? 0 : *stride * which->size / map->strides[1];
+        }
+}
+
+static int groups_of(int m) { return m == 256 ? 2 : m / 64; }
+
+static const char *limit(const int32_t *values, int size) {
+    const int m = values[AT_M], n = values[AT_N], bytes = values[AT_K] * size;
+    if (m % 64 != 0 || n % 64 != 0) return "for wgmma, m and n are multiples of 64";
+    if (m * n > 192 * 192) return "sums of more than 192 by 192 pass the registers";
+    if (bytes && bytes != LINE_BYTES && bytes != 2 * LINE_BYTES)
+        return "for wgmma, k is 128 or 256 bytes of elements";
+    return values[AT_STAGES] == 1 ? "wgmma needs at least 2 stages" : NULL;
+}
+
+/* As Shared in the template. */
+static int shared_bytes(const int32_t *values, int size, int stages, int buffers) {
+    return stages * ((values[AT_M] + values[AT_N]) * values[AT_K] * size + 16) +
+           4 * groups_of(values[AT_M]) * buffers * OUT_LINES * LINE_BYTES;
+}
+
+/* A second buffer for the output, unless it would cost a stage. */
+static int complete(int32_t *values, const problem *work, int shared_limit) {
+    const int size = work->matrices[A].size;
+    if (!values[AT_CLUSTER])
+        values[AT_CLUSTER] = divide_up(work->m, values[AT_M]) % 2 == 0 && values[AT_N] > 64 ? 2 : 1;
+    if (!values[AT_STAGES]) {
+        const int fit =
+            (shared_limit - shared_bytes(values, size, 0, 1)) / shared_bytes(values, size, 1, 0);
+        values[AT_STAGES] = (int32_t)max_i64(min_i64(fit, 8), 2);
+    }
+    const int roomy = shared_bytes(values, size, values[AT_STAGES], 2);
+    return roomy <= shared_limit ? roomy : shared_bytes(values, size, values[AT_STAGES], 1);
+}
+
+static void add_step(plan *made, const problem *given, cutting *cut, const target *gpu,
+                     int shared) {
+    const int32_t *values = made->tile.values;
+    const int64_t clusters =
+        min_i64(cutting_tiles(cut, given), max_i64(gpu->multiprocessors / cut->stacked, 1));
+    step *launch =
+        plan_add_step(made, &wgmma, clusters * cut->stacked, 128 * (groups_of(cut->m) + 1));
+    launch->cluster = (uint32_t)cut->stacked;
+    launch->shared_bytes = (uint32_t)shared;
+
+    problem work;
+    memcpy(&work, given, offsetof(problem, matrices) + (size_t)(given->out + 1) * sizeof(matrix));
+    tensor_map map;
+    for (matrix *side = &work.matrices[A]; side <= &work.matrices[B]; side++) {
+        describe(side, matrix_runs_along_rows(side), OPERAND_LINES, &map);
+        if (side->size == 4) map.type = MAP_TF32;
+        step_push_map(launch, &map, side->in_scratch);
+        count_along_z(side, &map);
+    }
+    /* A row ends at a multiple of 16 bytes, so that no store has to be cut within them. */
+    matrix *out = &work.matrices[work.out];
+    const bool mapped = cut->splits == 1 && work.n * out->size % MAP_ALIGNMENT == 0 &&
+                        describe(out, true, OUT_LINES, &map);
+    step_push_map(launch, mapped ? &map : NULL, false);
+    if (mapped) count_along_z(out, &map);
+    cut->out_width = 2;
+    step_push_problem(launch, &work, cut);
+    step_end_maps(launch);
+
+    int32_t *constants = launch->kernel.constants;
+    launch->kernel.access[work.out] = ACCESS_GATHER; /* it goes through shared memory either way */
+    constants[A_ALONG_K] = matrix_runs_along_rows(&given->matrices[A]);
+    constants[B_ALONG_K] = matrix_runs_along_rows(&given->matrices[B]);
+    constants[STAGES] = values[AT_STAGES];
+    constants[CLUSTER] = cut->stacked;
+    constants[BUFFERS] =
+        shared == shared_bytes(values, work.matrices[A].size, values[AT_STAGES], 2) ? 2 : 1;
+    constants[MAPPED_OUT] = mapped;
+}
+
+static const tile_shape shapes[] = {
+    {128, 256, LINE_BYTES, 1024, 2000},
+    {256, 128, LINE_BYTES, 1050, 2000},
+    {192, 192, LINE_BYTES, 1170, 2200},
+    {128, 192, LINE_BYTES, 800, 1600},
+    {128, 128, LINE_BYTES, 580, 1200},
+    {128, 64, LINE_BYTES, 400, 800},
+    {64, 128, LINE_BYTES, 390, 1000},
+    {64, 64, LINE_BYTES, 280, 700},
+    {0},
+};
+
+const matmul_kernel wgmma_kernel = {shapes, limit, complete, add_step};

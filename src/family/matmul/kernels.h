@@ -1,0 +1,43 @@
+/* The matmul kernels, as the planner sees them. */
+#pragma once
+
+#include "family/matmul/problem.h"
+
+enum { KERNEL_CORES = GENERAL_KERNEL + 1, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS, KERNEL_END };
+enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
+
+enum { TENSOR_CORE_ARCH = 80, MAX_STAGES = 12 };
+
+/* A tile that the planner may choose, and the cycles that a multiprocessor spends on one slice of
+ * its k and on the rest of it. */
+typedef struct tile_shape {
+    int m, n;
+    int k_bytes;
+    int slice_cycles, tile_cycles;
+} tile_shape;
+
+typedef struct matmul_kernel {
+    const tile_shape *shapes; /* ended by m = 0 */
+    /* The limit that a tile breaks with elements of this size, or NULL. Zeros break none. */
+    const char *(*limit)(const int32_t *values, int size);
+    /* Chooses the stages and the cluster, where they are 0. Gives the bytes of shared memory. */
+    int (*complete)(int32_t *values, const problem *work, int shared_limit);
+    void (*add_step)(plan *made, const problem *work, cutting *cut, const target *gpu, int shared);
+} matmul_kernel;
+
+extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel;
+extern const slot_filler matmul_slots[];
+
+void plan_matmul_general(const problem *work, const target *gpu, plan *made);
+/* Whether Hopper's copy engine can read this operand where it lies. */
+bool wgmma_reads(const matrix *which);
+
+/* Adds a step that copies A or B to aligned rows along k in scratch memory, and points the problem
+ * at the copy. */
+void plan_pack(problem *work, int side, plan *made);
+/* Adds the step that sums the splits of k. */
+void plan_matmul_finish(const problem *work, const cutting *cut, plan *made);
+
+static inline int real_size(const problem *work) {
+    return spec_is_single(work->call->spec, work->call->dtype) ? 4 : 8;
+}

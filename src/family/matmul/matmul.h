@@ -1,0 +1,46 @@
+/* Matmul: batched products with an epilogue, on operands in plain or tiled storage. */
+#pragma once
+
+#include "family/family.h"
+
+enum { A, B, BIAS }; /* the operands; the bias only in a linear op */
+enum { MAX_EPILOGUE_INPUTS = 8, MAX_MATRICES = MAX_EPILOGUE_INPUTS + 4 };
+enum { MAX_LEVELS = 5 };
+
+/* Edges over an operand's last `axes` axes, outermost level first. */
+typedef struct tiling {
+    int levels, axes;
+    int64_t edges[MAX_LEVELS][KILN_MAX_RANK / 2];
+} tiling;
+
+typedef struct matmul_settings {
+    bool linear, tf32;
+    tiling tilings[MAX_MATRICES];
+} matmul_settings;
+
+static inline const matmul_settings *matmul_of(const spec *op) { return op->settings; }
+
+kiln_status tiling_read(const json_source *source, const cJSON *node, tiling *read);
+/* From the shape that a tensor is passed in to the one that it stands for, and back. */
+kiln_status tiling_logical(const tiling *storage, const kiln_tensor *physical,
+                           kiln_tensor *logical);
+kiln_status tiling_physical(const tiling *storage, const kiln_tensor *logical,
+                            kiln_tensor *physical);
+/* The product of all levels' edges along the axis so far from the end; 1 for the last. */
+int64_t tiling_span(const tiling *storage, int from_end);
+
+/* The logical shapes of a call. */
+typedef struct matmul_shapes {
+    kiln_tensor a, b, out;
+    int64_t k;
+} matmul_shapes;
+
+kiln_status matmul_shapes_of(const call *bound, matmul_shapes *shapes);
+
+extern const tile_form matmul_tiles;
+bool matmul_plan(const call *bound, const target *gpu, plan *made);
+kiln_status matmul_reference(reference_run *run);
+
+void matmul_typical(sampler *from);
+void matmul_usual(sampler *from);
+void matmul_awkward(sampler *from);

@@ -1,0 +1,190 @@
+/* The kernels that every architecture runs: on the CUDA cores, and on the tensor cores of sm_80. */
+#include "family/matmul/kernels.h"
+#include "family/tensor_map.h"
+
+static bool is_power_of_two(int value) { return (value & (value - 1)) == 0; }
+static bool outside(int value, int lowest, int highest) {
+    return value && (value < lowest || value > highest || !is_power_of_two(value));
+}
+
+/* ---- CUDA cores ---- */
+
+enum { OWN_M = OWN_CONSTANTS, OWN_N, A_WIDTH, B_WIDTH, BLOCKS };
+
+#define CORES(called)                                                                              \
+    {                                                                                              \
+        .name = (called), .template = "matmul/cores.cu", .entry = "matmul_cores",                  \
+        .constants = {MATMUL_CONSTANTS, "OWN_M", "OWN_N", "A_WIDTH", "B_WIDTH", "BLOCKS"},         \
+        .slots = matmul_slots                                                                      \
+    }
+
+static const strategy general = CORES("general"), cores = CORES("cores");
+
+static const char *cores_limit(const int32_t *values, int size) {
+    if (outside(values[AT_M], 16, 128) || outside(values[AT_N], 32, 256))
+        return "on the CUDA cores, m is 16, 32, 64 or 128, and n is 32, 64, 128 or 256";
+    if (outside(values[AT_K], 8, 32)) return "on the CUDA cores, k is 8, 16 or 32";
+    if (size == 8 && values[AT_N] > 128) return "f64 sums pass the registers when n is over 128";
+    if (values[AT_STAGES] && values[AT_STAGES] != 2) return "the CUDA cores' kernel has 2 stages";
+    return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
+}
+
+static int cores_complete(int32_t *values, const problem *work, int shared_limit) {
+    (void)shared_limit;
+    values[AT_STAGES] = 2;
+    return 2 * values[AT_K] * ((values[AT_M] + values[AT_N]) * real_size(work) + 32);
+}
+
+static step *add_cores_step(plan *made, const strategy *kernel, const problem *work, cutting *cut,
+                            int64_t blocks) {
+    const int own_m = cut->m >= 128 ? 8 : 4, own_n = cut->n >= 128 ? cut->n / 16 : 4;
+    const int threads = cut->m / own_m * (cut->n / own_n), run = 16 / real_size(work);
+    step *launch = plan_add_step(made, kernel, blocks, threads);
+    cut->out_width = run;
+    step_push_problem(launch, work, cut);
+    int32_t *constants = launch->kernel.constants;
+    constants[OWN_M] = own_m;
+    constants[OWN_N] = own_n;
+    for (int side = A; side <= B; side++) {
+        const bool vectors =
+            !cut->general &&
+            matrix_has_vectors(&work->matrices[side], constants[A_ALONG_K + side], run, false);
+        constants[A_WIDTH + side] = vectors ? run : 1;
+    }
+    /* Two of the usual large blocks fit a multiprocessor, as long as their loads are lean. */
+    const bool lean = constants[A_WIDTH] > 1 && constants[B_WIDTH] > 1 && !constants[NESTED] &&
+                      cut->k == 8 && work->out <= BIAS + 1;
+    constants[BLOCKS] = lean && own_m * own_n * real_size(work) == 256 ? 2 : 1;
+    return launch;
+}
+
+static void cores_add_step(plan *made, const problem *work, cutting *cut, const target *gpu,
+                           int shared) {
+    (void)gpu;
+    add_cores_step(made, &cores, work, cut, cutting_tiles(cut, work))->shared_bytes =
+        (uint32_t)shared;
+}
+
+void plan_matmul_general(const problem *work, const target *gpu, plan *made) {
+    enum { BLOCKS_PER_MULTIPROCESSOR = 64 };
+    int32_t values[MAX_TILE_PARAMETERS] = {[AT_M] = 64, [AT_N] = 64, [AT_K] = 8};
+    cutting cut = {.m = values[AT_M],
+                   .n = values[AT_N],
+                   .k = values[AT_K],
+                   .stacked = 1,
+                   .splits = 1,
+                   .general = true};
+    const int64_t blocks = min_i64(cutting_tiles(&cut, work),
+                                   (int64_t)gpu->multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+    made->tile = (tile){.kernel = GENERAL_KERNEL};
+    add_cores_step(made, &general, work, &cut, blocks)->shared_bytes =
+        (uint32_t)cores_complete(values, work, 0);
+}
+
+static const tile_shape cores_shapes[] = {
+    {128, 256, 32, 2500, 4000}, {128, 128, 32, 1300, 2000}, {64, 64, 64, 850, 600},
+    {16, 128, 64, 650, 400},    {16, 32, 64, 250, 200},     {0},
+};
+
+const matmul_kernel cores_kernel = {cores_shapes, cores_limit, cores_complete, cores_add_step};
+
+/* ---- Tensor cores ---- */
+
+enum { WARP_M = OWN_CONSTANTS, WARP_N, STAGES };
+
+static const strategy mma = {
+    .name = "mma",
+    .template = "matmul/mma.cu",
+    .entry = "matmul_mma",
+    .constants = {MATMUL_CONSTANTS, "WARP_M", "WARP_N", "STAGES"},
+    .slots = matmul_slots,
+};
+
+static const char *mma_limit(const int32_t *values, int size) {
+    if (outside(values[AT_M], 64, 256) || outside(values[AT_N], 64, 256))
+        return "for mma, m and n are 64, 128 or 256";
+    if (values[AT_M] * values[AT_N] > 128 * 256) return "the sums of 256 by 256 pass the registers";
+    if (outside(values[AT_K] * size, LINE_BYTES, 2 * LINE_BYTES))
+        return "for mma, k is 128 or 256 bytes of elements";
+    if (values[AT_STAGES] == 1) return "mma needs at least 2 stages";
+    return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
+}
+
+/* No more than every GPU with these tensor cores has, so that one kernel serves them all. */
+static int mma_complete(int32_t *values, const problem *work, int shared_limit) {
+    enum { LEAST_SHARED = 99 * 1024 };
+    const int stage = (values[AT_M] + values[AT_N]) * values[AT_K] * work->matrices[A].size;
+    (void)shared_limit;
+    if (!values[AT_STAGES])
+        values[AT_STAGES] = (int32_t)max_i64(min_i64(LEAST_SHARED / stage, 4), 2);
+    return values[AT_STAGES] * stage;
+}
+
+static void mma_add_step(plan *made, const problem *work, cutting *cut, const target *gpu,
+                         int shared) {
+    (void)gpu;
+    const int warp_m = cut->m > 64 ? 64 : 32, warp_n = cut->n > 64 ? 64 : 32;
+    step *launch = plan_add_step(made, &mma, cutting_tiles(cut, work),
+                                 cut->m / warp_m * (cut->n / warp_n) * 32);
+    launch->shared_bytes = (uint32_t)shared;
+    cut->out_width = 2;
+    step_push_problem(launch, work, cut);
+    launch->kernel.constants[WARP_M] = warp_m;
+    launch->kernel.constants[WARP_N] = warp_n;
+    launch->kernel.constants[STAGES] = made->tile.values[AT_STAGES];
+}
+
+static const tile_shape mma_shapes[] = {
+    {128, 128, LINE_BYTES, 850, 2500},
+    {64, 128, LINE_BYTES, 550, 1500},
+    {64, 64, LINE_BYTES, 350, 1000},
+    {0},
+};
+
+const matmul_kernel mma_kernel = {mma_shapes, mma_limit, mma_complete, mma_add_step};
+
+/* ---- Few rows ---- */
+
+enum { FEW_ROWS_THREADS = 256 };
+
+static const strategy few_rows = {
+    .name = "few_rows",
+    .template = "matmul/few_rows.cu",
+    .entry = "matmul_few_rows",
+    .constants = {MATMUL_CONSTANTS},
+    .slots = matmul_slots,
+};
+
+static const char *few_rows_limit(const int32_t *values, int size) {
+    (void)size;
+    if (outside(values[AT_M], 8, 16) || outside(values[AT_N], 16, 64))
+        return "for few_rows, m is 8 or 16, and n is 16, 32 or 64";
+    if (outside(values[AT_K], 256, 1024)) return "for few_rows, k is 256, 512 or 1024";
+    if (values[AT_STAGES] > 1) return "few_rows has 1 stage";
+    return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
+}
+
+static int few_rows_complete(int32_t *values, const problem *work, int shared_limit) {
+    (void)work;
+    (void)shared_limit;
+    values[AT_STAGES] = 1;
+    return FEW_ROWS_THREADS / 32 * values[AT_M] * (values[AT_N] + 4) * (int)sizeof(float);
+}
+
+static void few_rows_add_step(plan *made, const problem *work, cutting *cut, const target *gpu,
+                              int shared) {
+    (void)gpu;
+    step *launch = plan_add_step(made, &few_rows, cutting_tiles(cut, work), FEW_ROWS_THREADS);
+    launch->shared_bytes = (uint32_t)shared;
+    cut->out_width = 1;
+    step_push_problem(launch, work, cut);
+}
+
+static const tile_shape few_rows_shapes[] = {
+    {8, 16, 2048, 2400, 200},
+    {16, 16, 2048, 2800, 200},
+    {0},
+};
+
+const matmul_kernel few_rows_kernel = {few_rows_shapes, few_rows_limit, few_rows_complete,
+                                       few_rows_add_step};

@@ -1,0 +1,240 @@
+#include "family/matmul/problem.h"
+
+/* A fast kernel has room for so many inner digits. One with more goes to the general kernel. */
+enum { FEW_DIGITS = 24 };
+/* A band is this many rows of the output. */
+enum { BAND_ROWS = 2048 };
+
+void map_append(index_map *map, int64_t extent, int64_t stride) {
+    digit *last = &map->digits[map->count - 1];
+    if (extent == 1) return;
+    if (last->extent == 1)
+        *last = (digit){extent, stride};
+    else if (stride == last->extent * last->stride)
+        last->extent *= extent;
+    else
+        map->digits[map->count++] = (digit){extent, stride};
+}
+
+static void map_start(index_map *map) {
+    map->count = 1;
+    map->digits[0] = (digit){1, 0};
+}
+
+/* Appends the tensor's logical axis `from_end`, broadcast to `extent`. */
+static void append_axis(index_map *map, const call *bound, int tensor, int from_end,
+                        int64_t extent) {
+    const tiling *storage = &matmul_of(bound->spec)->tilings[tensor];
+    const kiln_tensor *stored = bound->tensors[tensor];
+    const int rank = stored ? stored->rank - storage->levels * storage->axes : 0;
+    if (from_end > rank || bound->extents[tensor].count == 0 ||
+        stored->shape[rank - from_end] * tiling_span(storage, from_end) != extent) {
+        map_append(map, max_i64(extent, 1), 0);
+        return;
+    }
+    for (int level = from_end <= storage->axes ? storage->levels : 0; level >= 0; level--) {
+        const int axis = rank + level * storage->axes - from_end;
+        map_append(map, stored->shape[axis], stored->strides[axis]);
+    }
+}
+
+static void build_matrix(const problem *work, int tensor, const kiln_tensor *out, matrix *built) {
+    const call *bound = work->call;
+    const bool linear = matmul_of(bound->spec)->linear;
+    const kiln_tensor *stored = bound->tensors[tensor];
+    built->data = stored ? stored->data : NULL;
+    built->in_scratch = false;
+    built->tiled = matmul_of(bound->spec)->tilings[tensor].levels > 0;
+    built->size = stored ? dtype_size(stored->dtype) : 1;
+    map_start(&built->batch);
+    map_start(&built->rows);
+    map_start(&built->columns);
+    if (tensor == B) {
+        append_axis(&built->rows, bound, B, linear ? 2 : 1, work->n);
+        append_axis(&built->columns, bound, B, linear ? 1 : 2, work->k);
+    } else {
+        append_axis(&built->columns, bound, tensor, 1, tensor == A ? work->k : work->n);
+    }
+    for (int from_end = 2; from_end <= out->rank; from_end++) {
+        const bool is_row = linear || from_end == 2;
+        if (!is_row || tensor != B)
+            append_axis(is_row ? &built->rows : &built->batch, bound, tensor, from_end,
+                        out->shape[out->rank - from_end]);
+    }
+}
+
+static bool batch_continues_rows(const matrix *which) {
+    const digit *rows = &which->rows.digits[which->rows.count - 1], *batch = which->batch.digits;
+    return which->batch.count == 1 &&
+           (rows->extent == 1 || batch->stride == rows->extent * rows->stride);
+}
+
+/* Batches that share one B are only more rows of A. */
+static void fold_batches(problem *work) {
+    const index_map *of_b = &work->matrices[B].batch;
+    if (of_b->count > 1 || of_b->digits[0].stride != 0 ||
+        !batch_continues_rows(&work->matrices[A]) ||
+        !batch_continues_rows(&work->matrices[work->out]))
+        return;
+    for (int i = 0; i <= work->out; i++) {
+        matrix *each = &work->matrices[i];
+        for (int d = 0; i != B && d < each->batch.count; d++)
+            map_append(&each->rows, each->batch.digits[d].extent, each->batch.digits[d].stride);
+        map_start(&each->batch);
+    }
+    work->m *= work->batches;
+    work->batches = 1;
+}
+
+void problem_build(problem *work, const call *bound) {
+    const bool linear = matmul_of(bound->spec)->linear;
+    matmul_shapes shapes;
+    (void)matmul_shapes_of(bound, &shapes);
+    const kiln_tensor *out = &shapes.out;
+    work->call = bound;
+    work->out = bound->spec->input_count;
+    work->k = shapes.k;
+    work->n = out->shape[out->rank - 1];
+    work->m = work->batches = 1;
+    for (int axis = 0; axis < out->rank - 1; axis++)
+        *(linear || axis == out->rank - 2 ? &work->m : &work->batches) *= out->shape[axis];
+    for (int i = 0; i <= work->out; i++) build_matrix(work, i, out, &work->matrices[i]);
+    if (work->batches > 1) fold_batches(work);
+}
+
+void problem_transpose(problem *work) {
+    const matrix a = work->matrices[A];
+    const int64_t m = work->m;
+    work->matrices[A] = work->matrices[B];
+    work->matrices[B] = a;
+    work->m = work->n;
+    work->n = m;
+    for (matrix *each = &work->matrices[BIAS]; each <= &work->matrices[work->out]; each++) {
+        const index_map rows = each->rows;
+        each->rows = each->columns;
+        each->columns = rows;
+    }
+}
+
+bool matrix_runs_along_rows(const matrix *which) {
+    const int64_t along = abs_i64(which->columns.digits[0].stride);
+    const int64_t down = abs_i64(which->rows.digits[0].stride);
+    return down == 0 || (along != 0 && along <= down);
+}
+
+bool matrix_has_vectors(const matrix *which, bool along_rows, int width, bool ragged) {
+    const index_map *const maps[] = {along_rows ? &which->columns : &which->rows,
+                                     along_rows ? &which->rows : &which->columns, &which->batch};
+    const digit *lanes = maps[0]->digits;
+    int64_t bits = (int64_t)((uintptr_t)which->data / (uintptr_t)which->size);
+    if (!ragged || maps[0]->count > 1) bits |= lanes->extent;
+    for (size_t i = 0; i < COUNT_OF(maps); i++)
+        for (int d = i == 0; d < maps[i]->count; d++) bits |= maps[i]->digits[d].stride;
+    return lanes->stride == 1 && (bits & (width - 1)) == 0;
+}
+
+static int64_t tile_rows(const cutting *cut, const problem *work) {
+    return divide_up(work->m, (int64_t)cut->m * cut->stacked);
+}
+
+int64_t cutting_tiles(const cutting *cut, const problem *work) {
+    return tile_rows(cut, work) * divide_up(work->n, cut->n) * work->batches * cut->splits;
+}
+
+int64_t cutting_splits(const problem *work, int slice, int64_t wanted) {
+    const int64_t slices = max_i64(divide_up(work->k, slice), 1);
+    return divide_up(slices, divide_up(slices, wanted));
+}
+
+bool problem_is_narrow(const problem *work) {
+    const int64_t limit = INT32_MAX - (1 << 24);
+    int digits = 0;
+    for (const matrix *each = work->matrices; each <= &work->matrices[work->out]; each++)
+        digits += each->batch.count + each->rows.count + each->columns.count - 3;
+    return digits <= FEW_DIGITS && work->m < limit && work->n < limit && work->k < limit &&
+           divide_up(work->m, 8) * divide_up(work->n, 16) * work->batches < limit;
+}
+
+static void push_tiles(step *launch, const problem *work, const cutting *cut) {
+    const bool wide = launch->kernel.constants[WIDE];
+    const int64_t rows = tile_rows(cut, work), columns = divide_up(work->n, cut->n);
+    const int64_t bands = divide_up(rows, max_i64(BAND_ROWS / (cut->m * cut->stacked), 1));
+    const int64_t band_rows = divide_up(rows, bands), last_band = (rows - 1) / band_rows;
+    step_push(launch, cutting_tiles(cut, work));
+    step_push(launch, divide_up(divide_up(work->k, cut->k), cut->splits) * cut->k);
+    step_push(launch, last_band);
+    step_push_divisor(launch, rows * columns, wide);
+    step_push_divisor(launch, work->batches, wide);
+    step_push_divisor(launch, band_rows * columns, wide);
+    step_push_divisor(launch, band_rows, wide);
+    step_push_divisor(launch, rows - last_band * band_rows, wide);
+}
+
+static void push_matrices(step *launch, const problem *work) {
+    uint64_t *const digits = launch->words + launch->word_count + 6 * (ptrdiff_t)(work->out + 1);
+    int64_t used = 0;
+    for (const matrix *each = work->matrices; each <= &work->matrices[work->out]; each++) {
+        const index_map *const maps[] = {&each->batch, &each->rows, &each->columns};
+        for (size_t i = 0; i < COUNT_OF(maps); i++) {
+            const int64_t inner = maps[i]->count - 1;
+            step_push(launch, maps[i]->digits[inner].stride);
+            step_push(launch, used | inner << 32);
+            memcpy(digits + 2 * used, maps[i]->digits, (size_t)inner * sizeof(digit));
+            used += inner;
+        }
+    }
+    launch->word_count += 2 * (int)used;
+    for (; used < launch->kernel.constants[DIGITS]; used++) {
+        step_push(launch, 1);
+        step_push(launch, 0);
+    }
+}
+
+static access_kind choose_access(const matrix *which, int width) {
+    if (which->columns.count == 1 && which->columns.digits[0].stride == 0) return ACCESS_SPLAT;
+    return which->size * width <= 16 && matrix_has_vectors(which, true, width, false)
+               ? ACCESS_ROW
+               : ACCESS_GATHER;
+}
+
+static void set_constants(variant *kernel, const problem *work, const cutting *cut) {
+    const bool linear = matmul_of(work->call->spec)->linear;
+    int32_t *constants = kernel->constants;
+    constants[TILE_M] = cut->m;
+    constants[TILE_N] = cut->n;
+    constants[TILE_K] = cut->k;
+    constants[WIDE] = cut->general;
+    constants[SPLIT] = cut->splits > 1;
+    constants[LINEAR] = linear;
+    /* A tiled tensor may have a digit for each of its axes and for each gap between them. */
+    constants[DIGITS] = cut->general ? (work->out + 3) * KILN_MAX_RANK : FEW_DIGITS;
+    constants[HAS_BIAS] = linear && cut->general ? -1 : linear && work->call->tensors[BIAS];
+    constants[NESTED] = cut->general ? -1 : 0;
+    constants[A_ALONG_K] = cut->general || matrix_runs_along_rows(&work->matrices[A]);
+    constants[B_ALONG_K] = cut->general || matrix_runs_along_rows(&work->matrices[B]);
+    /* Parked sums meet the epilogue's tensors only in the next kernel. */
+    const int last = cut->general ? -1 : cut->splits > 1 ? B : work->out;
+    if (last == B) constants[HAS_BIAS] = 0;
+    for (int i = 0; i <= last; i++) {
+        constants[NESTED] |= matrix_is_nested(&work->matrices[i]) << i;
+        if (i >= BIAS && cut->out_width > 1)
+            kernel->access[i] = (uint8_t)choose_access(&work->matrices[i], cut->out_width);
+    }
+}
+
+void step_push_problem(step *launch, const problem *work, const cutting *cut) {
+    char *data[MAX_MATRICES];
+    launch->kernel.constants[THREADS] = (int32_t)launch->threads;
+    set_constants(&launch->kernel, work, cut);
+    for (int i = 0; i <= work->out; i++) {
+        data[i] = work->matrices[i].data;
+        if (work->matrices[i].in_scratch) step_mark_scratch(launch, launch->word_count + i);
+    }
+    step_push_arguments(launch, work->call, data);
+    step_push_scratch(launch, cut->partials);
+    step_push(launch, work->m);
+    step_push(launch, work->n);
+    step_push(launch, work->k);
+    push_tiles(launch, work, cut);
+    push_matrices(launch, work);
+}

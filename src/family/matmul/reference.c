@@ -1,0 +1,137 @@
+/* Gathers each pair of matrices into plain arrays, and takes their rows' dot products. */
+#include "family/matmul/matmul.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+
+/* The element at a logical index of `rank` axes, to which the tensor broadcasts. */
+static char *element_at(const call *bound, int tensor, int rank, const int64_t *index) {
+    const tiling *storage = &matmul_of(bound->spec)->tilings[tensor];
+    const kiln_tensor *stored = bound->tensors[tensor];
+    const int own = stored->rank - storage->levels * storage->axes;
+    int64_t physical[KILN_MAX_RANK];
+    for (int axis = 0; axis < own; axis++) {
+        const int from_end = own - axis;
+        int64_t rest = index[rank - from_end];
+        for (int level = storage->levels - 1; level >= 0 && from_end <= storage->axes; level--) {
+            const int64_t edge = storage->edges[level][storage->axes - from_end];
+            physical[own + (level + 1) * storage->axes - from_end] = rest % edge;
+            rest /= edge;
+        }
+        physical[axis] = rest;
+    }
+    return tensor_element(stored, stored->rank, physical);
+}
+
+typedef struct multiplier {
+    const reference_run *run;
+    matmul_shapes shapes;
+    bool linear;
+    double *row, *columns; /* one row of a, and all of b as [n][k] */
+    evaluation evaluator;
+    estimate variables[MAX_OPERANDS];
+} multiplier;
+
+static double load_at(const call *bound, int tensor, int rank, const int64_t *index) {
+    return element_load(bound->tensors[tensor]->dtype, element_at(bound, tensor, rank, index));
+}
+
+/* `index` is the output's, at the start of a row. */
+static void gather(multiplier *work, const int64_t *index, bool columns_too) {
+    const call *bound = work->run->call;
+    const int rank = work->shapes.out.rank;
+    const int64_t n = work->shapes.out.shape[rank - 1], k = work->shapes.k;
+    int64_t at[KILN_MAX_RANK];
+    memcpy(at, index, sizeof at);
+    for (at[rank - 1] = 0; at[rank - 1] < k; at[rank - 1]++)
+        work->row[at[rank - 1]] = load_at(bound, A, rank, at);
+    for (int64_t j = 0; columns_too && j < n; j++) {
+        for (int64_t i = 0; i < k; i++) {
+            const int64_t pair[] = {work->linear ? j : i, work->linear ? i : j};
+            if (!work->linear) memcpy(at + rank - 2, pair, sizeof pair);
+            work->columns[j * k + i] =
+                work->linear ? load_at(bound, B, 2, pair) : load_at(bound, B, rank, at);
+        }
+    }
+}
+
+/* Rounding errors grow like the root of k. Tensor cores round towards zero, so theirs also add up
+ * along k in step with the sum, and tf32 keeps 10 bits of each factor. */
+static estimate dot_product(const multiplier *work, const double *column, double bias) {
+    const call *bound = work->run->call;
+    const bool single = work->evaluator.single;
+    const int64_t k = work->shapes.k;
+    long double sum = bias;
+    double size = isfinite(bias) ? fabs(bias) : 0, factors = 0;
+    for (int64_t i = 0; i < k; i++) {
+        const double a = work->row[i], b = column[i];
+        sum += (long double)a * b;
+        if (isfinite(a) && isfinite(b)) size += fabs(a * b), factors += fabs(a) + fabs(b) + 1;
+    }
+    estimate result = estimate_real(single ? (float)sum : (double)sum);
+    if (!work->evaluator.ranges) return result;
+
+    const bool tf32 = single && bound->dtype == KILN_F32 && matmul_of(bound->spec)->tf32;
+    const double epsilon = single ? FLT_EPSILON : DBL_EPSILON;
+    const double drift = single && (tf32 || bound->dtype != KILN_F32) && isfinite(sum)
+                             ? (double)k / 8 * fabs((double)sum)
+                             : 0;
+    const double slack = epsilon * ((4 + sqrt((double)k) / 2) * size + drift) +
+                         (tf32 ? 0x1p-9 * size + factors * FLT_MIN : 0) +
+                         (double)k * (single ? FLT_MIN : DBL_TRUE_MIN);
+    const bool overflows = size + slack > (single ? FLT_MAX : DBL_MAX);
+    result.inexact = true;
+    result.may_be_nan = overflows;
+    result.low = overflows ? -INFINITY : (double)(sum - slack);
+    result.high = overflows ? INFINITY : (double)(sum + slack);
+    return result;
+}
+
+static void compute_row(multiplier *work, int64_t *index) {
+    const call *bound = work->run->call;
+    const int out = bound->spec->input_count, rank = work->shapes.out.rank;
+    for (int64_t *j = &index[rank - 1]; *j < work->shapes.out.shape[rank - 1]; ++*j) {
+        for (int i = BIAS; i < out; i++)
+            work->variables[i] =
+                bound->tensors[i]
+                    ? reference_load(bound->tensors[i], element_at(bound, i, rank, index))
+                    : estimate_real(0);
+        work->variables[out] = dot_product(work, work->columns + *j * work->shapes.k,
+                                           work->linear ? work->variables[BIAS].real : 0);
+        expr_evaluate(&work->evaluator);
+        reference_store(work->run, out, element_at(bound, out, rank, index),
+                        work->evaluator.values[bound->spec->operands[out].expression]);
+    }
+    index[rank - 1] = 0;
+}
+
+static void compute_all(multiplier *work) {
+    const kiln_tensor *shape = &work->shapes.out;
+    int64_t index[KILN_MAX_RANK] = {0};
+    bool first = true;
+    do {
+        gather(work, index, work->linear ? first : index[shape->rank - 2] == 0);
+        compute_row(work, index);
+        first = false;
+    } while (index_next(shape->rank - 1, shape->shape, index));
+}
+
+kiln_status matmul_reference(reference_run *run) {
+    const call *bound = run->call;
+    if (bound->extents[bound->spec->input_count].count == 0) return KILN_OK;
+    multiplier work = {.run = run, .linear = matmul_of(bound->spec)->linear};
+    TRY(matmul_shapes_of(bound, &work.shapes));
+    TRY(reference_evaluator(run, work.variables, &work.evaluator));
+    const size_t k = (size_t)work.shapes.k,
+                 n = (size_t)work.shapes.out.shape[work.shapes.out.rank - 1];
+    work.row = calloc(n + 1, (k + 1) * sizeof *work.row);
+    if (work.row) {
+        work.columns = work.row + k;
+        compute_all(&work);
+    }
+    const bool done = work.row != NULL;
+    free(work.row);
+    free(work.evaluator.values);
+    return done ? KILN_OK : FAIL_MEMORY();
+}

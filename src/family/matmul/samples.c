@@ -1,0 +1,113 @@
+#include "family/matmul/matmul.h"
+
+typedef struct product_sample {
+    int64_t m, n, k;
+    int64_t a_batch, b_batch;      /* 0: no such axis */
+    bool flip_a, flip_b, flip_out; /* stored the other way round */
+    int pad, offset;               /* elements after each row, and before the first */
+    bool no_bias;
+} product_sample;
+
+static int64_t common_multiple(int64_t a, int64_t b) { return a / common_divisor(a, b) * b; }
+
+static int64_t whole_tiles(int64_t extent, int64_t a, int64_t b) {
+    const int64_t span = common_multiple(a, b);
+    return divide_up(extent, span) * span;
+}
+
+static void give_shape(const sampler *from, workload *sample, int index, const kiln_tensor *logical,
+                       bool flip, const product_sample *sizes) {
+    kiln_tensor physical;
+    const tiling *storage = &matmul_of(from->spec)->tilings[index];
+    if (tiling_physical(storage, logical, &physical) != KILN_OK) physical = *logical;
+    kiln_tensor *tensor = workload_shape(sample, from->spec, index, physical.rank, physical.shape);
+    if (sizes->pad) bend_pad(tensor, sizes->pad);
+    if (flip && !sizes->pad && tensor->rank > 1) bend_transpose(tensor);
+    workload_misalign(tensor, sizes->offset);
+}
+
+/* Extents are rounded up to whole tiles, and there are as many batch axes as any tiling covers. */
+static void offer(sampler *from, product_sample sizes) {
+    const spec *op = from->spec;
+    const matmul_settings *settings = matmul_of(op);
+    const int last = op->input_count;
+    const tiling *of_a = &settings->tilings[A], *of_b = &settings->tilings[B],
+                 *of_out = &settings->tilings[last];
+    const int k_in_b = settings->linear ? 1 : 2;
+    const int rank = (int)max_i64(max_i64(of_a->axes, of_out->axes),
+                                  max_i64(of_b->axes, sizes.a_batch || sizes.b_batch ? 3 : 2));
+    kiln_tensor a = {.rank = rank}, b = {.rank = settings->linear ? 2 : rank}, out = a;
+    for (int axis = 0; axis < rank - 2; axis++) {
+        const int from_end = rank - axis;
+        const int64_t span_a = tiling_span(of_a, from_end), span_b = tiling_span(of_b, from_end);
+        const int64_t own_a = from_end == 3 ? sizes.a_batch : 1,
+                      own_b = from_end == 3 ? sizes.b_batch : 1;
+        out.shape[axis] =
+            whole_tiles(max_i64(max_i64(own_a, own_b), 1), common_multiple(span_a, span_b),
+                        tiling_span(of_out, from_end));
+        const bool shared_a = own_a <= 1 && own_b > 1 && span_a == 1 && !settings->linear;
+        a.shape[axis] = shared_a ? 1 : out.shape[axis];
+        b.shape[axis] = own_b <= 1 && span_b == 1 ? 1 : out.shape[axis];
+    }
+    a.shape[rank - 2] = out.shape[rank - 2] =
+        whole_tiles(sizes.m, tiling_span(of_a, 2), tiling_span(of_out, 2));
+    a.shape[rank - 1] = b.shape[b.rank - k_in_b] =
+        whole_tiles(sizes.k, tiling_span(of_a, 1), tiling_span(of_b, k_in_b));
+    out.shape[rank - 1] = b.shape[b.rank - 3 + k_in_b] =
+        whole_tiles(sizes.n, tiling_span(of_b, 3 - k_in_b), tiling_span(of_out, 1));
+
+    workload sample;
+    sample_start(from, &sample);
+    give_shape(from, &sample, A, &a, sizes.flip_a, &sizes);
+    give_shape(from, &sample, B, &b, sizes.flip_b, &sizes);
+    give_shape(from, &sample, last, &out, sizes.flip_out, &sizes);
+    /* An epilogue's first input is a row, as a bias is, and the others are whole. */
+    for (int i = BIAS + (settings->linear && sizes.no_bias); i < last; i++) {
+        const int own = i == BIAS ? 1 : rank;
+        workload_shape(&sample, op, i, own, out.shape + rank - own);
+    }
+    sample_offer(from, &sample);
+}
+
+void matmul_typical(sampler *from) {
+    offer(from, (product_sample){.m = 4096, .n = 4096, .k = 4096});
+}
+
+void matmul_usual(sampler *from) {
+    static const int64_t rows[] = {1, 16, 128, 512, 4096};
+    const bool linear = matmul_of(from->spec)->linear;
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        for (int other = 0; other < 2; other++)
+            offer(from, (product_sample){.m = rows[i],
+                                         .n = 4096,
+                                         .k = 4096,
+                                         .flip_b = other && !linear,
+                                         .no_bias = other});
+}
+
+void matmul_awkward(sampler *from) {
+    static const product_sample samples[] = {
+        {.m = 0, .n = 8, .k = 8},
+        {.m = 8, .n = 0, .k = 8},
+        {.m = 5, .n = 7, .k = 0},
+        {.m = 1, .n = 1, .k = 1},
+        {.m = 1, .n = 200, .k = 520, .flip_b = true},
+        {.m = 1, .n = 200, .k = 520},
+        {.m = 15, .n = 72, .k = 1032, .no_bias = true},
+        {.m = 200, .n = 3, .k = 264},
+        {.m = 31, .n = 37, .k = 41},
+        {.m = 127, .n = 129, .k = 72},
+        {.m = 129, .n = 127, .k = 136, .flip_b = true},
+        {.m = 136, .n = 264, .k = 200},
+        {.m = 136, .n = 72, .k = 63, .flip_a = true, .no_bias = true},
+        {.m = 72, .n = 136, .k = 128, .flip_b = true, .flip_out = true},
+        {.m = 161, .n = 163, .k = 167},
+        {.m = 65, .n = 66, .k = 67, .pad = 5},
+        {.m = 40, .n = 48, .k = 56, .offset = 1},
+        {.m = 24, .n = 40, .k = 4104},
+        {.m = 33, .n = 24, .k = 40, .a_batch = 3, .b_batch = 3},
+        {.m = 33, .n = 24, .k = 40, .a_batch = 3, .b_batch = 1},
+        {.m = 33, .n = 24, .k = 40, .a_batch = 1, .b_batch = 3},
+    };
+    for (size_t i = 0; i < COUNT_OF(samples); i++) offer(from, samples[i]);
+}

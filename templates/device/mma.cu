@@ -1,0 +1,75 @@
+// Inline PTX for the tensor cores of sm_80 and later, and the copies that feed them.
+#include "device/ptx.cu"
+
+// Operands wait in shared memory in lines of 128 bytes. Each line's 16-byte chunks are permuted by
+// its number, so that the same chunk of eight lines covers all banks. The copy engine of sm_90
+// writes this layout too.
+constexpr int LINE_BYTES = 128;
+DEVICE int swizzled(int line, int chunk) { return line * LINE_BYTES + (chunk ^ line & 7) * 16; }
+
+typedef Vector<u32, 4> Fragment;
+
+#ifndef KILN_EMULATOR
+
+// Copies the first `bytes` of 16, and fills the rest with zeros.
+DEVICE void copy_start(void *to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes)
+                 : "memory");
+}
+DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int PENDING> DEVICE void copy_wait() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
+// Lane l names row l % 8 of matrix l / 8, and gets word l % 4 of row l / 4 of each matrix.
+template <bool TRANSPOSED> DEVICE Fragment load_matrices(const void *row) {
+    Fragment f;
+    if constexpr (TRANSPOSED)
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(f.at[0]), "=r"(f.at[1]), "=r"(f.at[2]), "=r"(f.at[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    else
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(f.at[0]), "=r"(f.at[1]), "=r"(f.at[2]), "=r"(f.at[3])
+                     : "r"(shared_address(row))
+                     : "memory");
+    return f;
+}
+
+DEVICE u32 round_to_tf32(u32 bits) {
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<f32>(bits)));
+    return bits;
+}
+
+#define MMA(shape, type)                                                                           \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type ".f32 "                   \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                 \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                      \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b0), "r"(b1))
+
+// Adds 16 rows times 8 columns over 32 bytes of k; T of f32 means tf32. With g = lane / 4 and
+// t = lane % 4, a holds word t of rows g and g + 8, then word t + 4 of each; b0 and b1 are words t
+// and t + 4 of column g; and the sums are columns 2t and 2t + 1 of rows g and g + 8.
+template <class T> DEVICE void warp_multiply(f32 *sums, const Fragment &a, u32 b0, u32 b1) {
+    if constexpr (same<T, f16>)
+        MMA("m16n8k16", "f16");
+    else if constexpr (same<T, bf16>)
+        MMA("m16n8k16", "bf16");
+    else
+        MMA("m16n8k8", "tf32");
+}
+
+#endif
+
+// 16 rows by 32 bytes of k, from `row` and `step` on, in the order of warp_multiply's a. As its b,
+// words 0 and 2 are the first 8 columns, and words 1 and 3 the rest. With ALONG_K a line is a row;
+// otherwise each 64 rows make a box, whose lines are values of k.
+template <bool ALONG_K> DEVICE Fragment load_fragment(const char *lines, int row, int step) {
+    const int lane = threadIdx.x % 32;
+    if constexpr (ALONG_K)
+        return load_matrices<false>(lines + swizzled(row + lane % 16, 2 * step + lane / 16));
+    const int line = row / 64 * 64 + 16 * step + lane / 16 * 8 + lane % 8;
+    return load_matrices<true>(lines + swizzled(line, row % 64 / 8 + lane / 8 % 2));
+}

@@ -1,0 +1,138 @@
+// Exact products on the CUDA cores, for any layout. A block owns a tile, and a thread OWN_M by
+// OWN_N of its elements, in runs of RUN. While one slice of k is multiplied out of shared memory,
+// the next is on its way to registers.
+#pragma slot constants
+
+#include "matmul/epilogue.cu"
+
+typedef Problem Parameters;
+
+constexpr int RUN = 16 / sizeof(real);
+constexpr int ACROSS = TILE_N / OWN_N, DOWN = TILE_M / OWN_M; // threads
+typedef Vector<real, RUN> Run;
+
+// A value of k a line. The padding spreads a column over the banks.
+template <int I> using Slice = real[TILE_K][TILE_ROWS<I> + RUN];
+
+struct Stage {
+    Slice<A> a;
+    Slice<B> b;
+};
+
+template <int I, int WIDTH> struct Loader {
+    static constexpr bool ALONG_K = runs_along_k<I>;
+    static constexpr int A_LINE = (ALONG_K ? TILE_K : TILE_ROWS<I>) / WIDTH;
+    static constexpr int VECTORS = TILE_ROWS<I> * TILE_K / WIDTH;
+    static constexpr int PASSES = (VECTORS + THREADS - 1) / THREADS;
+
+    const Element *rows[PASSES];
+    Vector<Element, WIDTH> held[PASSES];
+
+    static DEVICE u32 vector(int pass) { return (threadIdx.x + pass * THREADS) % VECTORS; }
+    static DEVICE int row(int pass) {
+        return ALONG_K ? vector(pass) / A_LINE : vector(pass) % A_LINE * WIDTH;
+    }
+    static DEVICE int depth(int pass) {
+        return ALONG_K ? vector(pass) % A_LINE * WIDTH : vector(pass) / A_LINE;
+    }
+
+    // Rows past the edge repeat the tile's first; nothing that they give is stored.
+    DEVICE Loader(const Problem &p, const Tile &tile) {
+        const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const Index first = tile.first_row<I>(), own = first + row(pass);
+            rows[pass] = matrix + row_offset<I>(p, own < rows_of<I>(p) ? own : first);
+        }
+    }
+
+    DEVICE void fetch(const Problem &p, Index k, Index end) {
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            const Index own = depth(pass) < end - k ? k + depth(pass) : k;
+            held[pass] = load<WIDTH>(rows[pass] + column_offset<I, (ALONG_K && WIDTH > 1)>(p, own));
+        }
+    }
+
+    DEVICE void put(Slice<I> &slice, Index left) const {
+        if (VECTORS < THREADS && threadIdx.x >= VECTORS) return;
+#pragma unroll
+        for (int pass = 0; pass < PASSES; pass++) {
+            Vector<real, WIDTH> lanes;
+#pragma unroll
+            for (int lane = 0; lane < WIDTH; lane++) {
+                lanes.at[lane] = depth(pass) < left ? convert_lane<real>(held[pass], lane) : 0;
+                if (ALONG_K) slice[depth(pass) + lane][row(pass)] = lanes.at[lane];
+            }
+            if (!ALONG_K) *(Vector<real, WIDTH> *)&slice[depth(pass)][row(pass)] = lanes;
+        }
+    }
+};
+
+DEVICE void multiply(const Stage &stage, int row, int column, real (&sums)[OWN_M][OWN_N]) {
+#pragma unroll
+    for (int k = 0; k < TILE_K; k++) {
+        Run a[OWN_M / RUN], b[OWN_N / RUN];
+#pragma unroll
+        for (int i = 0; i < OWN_M / RUN; i++)
+            a[i] = *(const Run *)&stage.a[k][row + i * DOWN * RUN];
+#pragma unroll
+        for (int j = 0; j < OWN_N / RUN; j++)
+            b[j] = *(const Run *)&stage.b[k][column + j * ACROSS * RUN];
+#pragma unroll
+        for (int i = 0; i < OWN_M; i++)
+#pragma unroll
+            for (int j = 0; j < OWN_N; j++)
+                sums[i][j] = fma(a[i / RUN].at[i % RUN], b[j / RUN].at[j % RUN], sums[i][j]);
+    }
+}
+
+DEVICE void compute_tile(const Problem &p, const Tile &tile) {
+    // A warp covers 8 runs across and 4 down, so each of its reads is one line of banks.
+    constexpr int LANES_ACROSS = ACROSS < 8 ? ACROSS : 8, WARPS_ACROSS = ACROSS / LANES_ACROSS;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int column = (warp % WARPS_ACROSS * LANES_ACROSS + lane % LANES_ACROSS) * RUN;
+    const int row = (warp / WARPS_ACROSS * (32 / LANES_ACROSS) + lane / LANES_ACROSS) * RUN;
+
+    Stage *const stages = (Stage *)shared_memory();
+    Loader<A, A_WIDTH> a(p, tile);
+    Loader<B, B_WIDTH> b(p, tile);
+    real sums[OWN_M][OWN_N] = {};
+    int turn = 0;
+    if (tile.k_begin < tile.k_end) {
+        a.fetch(p, tile.k_begin, tile.k_end);
+        b.fetch(p, tile.k_begin, tile.k_end);
+    }
+#pragma unroll 1
+    for (Index k = tile.k_begin; k < tile.k_end; k += TILE_K, turn ^= 1) {
+        a.put(stages[turn].a, tile.k_end - k);
+        b.put(stages[turn].b, tile.k_end - k);
+        // The last turn fetches its own slice again, which keeps the loads out of a branch.
+        const Index next = tile.k_end - k > TILE_K ? k + TILE_K : k;
+        a.fetch(p, next, tile.k_end);
+        b.fetch(p, next, tile.k_end);
+        __syncthreads();
+        multiply(stages[turn], row, column, sums);
+    }
+
+    const Offsets batch = batch_offsets(p, tile.batch);
+#pragma unroll
+    for (int i = 0; i < OWN_M; i++)
+        deliver<RUN, OWN_N / RUN, ACROSS * RUN>(
+            p, tile, batch, tile.row + row + i / RUN * DOWN * RUN + i % RUN, tile.column + column,
+            [&](int j) { return &sums[i][j * RUN]; });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+    matmul_cores(const __grid_constant__ Parameters p) {
+    await_earlier_kernels();
+    if constexpr (WIDE) {
+#pragma unroll 1
+        for (Index index = blockIdx.x; index < p.tiles.count; index += gridDim.x) {
+            compute_tile(p, tile_at(p, index));
+            __syncthreads();
+        }
+    } else {
+        compute_tile(p, tile_at(p, blockIdx.x));
+    }
+}

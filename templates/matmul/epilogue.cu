@@ -1,0 +1,96 @@
+// From sums to outputs. With SPLIT, sums are parked instead, for matmul/finish.cu.
+#include "device/functions.cu"
+#include "matmul/problem.cu"
+
+// The spec's epilogue. vN is operand N, and the output stands for acc.
+template <int N> DEVICE void evaluate(Values<N> &values, int lane, const Argument *arguments) {
+#pragma slot expressions
+}
+
+// Where the epilogue's tensors have one batch, or one row of it.
+struct Offsets {
+    i64 of[TENSORS];
+};
+
+DEVICE Offsets batch_offsets(const Problem &p, Index batch) {
+    Offsets offsets;
+    for_each<BIAS_AT, TENSORS>(
+        [&](auto i) { offsets.of[i.value] = batch_offset<i.value>(p, batch); });
+    return offsets;
+}
+
+// Rows and columns outside the output read its first, so that no load is in a branch.
+DEVICE Offsets row_offsets(const Problem &p, Offsets offsets, Index row) {
+    for_each<BIAS_AT, TENSORS>(
+        [&](auto i) { offsets.of[i.value] += row_offset<i.value>(p, row < Index(p.m) ? row : 0); });
+    return offsets;
+}
+
+// BIAS is 1 when there is one, 0 when it was left out, and -1 when that is known only at run time.
+template <int I> DEVICE bool is_given(const Problem &p) {
+    return !LINEAR || I != BIAS_AT || BIAS > 0 || (BIAS < 0 && p.arguments[I].data);
+}
+
+template <int N>
+DEVICE void take_inputs(const Problem &p, const Offsets &row, Index column, Values<N> &values) {
+    for_each<BIAS_AT, INPUTS>([&](auto input) {
+        constexpr int I = input.value;
+        if (!is_given<I>(p)) return;
+        get<I>(values) = read<I, N>(p.arguments, [&](int lane) {
+            const Index inside = column + lane < Index(p.n) ? column + lane : 0;
+            return row.of[I] + column_offset<I, Tensor<I>::access == ROW>(p, inside);
+        });
+    });
+}
+
+template <int N>
+DEVICE Vector<Stored<OUT>, N> finish(const Problem &p, Values<N> &values, const real *sums) {
+#pragma unroll
+    for (int lane = 0; lane < N; lane++) {
+        real &acc = get<OUT>(values).at[lane] = sums[lane];
+        if constexpr (LINEAR)
+            if (is_given<BIAS_AT>(p)) acc += convert_lane<real>(get<BIAS_AT>(values), lane);
+        evaluate(values, lane, p.arguments);
+    }
+    return convert_all<Stored<OUT>>(get<OUT>(values));
+}
+
+DEVICE real *parked_row(const Problem &p, Index split, Index batch, Index row) {
+    return p.partials + ((split * p.tiles.batches.value + batch) * p.m + row) * ((p.n + 3) & -4);
+}
+
+// Writes COUNT vectors of one row, APART columns apart. `sums(i)` points at vector i's.
+template <int N, int COUNT, int APART, bool PARKS = SPLIT, class Sums>
+DEVICE void deliver(const Problem &p, const Tile &tile, const Offsets &batch, Index row,
+                    Index first, const Sums &sums) {
+    if (row >= Index(p.m)) return;
+    if constexpr (PARKS) {
+        real *const parked = parked_row(p, tile.split, tile.batch, row);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            Vector<real, N> lanes;
+#pragma unroll
+            for (int lane = 0; lane < N; lane++) lanes.at[lane] = sums(i)[lane];
+            if (first + i * APART < Index(p.n)) store(parked + first + i * APART, lanes);
+        }
+    } else {
+        const Offsets offsets = row_offsets(p, batch, row);
+        Stored<OUT> *const out = data<OUT>(p.arguments) + offsets.of[OUT];
+        Values<N> values[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) take_inputs(p, offsets, first + i * APART, values[i]);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const Index column = first + i * APART;
+            const auto lanes = finish(p, values[i], sums(i));
+            if constexpr (Tensor<OUT>::access == ROW) {
+                if (column < Index(p.n)) store(out + column_offset<OUT, true>(p, column), lanes);
+            } else {
+#pragma unroll
+                for (int lane = 0; lane < N; lane++)
+                    if (column + lane < Index(p.n))
+                        store_one(out + column_offset<OUT>(p, column + lane), lanes.at[lane]);
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+// For up to 16 rows of A, where the time goes into reading B once. A block owns TILE_N rows of B,
+// and its warps share k among them. Operands go straight from global memory to the tensor cores,
+// with B in the place of their left operand: the order of k within a product does not matter, so
+// each lane's 16 bytes serve as they lie.
+#pragma slot constants
+
+#include "device/mma.cu"
+#include "matmul/epilogue.cu"
+
+typedef Problem Parameters;
+
+constexpr int WARPS = THREADS / 32, PIECE = 32; // the k that one load of a warp covers
+constexpr int UNROLL = TILE_K / (WARPS * PIECE);
+
+// A lane reads every eighth row.
+template <int I> struct Reader {
+    static constexpr int COUNT = TILE_ROWS<I> / 8;
+    const Element *rows[COUNT];
+    Fragment held[UNROLL][COUNT];
+
+    DEVICE Reader(const Problem &p, const Tile &tile) {
+        const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const Index first = tile.first_row<I>(), own = first + 8 * i + threadIdx.x % 32 / 4;
+            rows[i] = matrix + row_offset<I>(p, own < rows_of<I>(p) ? own : first);
+        }
+    }
+
+    DEVICE const Element *at(const Problem &p, int i, Index k, Index end) const {
+        return rows[i] + column_offset<I, true>(p, k < end ? k : 0);
+    }
+
+    DEVICE void fetch(const Problem &p, Index k, Index end) {
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+#pragma unroll
+            for (int i = 0; i < COUNT; i++)
+                held[u][i] = load_bits<16>(at(p, i, k + u * PIECE, end));
+    }
+};
+
+HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
+    const Tile tile = tile_at(p, blockIdx.x);
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const Index start = tile.k_begin + warp * UNROLL * PIECE;
+    Reader<A> a(p, tile);
+    Reader<B> b(p, tile);
+    // The L2 cache is coherent, so it may start on B while the kernel before still runs.
+#pragma unroll
+    for (int i = 0; i < b.COUNT; i++)
+        if (lane % 4 < UNROLL) prefetch(b.at(p, i, start + lane % 4 * PIECE, tile.k_end));
+    await_earlier_kernels();
+
+    f32 sums[TILE_N / 16][TILE_M / 8][4] = {};
+#pragma unroll 1
+    for (Index first = start; first < tile.k_end; first += TILE_K) {
+        const Index k = first + lane % 4 * 8;
+        b.fetch(p, k, tile.k_end);
+        a.fetch(p, k, tile.k_end);
+#pragma unroll
+        for (int half = 0; half < 2 * UNROLL; half++) {
+            const int u = half / 2, word = half % 2 * 2;
+            const u32 keep = k + u * PIECE < tile.k_end ? ~0u : 0;
+#pragma unroll
+            for (int j = 0; j < TILE_N / 16; j++) {
+                const u32 *upper = b.held[u][2 * j].at + word,
+                          *lower = b.held[u][2 * j + 1].at + word;
+                const Fragment left = {
+                    {upper[0] & keep, lower[0] & keep, upper[1] & keep, lower[1] & keep}};
+#pragma unroll
+                for (int i = 0; i < TILE_M / 8; i++)
+                    warp_multiply<Element>(sums[j][i], left, a.held[u][i].at[word] & keep,
+                                           a.held[u][i].at[word + 1] & keep);
+            }
+        }
+    }
+
+    const auto parts = (f32(*)[TILE_M][TILE_N + 4]) shared_memory();
+#pragma unroll
+    for (int e = 0; e < TILE_M * TILE_N / 32; e++) {
+        const int j = e / (TILE_M / 2), i = e / 4 % (TILE_M / 8);
+        parts[warp][8 * i + lane % 4 * 2 + e % 2][16 * j + e / 2 % 2 * 8 + lane / 4] =
+            sums[j][i][e % 4];
+    }
+    __syncthreads();
+
+    const Offsets batch = batch_offsets(p, tile.batch);
+#pragma unroll 1
+    for (int e = threadIdx.x; e < TILE_M * TILE_N; e += THREADS) {
+        f32 sum = 0;
+#pragma unroll
+        for (int w = 0; w < WARPS; w++) sum += parts[w][e / TILE_N][e % TILE_N];
+        deliver<1, 1, 1>(p, tile, batch, tile.row + e / TILE_N, tile.column + e % TILE_N,
+                         [&](int) { return &sum; });
+    }
+}

@@ -1,0 +1,38 @@
+// Adds up the sums that the splits of k parked, in their order, and applies the epilogue. A thread
+// owns one vector of a row.
+#pragma slot constants
+
+#include "matmul/epilogue.cu"
+
+struct Parameters {
+    Problem problem;
+    i64 splits;
+};
+
+KERNEL(THREADS) matmul_finish(const __grid_constant__ Parameters all) {
+    constexpr int RUN = 16 / sizeof(real), ACROSS = TILE_N / RUN, UNROLL = 4;
+    const Problem &p = all.problem;
+    const Tile tile = tile_at(p, blockIdx.x);
+    const Index row = tile.row + threadIdx.x / ACROSS,
+                column = tile.column + threadIdx.x % ACROSS * RUN;
+    const Offsets batch = batch_offsets(p, tile.batch);
+    await_earlier_kernels();
+    if (row >= Index(p.m) || column >= Index(p.n)) return;
+
+    const int splits = int(all.splits);
+    real sums[RUN] = {};
+#pragma unroll 1
+    for (int first = 0; first < splits; first += UNROLL) {
+        Vector<real, RUN> parts[UNROLL];
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+            parts[u] = load<RUN>(
+                parked_row(p, first + u < splits ? first + u : 0, tile.batch, row) + column);
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++)
+#pragma unroll
+            for (int lane = 0; lane < RUN; lane++)
+                sums[lane] += first + u < splits ? parts[u].at[lane] : 0;
+    }
+    deliver<RUN, 1, 1>(p, tile, batch, row, column, [&](int) { return sums; });
+}

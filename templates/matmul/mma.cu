@@ -1,0 +1,138 @@
+// Tensor cores from sm_80 on. A block owns a tile, and a warp WARP_M by WARP_N of it. Copies run
+// STAGES - 1 slices of k ahead, and a warp reads each step's fragments during the step before.
+#pragma slot constants
+
+#include "device/mma.cu"
+#include "matmul/epilogue.cu"
+
+typedef Problem Parameters;
+
+constexpr int CHUNK = 16 / sizeof(Element), LINE = LINE_BYTES / sizeof(Element); // elements
+constexpr int SLABS = TILE_K / LINE, STEPS = 4 * SLABS;
+constexpr int SLAB_BYTES = (TILE_M + TILE_N) * LINE_BYTES, STAGE_BYTES = SLABS * SLAB_BYTES;
+
+template <int I> constexpr int PLACE = I == A ? 0 : TILE_M *LINE_BYTES; // in a slab
+
+// A thread copies one chunk of every (THREADS / 8)th line. What lies past an edge becomes zeros.
+template <int I> struct Copier {
+    static constexpr bool ALONG_K = runs_along_k<I>;
+    static constexpr int APART = THREADS / 8, PASSES = TILE_ROWS<I> / APART;
+    static constexpr int SOURCES = ALONG_K ? PASSES : TILE_ROWS<I> / 64;
+
+    const Element *sources[SOURCES];
+    Index rows_left;
+
+    static DEVICE int bytes_of(Index left) {
+        return left <= 0 ? 0 : left < CHUNK ? int(left * sizeof(Element)) : 16;
+    }
+
+    DEVICE Copier(const Problem &p, const Tile &tile) {
+        const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
+        const Index first = tile.first_row<I>();
+        const Index own = first + Index(ALONG_K ? threadIdx.x / 8 : threadIdx.x % 8 * CHUNK);
+        rows_left = rows_of<I>(p) - own;
+#pragma unroll
+        for (int s = 0; s < SOURCES; s++) {
+            const int on = s * (ALONG_K ? APART : 64);
+            sources[s] = matrix + row_offset<I>(p, on < rows_left ? own + on : first);
+        }
+    }
+
+    DEVICE void copy(const Problem &p, char *stage, Index first, Index end) const {
+        const int chunk = threadIdx.x % 8, own_line = threadIdx.x / 8;
+#pragma unroll
+        for (int slab = 0; slab < SLABS; slab++) {
+#pragma unroll
+            for (int pass = 0; pass < PASSES; pass++) {
+                const int box = pass * APART / 64;
+                const Index k =
+                    first + slab * LINE + (ALONG_K ? chunk * CHUNK : own_line + pass * APART % 64);
+                const int bytes = ALONG_K   ? bytes_of(end - k)
+                                  : k < end ? bytes_of(rows_left - 64 * box)
+                                            : 0;
+                copy_start(stage + slab * SLAB_BYTES + PLACE<I> + swizzled(own_line, chunk) +
+                               pass * APART * LINE_BYTES,
+                           sources[ALONG_K ? pass : box] +
+                               column_offset<I, ALONG_K>(p, k < end ? k : 0),
+                           bytes);
+            }
+        }
+    }
+};
+
+struct Fragments {
+    Fragment a[WARP_M / 16], b[WARP_N / 16];
+};
+
+template <int I, int COUNT>
+DEVICE void load_fragments(Fragment (&to)[COUNT], const char *stage, int row, int step) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        to[i] = load_fragment<runs_along_k<I>>(stage + step / 4 * SLAB_BYTES + PLACE<I>,
+                                               row + 16 * i, step % 4);
+        if constexpr (same<Element, f32>)
+#pragma unroll
+            for (u32 &word : to[i].at) word = round_to_tf32(word);
+    }
+}
+
+DEVICE void multiply(const Fragments &from, f32 (&sums)[WARP_M / 16][WARP_N / 8][4]) {
+#pragma unroll
+    for (int i = 0; i < WARP_M / 16; i++)
+#pragma unroll
+        for (int j = 0; j < WARP_N / 8; j++)
+            warp_multiply<Element>(sums[i][j], from.a[i], from.b[j / 2].at[j % 2],
+                                   from.b[j / 2].at[j % 2 + 2]);
+}
+
+HOLDING_KERNEL(THREADS) matmul_mma(const __grid_constant__ Parameters p) {
+    const Tile tile = tile_at(p, blockIdx.x);
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int row = warp % (TILE_M / WARP_M) * WARP_M, column = warp / (TILE_M / WARP_M) * WARP_N;
+    const Copier<A> a(p, tile);
+    const Copier<B> b(p, tile);
+    char *const stages = shared_memory();
+    await_earlier_kernels();
+
+#pragma unroll
+    for (int s = 0; s < STAGES - 1; s++) {
+        a.copy(p, stages + s * STAGE_BYTES, tile.k_begin + s * TILE_K, tile.k_end);
+        b.copy(p, stages + s * STAGE_BYTES, tile.k_begin + s * TILE_K, tile.k_end);
+        copy_commit();
+    }
+    copy_wait<STAGES - 2>();
+    __syncthreads();
+
+    f32 sums[WARP_M / 16][WARP_N / 8][4] = {};
+    Fragments fragments[2];
+    int reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+    load_fragments<A>(fragments[0].a, stages, row, 0);
+    load_fragments<B>(fragments[0].b, stages, column, 0);
+#pragma unroll 1
+    for (Index k = tile.k_begin; k < tile.k_end; k += TILE_K) {
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+            if (step == STEPS - 1) {
+                copy_commit();
+                copy_wait<STAGES - 2>();
+                __syncthreads();
+                writing = reading;
+                reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+            }
+            Fragments &next = fragments[(step + 1) % 2];
+            load_fragments<A>(next.a, stages + reading, row, (step + 1) % STEPS);
+            load_fragments<B>(next.b, stages + reading, column, (step + 1) % STEPS);
+            if (step == 0) a.copy(p, stages + writing, k + (STAGES - 1) * TILE_K, tile.k_end);
+            if (step == 1) b.copy(p, stages + writing, k + (STAGES - 1) * TILE_K, tile.k_end);
+            multiply(fragments[step % 2], sums);
+        }
+    }
+    copy_wait<0>();
+
+    const Offsets batch = batch_offsets(p, tile.batch);
+#pragma unroll
+    for (int i = 0; i < WARP_M / 8; i++)
+        deliver<2, WARP_N / 8, 8>(p, tile, batch, tile.row + row + 8 * i + lane / 4,
+                                  tile.column + column + lane % 4 * 2,
+                                  [&](int j) { return &sums[i / 2][j][i % 2 * 2]; });
+}

@@ -1,0 +1,99 @@
+// What every matmul kernel is given. A and B are both seen as rows that run along k, so B's rows
+// are the output's columns. The host may have swapped them, and transposed the rest to match.
+#include "device/operands.cu"
+#include "device/space.cu"
+
+typedef Either<WIDE, i64, i32> Index;
+
+enum { A, B, BIAS_AT, OUT = INPUTS }; // the epilogue's tensors follow B
+
+typedef Stored<A> Element;
+
+// An index reaches memory as a number in mixed radix, with a stride for each digit. That covers
+// plain strides, tiled storage and batches alike. The outermost digit needs no extent.
+struct Digit {
+    i64 extent, stride;
+};
+
+struct Map {
+    i64 stride;
+    i32 first, count; // its inner digits, among the problem's
+};
+
+struct Matrix {
+    Map batch, rows, columns;
+};
+
+// Tiles go band by band, and down a band before across it, so that the blocks that run together
+// share their operands in the L2 cache.
+struct Tiles {
+    i64 count, k_a_split, last_band;
+    Divisor a_batch, batches, a_band, band_rows, last_band_rows;
+};
+
+struct Problem {
+    Argument arguments[OPERANDS];
+    real *partials; // with SPLIT: [split][batch][m][n, rounded up to 4]
+    i64 m, n, k;
+    Tiles tiles;
+    Matrix matrices[TENSORS];
+    Digit digits[DIGITS];
+};
+
+DEVICE i64 nested_offset(const Problem &p, const Map &map, Index index) {
+    Either<WIDE, u64, u32> rest = index;
+    i64 offset = 0;
+#pragma unroll 1
+    for (int d = map.first; d < map.first + map.count; d++) {
+        const auto extent = decltype(rest)(p.digits[d].extent), quotient = rest / extent;
+        offset += i64(rest - quotient * extent) * p.digits[d].stride;
+        rest = quotient;
+    }
+    return offset + i64(rest) * map.stride;
+}
+
+// Whether tensor I's rows or columns may have inner digits.
+template <int I> constexpr bool is_nested = NESTED >> I & 1;
+
+template <int I> DEVICE i64 batch_offset(const Problem &p, Index batch) {
+    return nested_offset(p, p.matrices[I].batch, batch);
+}
+
+template <int I> DEVICE i64 row_offset(const Problem &p, Index row) {
+    const Map &map = p.matrices[I].rows;
+    return is_nested<I> ? nested_offset(p, map, row) : row * map.stride;
+}
+
+// UNIT promises that the innermost stride is 1.
+template <int I, bool UNIT = false> DEVICE i64 column_offset(const Problem &p, Index column) {
+    const Map &map = p.matrices[I].columns;
+    return is_nested<I> ? nested_offset(p, map, column) : UNIT ? column : column * map.stride;
+}
+
+template <int I> constexpr bool runs_along_k = I == A ? A_ALONG_K : B_ALONG_K;
+template <int I> constexpr int TILE_ROWS = I == A ? TILE_M : TILE_N;
+template <int I> DEVICE Index rows_of(const Problem &p) { return Index(I == A ? p.m : p.n); }
+
+struct Tile {
+    Index batch, split, row, column, k_begin, k_end;
+
+    template <int I> DEVICE Index first_row() const { return I == A ? row : column; }
+};
+
+// The STACKED blocks of a cluster take tiles one above the other.
+template <int STACKED = 1> DEVICE Tile tile_at(const Problem &p, Index index, int rank = 0) {
+    const Tiles &tiles = p.tiles;
+    Tile tile;
+    Index band = peel(index, tiles.a_batch);
+    tile.batch = peel(index, tiles.batches);
+    tile.split = index;
+    Index column = peel(band, tiles.a_band);
+    const Index row =
+        peel(column, band == Index(tiles.last_band) ? tiles.last_band_rows : tiles.band_rows);
+    tile.row = ((band * Index(tiles.band_rows.value) + row) * STACKED + rank) * TILE_M;
+    tile.column = column * TILE_N;
+    tile.k_begin = SPLIT ? tile.split * Index(tiles.k_a_split) : 0;
+    const bool last = !SPLIT || Index(p.k) - tile.k_begin < Index(tiles.k_a_split);
+    tile.k_end = last ? Index(p.k) : tile.k_begin + Index(tiles.k_a_split);
+    return tile;
+}

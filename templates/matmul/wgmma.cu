@@ -1,0 +1,239 @@
+// Hopper. The grid stays resident and takes tile after tile. One thread has the copy engine fill a
+// ring of stages, running ahead into the next tile, and GROUPS warpgroups multiply 64 or 128 rows
+// each. The blocks of a cluster take tiles one above the other, and share the loading of B.
+#pragma slot constants
+
+#include "device/hopper.cu"
+#include "matmul/epilogue.cu"
+
+// Axes x and y of a map lie within an innermost tile, or the whole matrix if it has none. Axis z
+// leads to that tile, and the tensor's Matrix gives its coordinate in place of an offset.
+struct Parameters {
+    TensorMap maps[3]; // A, B, and with MAPPED_OUT the output
+    Problem problem;
+};
+
+constexpr int GROUPS = THREADS / 128 - 1, PARTS = TILE_M / 64 / GROUPS;
+constexpr int LINE = LINE_BYTES / sizeof(Element), SLABS = TILE_K / LINE;
+constexpr int PIECE_BYTES = 16 * LINE_BYTES; // what a warp stores at a time
+
+struct Slab {
+    char a[TILE_M / 64][BOX_BYTES], b[TILE_N / 64][BOX_BYTES];
+};
+
+struct Shared {
+    Slab stages[STAGES][SLABS];
+    char pieces[4 * GROUPS * BUFFERS][PIECE_BYTES];
+    u64 full[STAGES], empty[STAGES];
+};
+
+struct Coordinate {
+    int inner, z;
+};
+
+template <int I>
+DEVICE Coordinate coordinate(const Problem &p, const Map &map, int index, int limit) {
+    if (!is_nested<I> || map.count == 0) return {index, 0};
+    if (index >= limit) return {int(p.digits[map.first].extent), 0}; // outside the map
+    return {int(u32(index) % u32(p.digits[map.first].extent)), int(nested_offset(p, map, index))};
+}
+
+template <int I> struct Boxes {
+    static constexpr int COUNT = TILE_ROWS<I> / 64;
+    Coordinate rows[COUNT];
+
+    DEVICE Boxes(const Problem &p, const Tile &tile) {
+        const int batch = int(batch_offset<I>(p, tile.batch));
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            rows[i] =
+                coordinate<I>(p, p.matrices[I].rows, tile.first_row<I>() + 64 * i, rows_of<I>(p));
+            rows[i].z += batch;
+        }
+    }
+
+    DEVICE void load(const Parameters &all, int k, char (*to)[BOX_BYTES], u64 *full) const {
+        const Problem &p = all.problem;
+        const Coordinate depth = coordinate<I>(p, p.matrices[I].columns, k, int(p.k));
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            const int z = rows[i].z + depth.z;
+            const Corner at = runs_along_k<I> ? Corner{depth.inner, rows[i].inner, z, 0}
+                                              : Corner{rows[i].inner, depth.inner, z, 0};
+            if (I == A || CLUSTER == 1)
+                box_load(to[i], all.maps[I], at, full);
+            else if (i % CLUSTER == blockIdx.x % CLUSTER)
+                box_multicast<CLUSTER>(to[i], all.maps[I], at, full);
+        }
+    }
+};
+
+template <class Body> DEVICE void for_tiles(const Problem &p, const Body &body) {
+#pragma unroll 1
+    for (int index = blockIdx.x / CLUSTER; index < int(p.tiles.count); index += gridDim.x / CLUSTER)
+        body(tile_at<CLUSTER>(p, index, blockIdx.x % CLUSTER));
+}
+
+DEVICE void produce(const Parameters &all, Shared &shared) {
+    Ring<STAGES> ring;
+    for_tiles(all.problem, [&](const Tile &tile) {
+        const Boxes<A> a(all.problem, tile);
+        const Boxes<B> b(all.problem, tile);
+        await_earlier_kernels();
+#pragma unroll 1
+        for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, ring.advance()) {
+            u64 *const full = &shared.full[ring.stage];
+            barrier_wait(&shared.empty[ring.stage], ring.parity ^ 1);
+            barrier_expect(full, SLABS * sizeof(Slab));
+#pragma unroll
+            for (int s = 0; s < SLABS; s++) {
+                a.load(all, k + s * LINE, shared.stages[ring.stage][s].a, full);
+                b.load(all, k + s * LINE, shared.stages[ring.stage][s].b, full);
+            }
+        }
+    });
+}
+
+// Each warp tells every block that fills the stage.
+DEVICE void release(u64 *empty) {
+    const int lane = threadIdx.x % 32;
+    if (CLUSTER == 1 && lane == 0) barrier_arrive(empty);
+    if (CLUSTER > 1 && lane < CLUSTER) barrier_arrive_in(empty, lane);
+}
+
+DEVICE void multiply(Shared &shared, Ring<STAGES> &ring, const Tile &tile, int group,
+                     f32 (&sums)[PARTS][TILE_N / 2]) {
+    u64 *previous = nullptr;
+#pragma unroll 1
+    for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, ring.advance()) {
+        const Slab &first = shared.stages[ring.stage][0];
+        const u64 a = describe(first.a[group * PARTS]), b = describe(first.b);
+        barrier_wait(&shared.full[ring.stage], ring.parity);
+        products_begin();
+#pragma unroll
+        for (int step = 0; step < 4 * SLABS; step++) {
+            const u64 slab = step / 4 * sizeof(Slab) / 16;
+#pragma unroll
+            for (int part = 0; part < PARTS; part++)
+                Product<TILE_N, Element, A_ALONG_K, B_ALONG_K>::start(
+                    sums[part], a + slab + part * BOX_BYTES / 16 + step % 4 * NEXT_STEP<A_ALONG_K>,
+                    b + slab + step % 4 * NEXT_STEP<B_ALONG_K>, step > 0 || k > tile.k_begin);
+        }
+        products_commit();
+        products_wait<1>();
+        if (k > tile.k_begin) release(previous);
+        previous = &shared.empty[ring.stage];
+    }
+    products_wait<0>();
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) pin(sums[part]);
+    release(previous);
+}
+
+constexpr int PIECE_COLUMNS = LINE_BYTES / sizeof(Stored<OUT>);
+
+DEVICE Stored<OUT> *place_in(char *piece, int row, int column) {
+    const int byte = column * sizeof(Stored<OUT>);
+    return (Stored<OUT> *)(piece + swizzled(row, byte / 16) + byte % 16);
+}
+
+// For outputs that the copy engine cannot reach: the warp writes each row's run together.
+DEVICE void copy_out(const Problem &p, i64 batch, int row, int column, char *piece) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll 1
+    for (int own = lane; own < PIECE_COLUMNS && column + own < int(p.n); own += 32) {
+        Stored<OUT> *const out =
+            data<OUT>(p.arguments) + batch + column_offset<OUT>(p, column + own);
+#pragma unroll 4
+        for (int r = 0; r < 16; r++)
+            if (row + r < int(p.m))
+                store_one(out + row_offset<OUT>(p, row + r), *place_in(piece, r, own));
+    }
+}
+
+// A warp's 16 rows leave through shared memory, a line's width at a time.
+DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f32 *sums,
+                       char (*pieces)[PIECE_BYTES], int &turn) {
+    const Problem &p = all.problem;
+    const int lane = threadIdx.x % 32;
+    const Offsets batch = batch_offsets(p, tile.batch);
+    const Offsets rows[] = {row_offsets(p, batch, row + lane / 4),
+                            row_offsets(p, batch, row + lane / 4 + 8)};
+    const Coordinate down = coordinate<OUT>(p, p.matrices[OUT].rows, row, int(p.m));
+#pragma unroll
+    for (int first = 0; first < TILE_N; first += PIECE_COLUMNS) {
+        const int column = tile.column + first;
+        if (column >= int(p.n)) break;
+        Values<2> values[PIECE_COLUMNS / 4];
+#pragma unroll
+        for (int i = 0; i < PIECE_COLUMNS / 4; i++)
+            take_inputs(p, rows[i % 2], column + i / 2 * 8 + lane % 4 * 2, values[i]);
+        char *const piece = pieces[turn++ % BUFFERS];
+        if (MAPPED_OUT && lane == 0) box_store_wait<(BUFFERS > 0 ? BUFFERS - 1 : 0)>();
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < PIECE_COLUMNS / 4; i++)
+            *(Vector<Stored<OUT>, 2> *)place_in(piece, lane / 4 + i % 2 * 8,
+                                                i / 2 * 8 + lane % 4 * 2) =
+                finish(p, values[i], sums + first / 2 + 2 * i);
+        if (MAPPED_OUT) publish_shared();
+        __syncwarp();
+        if constexpr (MAPPED_OUT) {
+            const Coordinate across = coordinate<OUT>(p, p.matrices[OUT].columns, column, int(p.n));
+            const Corner at = {across.inner, down.inner, int(batch.of[OUT]) + down.z + across.z, 0};
+            if (lane == 0) box_store(all.maps[2], at, piece);
+        } else {
+            copy_out(p, batch.of[OUT], row, column, piece);
+        }
+    }
+}
+
+DEVICE void park_rows(const Problem &p, const Tile &tile, int row, const f32 *sums) {
+    const int lane = threadIdx.x % 32;
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        deliver<2, TILE_N / 8, 8, true>(p, tile, Offsets{}, row + lane / 4 + 8 * half,
+                                        tile.column + lane % 4 * 2,
+                                        [&](int i) { return sums + 4 * i + 2 * half; });
+}
+
+DEVICE void consume(const Parameters &all, Shared &shared, int warp) {
+    Ring<STAGES> ring;
+    int turn = 0;
+    await_earlier_kernels();
+    for_tiles(all.problem, [&](const Tile &tile) {
+        f32 sums[PARTS][TILE_N / 2];
+        multiply(shared, ring, tile, warp / 4, sums);
+#pragma unroll
+        for (int part = 0; part < PARTS; part++) {
+            const int row = tile.row + (warp / 4 * PARTS + part) * 64 + warp % 4 * 16;
+            if constexpr (SPLIT)
+                park_rows(all.problem, tile, row, sums[part]);
+            else if (row < int(all.problem.m))
+                store_rows(all, tile, row, sums[part], shared.pieces + warp * BUFFERS, turn);
+        }
+    });
+    if (MAPPED_OUT && threadIdx.x % 32 == 0) box_store_wait<0>();
+}
+
+HOLDING_KERNEL(THREADS) matmul_wgmma(const __grid_constant__ Parameters p) {
+    // The loading warpgroup's registers go to the others, where those would run short.
+    constexpr bool LENDS = GROUPS == 3 || (GROUPS == 2 && PARTS * TILE_N > 128);
+    Shared &shared = *(Shared *)shared_memory();
+    const int warp = uniform(threadIdx.x / 32);
+    if (threadIdx.x < STAGES) {
+        barrier_start(&shared.full[threadIdx.x], 1);
+        barrier_start(&shared.empty[threadIdx.x], 4 * GROUPS * CLUSTER);
+    }
+    if (warp == 1 && threadIdx.x % 32 < 2 + MAPPED_OUT) prefetch_map(p.maps[threadIdx.x % 32]);
+    meet<CLUSTER>();
+
+    if (warp >= 4 * GROUPS) {
+        if constexpr (LENDS) give_up_registers<GROUPS == 3 ? 32 : 40>();
+        if (threadIdx.x == 128 * GROUPS) produce(p, shared);
+    } else {
+        if constexpr (LENDS) take_registers<GROUPS == 3 ? 160 : 232>();
+        consume(p, shared, warp);
+    }
+    if constexpr (CLUSTER > 1) meet<CLUSTER>(); // no block leaves while another may signal it
+}

@@ -1,0 +1,215 @@
+// templates/device/cluster.cu, mma.cu and hopper.cu, for the host. It follows shim.hpp. Work that a
+// GPU does in the background is done as late as the kernel's waits allow, so a missing wait shows.
+
+struct f16;
+struct bf16;
+template <class T> constexpr int type_code = TYPE_TF32;
+template <> constexpr int type_code<f16> = TYPE_F16;
+template <> constexpr int type_code<bf16> = TYPE_BF16;
+
+// Per thread, so only for kernels whose clusters have at most two blocks.
+template <class Work, int MOST> struct Backlog {
+    Work items[MOST];
+    int groups[MOST];
+    int count, committed;
+
+    static Backlog &own() {
+        static Backlog all[2048];
+        return all[emulated->block % emulated->cluster * emulated->threads + emulated->thread];
+    }
+    void add(const Work &work) {
+        groups[count] = committed;
+        items[count++] = work;
+    }
+    void finish(int pending) {
+        int done = 0;
+        while (done < count && groups[done] < committed - pending) items[done++].run();
+        count -= done;
+        __builtin_memmove(items, items + done, count * sizeof *items);
+        __builtin_memmove(groups, groups + done, count * sizeof *groups);
+    }
+};
+
+// ---- Clusters and barriers ----
+
+inline void cluster_announce() {}
+inline void cluster_wait() { emulated->barrier(SCOPE_CLUSTER); }
+
+template <class T> inline T *in_block(T *own, unsigned rank) {
+    return (T *)((char *)own +
+                 (long(rank) - emulated->block % emulated->cluster) * emulated->shared_pitch);
+}
+
+struct Counts {
+    int bytes;
+    short due;
+    unsigned short arrivals : 15, phase : 1;
+};
+
+inline void count(unsigned long long *barrier, int arrivals, int bytes) {
+    Counts &counts = *(Counts *)barrier;
+    counts.due -= arrivals;
+    counts.bytes += bytes;
+    if (counts.due < 0) emulated->fail("arrives at a barrier too often");
+    if (counts.due != 0 || counts.bytes != 0) return;
+    counts.due = counts.arrivals;
+    counts.phase ^= 1;
+    emulated->events++;
+}
+
+inline void barrier_start(unsigned long long *barrier, unsigned short arrivals) {
+    *(Counts *)barrier = {0, short(arrivals), arrivals, 0};
+}
+inline void barrier_arrive(unsigned long long *barrier) { count(barrier, 1, 0); }
+inline void barrier_arrive_in(unsigned long long *barrier, unsigned rank) {
+    count(in_block(barrier, rank), 1, 0);
+}
+inline void barrier_expect(unsigned long long *barrier, unsigned bytes) { count(barrier, 1, bytes); }
+inline void barrier_wait(unsigned long long *barrier, unsigned parity) {
+    while (((Counts *)barrier)->phase == parity) emulated->pause();
+}
+
+template <class T>
+inline void send(const T &value, T *slot, unsigned long long *barrier, unsigned rank) {
+    *in_block(slot, rank) = value;
+    count(in_block(barrier, rank), 0, -int(sizeof value));
+}
+
+// ---- sm_80 ----
+
+struct Copy {
+    void *to;
+    char bytes[16];
+    void run() { memcpy(to, bytes, 16); }
+};
+typedef Backlog<Copy, 512> Copies;
+
+inline void copy_start(void *to, const void *from, int bytes) {
+    Copy copy = {to, {}};
+    if (bytes && (unsigned long)from % 16) emulated->fail("copies off alignment");
+    if (bytes && emulated->allows(from, 1, false) &&
+        emulated->allows((const char *)from + bytes - 1, 1, false))
+        memcpy(copy.bytes, from, bytes);
+    __builtin_memset(to, 0x7b, 16);
+    Copies::own().add(copy);
+}
+inline void copy_commit() { Copies::own().committed++; }
+template <int PENDING> inline void copy_wait() { Copies::own().finish(PENDING); }
+
+// Each lane shows the others something of its own, until all have left `use`.
+template <class T, class Use> inline void share(const T *own, const Use &use) {
+    emulated->barrier(SCOPE_WARP);
+    emulated->lanes[emulated->thread % WARP_LANES] = (unsigned long long)own;
+    emulated->barrier(SCOPE_WARP);
+    use((const T *const *)emulated->lanes, emulated->thread % WARP_LANES);
+    emulated->barrier(SCOPE_WARP);
+}
+
+template <bool TRANSPOSED> inline Loaded<16> load_matrices(const void *row) {
+    Loaded<16> words;
+    share((const char *)row, [&](const char *const *rows, unsigned lane) {
+        for (unsigned i = 0; i < 8; i++) {
+            const unsigned down = lane / 4, across = lane % 4 * 2 + i % 2;
+            memcpy(words.bytes + 2 * i,
+                   rows[i / 2 * 8 + (TRANSPOSED ? across : down)] + 2 * (TRANSPOSED ? down : across), 2);
+        }
+    });
+    return words;
+}
+
+inline unsigned round_to_tf32(unsigned bits) {
+    return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & 0xffffe000;
+}
+
+// The 32 bytes of k that four lanes hold, each in its words `first` and `second`.
+inline void gather_line(unsigned *line, const unsigned *const *lanes, unsigned group, int first,
+                        int second) {
+    for (int t = 0; t < 4; t++) {
+        line[t] = lanes[4 * group + t][first];
+        line[t + 4] = lanes[4 * group + t][second];
+    }
+}
+
+template <class T, class Fragment>
+inline void warp_multiply(float *sums, const Fragment &a, unsigned b0, unsigned b1) {
+    const unsigned own[] = {a.at[0], a.at[1], a.at[2], a.at[3], b0, b1};
+    share(own, [&](const unsigned *const *lanes, unsigned lane) {
+        unsigned rows[2][8], columns[2][8];
+        for (int i = 0; i < 2; i++) {
+            gather_line(rows[i], lanes, lane / 4, i, i + 2);
+            gather_line(columns[i], lanes, lane % 4 * 2 + i, 4, 5);
+        }
+        for (int i = 0; i < 4; i++) sums[i] += emulated->dot(type_code<T>, rows[i / 2], columns[i % 2]);
+    });
+}
+
+// ---- sm_90a ----
+
+template <class Map> inline void prefetch_map(const Map &) {}
+inline void publish_shared() {}
+template <int COUNT> inline void give_up_registers() {}
+template <int COUNT> inline void take_registers() {}
+template <class Sums> inline void pin(Sums &) {}
+
+template <class Map, class Corner>
+inline void box_load(void *to, const Map &map, Corner at, unsigned long long *barrier) {
+    unsigned bytes = 0;
+    emulated->move_box(emulated, &map, &at.x, shared_address(to), false, &bytes);
+    count(barrier, 0, -int(bytes));
+}
+
+template <int BLOCKS, class Map, class Corner>
+inline void box_multicast(void *to, const Map &map, Corner at, unsigned long long *barrier) {
+    unsigned bytes = 0;
+    emulated->move_box(emulated, &map, &at.x, shared_address(to), false, &bytes);
+    for (int rank = 0; rank < BLOCKS; rank++) {
+        __builtin_memmove(in_block(to, rank), to, bytes);
+        count(in_block(barrier, rank), 0, -int(bytes));
+    }
+}
+
+struct BoxStore {
+    const void *map;
+    int corner[4];
+    unsigned address, bytes;
+    void run() { emulated->move_box(emulated, map, corner, address, true, &bytes); }
+};
+typedef Backlog<BoxStore, 8> BoxStores;
+
+template <class Map, class Corner> inline void box_store(const Map &map, Corner at, const void *from) {
+    BoxStores::own().add({&map, {at.x, at.y, at.z, at.w}, shared_address(from)});
+    BoxStores::own().committed++;
+}
+template <int PENDING> inline void box_store_wait() { BoxStores::own().finish(PENDING); }
+
+struct PendingProduct {
+    product work;
+    unsigned rows[2][8];
+    void run() {
+        if (work.held_a) work.held_a = rows;
+        emulated->multiply(emulated, &work);
+    }
+};
+typedef Backlog<PendingProduct, 48> Products;
+
+inline void products_begin() {}
+inline void products_commit() { Products::own().committed++; }
+template <int PENDING> inline void products_wait() {
+    Products::own().finish(PENDING);
+    emulated->barrier(SCOPE_WARP);
+}
+
+template <int N, class T, bool A_ALONG_K, bool B_ALONG_K> struct Product {
+    static void start(float (&sums)[N / 2], unsigned long long a, unsigned long long b, int accumulate) {
+        Products::own().add({{sums, N, type_code<T>, accumulate, A_ALONG_K, B_ALONG_K, a, b}});
+    }
+
+    template <class Fragment, class = decltype(Fragment::at)>
+    static void start(float (&sums)[N / 2], const Fragment &a, unsigned long long b, int accumulate) {
+        PendingProduct pending = {{sums, N, type_code<T>, accumulate, true, B_ALONG_K, 0, b, &a}};
+        share(a.at, [&](const unsigned *const *lanes, unsigned lane) {
+            for (int i = 0; i < 2; i++) gather_line(pending.rows[i], lanes, lane / 4, i, i + 2);
+        });
+        Products::own().add(pending);
+    }
+};

@@ -1,0 +1,117 @@
+#include "tensor_core.h"
+
+#include "family/tensor_map.h"
+
+#include <math.h>
+
+enum { STEP_BYTES = 32 };
+
+static float from_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static int widen(int type, const void *bytes, float *values) {
+    uint32_t words[STEP_BYTES / 4];
+    uint16_t halves[STEP_BYTES / 2];
+    memcpy(words, bytes, sizeof words);
+    memcpy(halves, bytes, sizeof halves);
+    const int count = type == TYPE_TF32 ? STEP_BYTES / 4 : STEP_BYTES / 2;
+    for (int i = 0; i < count; i++) {
+        const uint32_t half = halves[i], sign = (half & 0x8000) << 16, rest = (half & 0x7fff) << 13;
+        values[i] = type == TYPE_TF32           ? from_bits(words[i] & 0xffffe000)
+                    : type == TYPE_BF16         ? from_bits(half << 16)
+                    : (half & 0x7c00) == 0x7c00 ? from_bits(sign | 0x7f800000 | rest)
+                                                : from_bits(sign | rest) * 0x1p112F;
+    }
+    return count;
+}
+
+static float dot(const float *a, const float *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++) sum += (double)a[i] * b[i];
+    return (float)sum;
+}
+
+float tensor_dot(int type, const void *a, const void *b) {
+    float left[STEP_BYTES / 2], right[STEP_BYTES / 2];
+    widen(type, a, left);
+    return dot(left, right, widen(type, b, right));
+}
+
+/* The 128-byte swizzle, as the hardware has it: on the address itself. */
+static char *swizzled(const machine *view, unsigned address) {
+    return view->shared + (address ^ (address >> 3 & 0x70));
+}
+
+static bool is_encodable(const tensor_map *map, int64_t size) {
+    bool valid = map->address % MAP_ALIGNMENT == 0 && map->box[0] * size == LINE_BYTES;
+    for (int axis = 0; axis < MAP_RANK; axis++)
+        valid = valid && map->extents[axis] > 0 && map->extents[axis] <= (int64_t)1 << 32 &&
+                map->box[axis] > 0 && map->box[axis] <= 256 &&
+                (axis == 0 || map_takes_stride(map->strides[axis - 1]));
+    return valid;
+}
+
+void tensor_move_box(machine *view, const void *description, const int *corner, unsigned address,
+                     int storing, unsigned *bytes) {
+    const tensor_map *map = description;
+    const int64_t size = map->type == MAP_16_BITS ? 2 : 4;
+    if (!is_encodable(map, size) || address % 1024 != 0 || corner[0] * size % MAP_ALIGNMENT != 0) {
+        view->fail("moves a box that the copy engine would refuse");
+        return;
+    }
+    *bytes = (unsigned)(LINE_BYTES * map->box[1] * map->box[2] * map->box[3]);
+    for (unsigned at = 0; at < *bytes; at += (unsigned)size) {
+        int64_t rest = at / size, global = map->address;
+        bool inside = true;
+        for (int axis = 0; axis < MAP_RANK; rest /= map->box[axis++]) {
+            const int64_t index = corner[axis] + rest % map->box[axis];
+            inside = inside && index >= 0 && index < map->extents[axis];
+            global += index * (axis ? map->strides[axis - 1] : size);
+        }
+        char *const local = swizzled(view, address + at), *const far = (char *)(uintptr_t)global;
+        if (!storing) memset(local, 0, (size_t)size);
+        if (inside && view->allows(far, (unsigned)size, storing))
+            memcpy(storing ? far : local, storing ? local : far, (size_t)size);
+    }
+}
+
+/* One row's 32 bytes of k. */
+static int read_row(const machine *view, int type, unsigned long long description, int along_k,
+                    unsigned row, float *values) {
+    const unsigned start = (description & 0x3fff) * 16, leading = (description >> 16 & 0x3fff) * 16;
+    const unsigned eight_lines = (description >> 32 & 0x3fff) * 16;
+    char bytes[STEP_BYTES];
+    for (unsigned at = 0; at < STEP_BYTES; at += along_k ? 16 : 2) {
+        const unsigned line = along_k ? row : at / 2;
+        const unsigned within = along_k ? at : row / 64 * leading + row % 64 * 2;
+        const char *from =
+            swizzled(view, start + line / 8 * eight_lines + line % 8 * LINE_BYTES + within);
+        if (along_k)
+            memcpy(bytes + at, from, 16);
+        else
+            memcpy(bytes + at, from, 2);
+    }
+    return widen(type, bytes, values);
+}
+
+void tensor_multiply(machine *view, const product *work) {
+    const unsigned lane = view->thread % 32, first_row = view->thread % 128 / 32 * 16 + lane / 4;
+    float a[2][STEP_BYTES / 2], b[STEP_BYTES / 2];
+    for (unsigned half = 0; half < 2; half++) {
+        if (work->held_a)
+            widen(work->type, (const char *)work->held_a + (size_t)half * STEP_BYTES, a[half]);
+        else
+            read_row(view, work->type, work->a, work->a_along_k, first_row + 8 * half, a[half]);
+    }
+    for (unsigned i = 0; i < (unsigned)work->columns / 4; i++) {
+        const int count = read_row(view, work->type, work->b, work->b_along_k,
+                                   i / 2 * 8 + lane % 4 * 2 + i % 2, b);
+        for (unsigned half = 0; half < 2; half++) {
+            float *sum = &work->sums[i / 2 * 4 + 2 * half + i % 2];
+            *sum = (work->accumulate ? *sum : 0) + dot(a[half], b, count);
+        }
+    }
+}

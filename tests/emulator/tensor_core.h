@@ -1,0 +1,14 @@
+/* Tensor cores and the copy engine, on the host. They are here and not in the shims, since kernels
+ * are built without optimisation. */
+#pragma once
+
+#include "machine.h"
+
+/* Over 32 bytes of each. */
+float tensor_dot(int type, const void *a, const void *b);
+
+/* Copies one box between a plan's tensor_map and shared memory, and says how large it was. */
+void tensor_move_box(machine *view, const void *map, const int *corner, unsigned address,
+                     int storing, unsigned *bytes);
+
+void tensor_multiply(machine *view, const product *work);

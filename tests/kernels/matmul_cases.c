@@ -1,0 +1,75 @@
+#include "cases.h"
+
+#include <stddef.h>
+
+#define IN(dtype, fields) "{'dtypes': ['" dtype "'], " fields "}"
+#define ON(kernel) "'tile': {'kernel': '" kernel "'}"
+#define TILED(edges) "'tiled': {'a': " edges ", 'b': " edges ", 'out': " edges "}"
+#define GATE                                                                                       \
+    "'inputs': [{'name': 'shift'}, {'name': 'keep', 'dtype': 'u8'}], 'scalars': [{'name': 's'}],"  \
+    "'epilogue': 'where(keep, gelu_tanh(s * acc + shift), -shift)'"
+
+const kernel_case matmul_cases[] = {
+    {"matmul: the general kernel", "linear", "{" ON("general") "}", NULL, NULL},
+    {"matmul: the general kernel, tiled", "matmul",
+     IN("f32", ON("general") "," GATE "," TILED("[[2, 1, 3], [1, 5, 2]]")), NULL, NULL},
+    {"matmul: halves on the cores", "matmul", IN("f16", ON("cores")), NULL, NULL},
+    {"matmul: the largest tile on the cores", "matmul", IN("f32", "'tile': {'m': 128, 'n': 256}"),
+     NULL, NULL},
+    {"matmul: f64 sums of f32", "linear", IN("f32", "'out_dtype': 'f64'"), NULL, NULL},
+    {"matmul: mma", "matmul", IN("bf16", ON("mma")), NULL, NULL},
+    {"matmul: mma with an epilogue", "linear",
+     IN("f16", GATE ", 'tile': {'kernel': 'mma', 'm': 128, 'n': 128, 'split_k': 1}"), NULL, NULL},
+    {"matmul: mma in tf32", "matmul", IN("f32", "'precision': 'tf32', " ON("mma")), NULL, NULL},
+    {"matmul: wgmma", "matmul", IN("f16", ON("wgmma")), NULL, NULL},
+    {"matmul: wgmma in tf32", "matmul", IN("f32", "'precision': 'tf32', " ON("wgmma")), NULL, NULL},
+    {"matmul: wgmma in a cluster, to f32", "linear",
+     IN("bf16",
+        GATE ", 'out_dtype': 'f32', 'tile': {'m': 128, 'n': 192, 'cluster': 2, 'split_k': 1}"),
+     NULL, NULL},
+    {"matmul: wgmma, split, with an epilogue", "matmul",
+     IN("bf16", GATE ", 'tile': {'kernel': 'wgmma', 'split_k': 3}"), NULL, NULL},
+    {"matmul: few rows at a time", "linear", IN("f16", GATE "," ON("few_rows")), NULL, NULL},
+    {"matmul: tiles of 8", "matmul", IN("bf16", TILED("[[8, 8]]")), NULL, NULL},
+    {"matmul: tiles of 64", "matmul", IN("bf16", TILED("[[64, 64]]")), NULL, NULL},
+    {"matmul: tiled batches", "matmul", IN("f16", TILED("[[2, 64, 64]]")), NULL, NULL},
+    {"matmul: mixed tilings", "matmul",
+     IN("f32", "'tiled': {'a': [[3, 5]], 'out': [[2, 2], [4, 4]]}"), NULL, NULL},
+    {"matmul: a tiled weight", "linear", IN("bf16", "'tiled': {'weight': [[2, 1], [16, 32]]}"),
+     NULL, NULL},
+
+    {"matmul: both batches broadcast", "matmul", NULL,
+     "{'dtype': 'bf16', 'shapes': {'a': [3, 1, 70, 64], 'b': [1, 2, 64, 72]}}", "wgmma"},
+    {"matmul: a packed, broadcast operand", "matmul", "{" ON("wgmma") "}",
+     "{'dtype': 'f16', 'shapes': {'a': [3, 1, 70, 33], 'b': [1, 2, 33, 72]}}", "pack"},
+    {"matmul: an odd n stays on wgmma", "linear", NULL,
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 70, 64], 'weight': [331, 64], 'bias': [331]}}",
+     "wgmma"},
+    {"matmul: more tiles than blocks", "linear", "{'tile': {'m': 64, 'n': 128, 'cluster': 2}}",
+     "{'dtype': 'f16', 'shapes': {'x': [2200, 72], 'weight': [136, 72]}}", "wgmma"},
+    {"matmul: rows of a padded batch", "linear", NULL,
+     "{'dtype': 'bf16', 'shapes': {'x': [3, 20, 64], 'weight': [48, 64]},"
+     " 'strides': {'x': [2048, 64, 1]}}",
+     "mma"},
+    {"matmul: one row", "linear", NULL,
+     "{'dtype': 'bf16', 'shapes': {'x': [2056], 'weight': [50, 2056], 'bias': []}}", "few_rows"},
+    {"matmul: a batch of single rows", "matmul", NULL,
+     "{'dtype': 'f16', 'shapes': {'a': [9, 1, 256], 'b': [256, 40]}, 'strides': {'b': [1, 256]}}",
+     "few_rows"},
+    {"matmul: reversed operands", "matmul", NULL,
+     "{'shapes': {'a': [2, 40, 48], 'b': [2, 48, 56], 'out': [2, 40, 56]},"
+     " 'strides': {'a': [-1920, -48, 1], 'b': [2688, 56, -1], 'out': [-2240, -56, 1]}}",
+     NULL},
+    {"matmul: a batch past 65535", "matmul", NULL,
+     "{'dtype': 'f32', 'shapes': {'a': [65537, 2, 3], 'b': [65537, 3, 1]}}", "cores"},
+    {"matmul: NaN and inf stay in their rows", "linear", NULL,
+     "{'shapes': {'x': [20, 8], 'weight': [24, 8]},"
+     " 'values': {'x': [1, 2, 3, 4, 5, 6, 7, 8, 9, 'nan', 1, 2, 3, 4, 5, 6, 7, 8, 9, 1, 2, 3, 4, 5,"
+     " 6, 7, 8, 9, 1, 2, 3, 4, 5, 'inf', 6, 7, 8, 9, 1, 2]}}",
+     NULL},
+    {"matmul: twelve axes", "matmul", NULL,
+     "{'dtype': 'f32', 'shapes': {'a': [2, 1, 2, 1, 2, 1, 2, 1, 2, 1, 2, 3],"
+     " 'b': [1, 2, 1, 2, 1, 2, 1, 2, 1, 2, 3, 2]}}",
+     "cores"},
+    {0},
+};

@@ -11,10 +11,11 @@ typedef Vector<u32, 4> Fragment;
 
 #ifndef KILN_EMULATOR
 
-// Copies the first `bytes` of 16, and fills the rest with zeros.
-DEVICE void copy_start(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(bytes)
+// Copies 16 bytes; or writes zeros, and reads nothing.
+DEVICE void copy_start(void *to, const void *from, bool inside) {
+    asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0;\n\t"
+                 "cp.async.cg.shared.global [%0], [%1], 16, outside; }" ::"r"(shared_address(to)),
+                 "l"(from), "r"(u32(inside))
                  : "memory");
 }
 DEVICE void copy_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -63,13 +64,17 @@ template <class T> DEVICE void warp_multiply(f32 *sums, const Fragment &a, u32 b
 
 #endif
 
-// 16 rows by 32 bytes of k, from `row` and `step` on, in the order of warp_multiply's a. As its b,
-// words 0 and 2 are the first 8 columns, and words 1 and 3 the rest. With ALONG_K a line is a row;
-// otherwise each 64 rows make a box, whose lines are values of k.
-template <bool ALONG_K> DEVICE Fragment load_fragment(const char *lines, int row, int step) {
-    const int lane = threadIdx.x % 32;
+// 16 rows by 32 bytes of k, from `row` and `step` on: as warp_multiply's a, or with AS_B as b0 and
+// b1 of one product and then of the next. With ALONG_K a line is a row; otherwise each 64 rows
+// make a box, whose lines are values of k.
+template <bool AS_B, bool ALONG_K>
+DEVICE Fragment load_fragment(const char *lines, int row, int step) {
+    const int lane = threadIdx.x % 32, odd = lane / 8 % 2, late = lane / 16;
+    const int lower = AS_B ? late : odd, deeper = AS_B ? odd : late;
     if constexpr (ALONG_K)
-        return load_matrices<false>(lines + swizzled(row + lane % 16, 2 * step + lane / 16));
-    const int line = row / 64 * 64 + 16 * step + lane / 16 * 8 + lane % 8;
-    return load_matrices<true>(lines + swizzled(line, row % 64 / 8 + lane / 8 % 2));
+        return load_matrices<false>(lines + swizzled(8 * lower + lane % 8, 2 * step + deeper) +
+                                    row * LINE_BYTES);
+    const int line = row / 64 * 64 + 16 * step;
+    return load_matrices<true>(lines + swizzled(8 * deeper + lane % 8, row % 64 / 8 + lower) +
+                               line * LINE_BYTES);
 }

@@ -17,45 +17,35 @@ template <int I> constexpr int PLACE = I == A ? 0 : TILE_M *LINE_BYTES; // in a 
 template <int I> struct Copier {
     static constexpr bool ALONG_K = runs_along_k<I>;
     static constexpr int APART = THREADS / 8, PASSES = TILE_ROWS<I> / APART;
-    static constexpr int SOURCES = ALONG_K ? PASSES : TILE_ROWS<I> / 64;
+    static constexpr int ROWS_APART = ALONG_K ? APART : 64, ROWS = TILE_ROWS<I> / ROWS_APART;
 
-    const Element *sources[SOURCES];
+    const Element *sources[is_nested<I> ? ROWS : 1];
     Index rows_left;
-
-    static DEVICE int bytes_of(Index left) {
-        return left <= 0 ? 0 : left < CHUNK ? int(left * sizeof(Element)) : 16;
-    }
 
     DEVICE Copier(const Problem &p, const Tile &tile) {
         const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
-        const Index first = tile.first_row<I>();
-        const Index own = first + Index(ALONG_K ? threadIdx.x / 8 : threadIdx.x % 8 * CHUNK);
+        const Index own =
+            tile.first_row<I>() + Index(ALONG_K ? threadIdx.x / 8 : threadIdx.x % 8 * CHUNK);
         rows_left = rows_of<I>(p) - own;
 #pragma unroll
-        for (int s = 0; s < SOURCES; s++) {
-            const int on = s * (ALONG_K ? APART : 64);
-            sources[s] = matrix + row_offset<I>(p, on < rows_left ? own + on : first);
-        }
+        for (int r = 0; r < (is_nested<I> ? ROWS : 1); r++)
+            sources[r] = matrix + row_offset<I>(p, own + r * ROWS_APART);
     }
 
     DEVICE void copy(const Problem &p, char *stage, Index first, Index end) const {
         const int chunk = threadIdx.x % 8, own_line = threadIdx.x / 8;
+        const i64 apart = ROWS_APART * (ALONG_K ? p.matrices[I].rows.stride : 1);
+        const Index own_k = first + (ALONG_K ? chunk * CHUNK : own_line);
+        const Element *const plain = sources[0] + column_offset<I, ALONG_K>(p, own_k);
+        stage += PLACE<I> + swizzled(own_line, chunk);
 #pragma unroll
-        for (int slab = 0; slab < SLABS; slab++) {
-#pragma unroll
-            for (int pass = 0; pass < PASSES; pass++) {
-                const int box = pass * APART / 64;
-                const Index k =
-                    first + slab * LINE + (ALONG_K ? chunk * CHUNK : own_line + pass * APART % 64);
-                const int bytes = ALONG_K   ? bytes_of(end - k)
-                                  : k < end ? bytes_of(rows_left - 64 * box)
-                                            : 0;
-                copy_start(stage + slab * SLAB_BYTES + PLACE<I> + swizzled(own_line, chunk) +
-                               pass * APART * LINE_BYTES,
-                           sources[ALONG_K ? pass : box] +
-                               column_offset<I, ALONG_K>(p, k < end ? k : 0),
-                           bytes);
-            }
+        for (int turn = 0; turn < SLABS * PASSES; turn++) {
+            const int slab = turn / PASSES, line = turn % PASSES * APART, r = line / ROWS_APART;
+            const int deeper = slab * LINE + (ALONG_K ? 0 : line % 64);
+            const Element *from = plain + r * apart + column_offset<I, ALONG_K>(p, deeper);
+            if constexpr (is_nested<I>) from = sources[r] + column_offset<I>(p, own_k + deeper);
+            copy_start(stage + slab * SLAB_BYTES + line * LINE_BYTES, from,
+                       deeper < end - own_k && r * ROWS_APART < rows_left);
         }
     }
 };
@@ -68,8 +58,8 @@ template <int I, int COUNT>
 DEVICE void load_fragments(Fragment (&to)[COUNT], const char *stage, int row, int step) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
-        to[i] = load_fragment<runs_along_k<I>>(stage + step / 4 * SLAB_BYTES + PLACE<I>,
-                                               row + 16 * i, step % 4);
+        to[i] = load_fragment<I == B, runs_along_k<I>>(stage + step / 4 * SLAB_BYTES + PLACE<I>,
+                                                       row + 16 * i, step % 4);
         if constexpr (same<Element, f32>)
 #pragma unroll
             for (u32 &word : to[i].at) word = round_to_tf32(word);
@@ -81,8 +71,8 @@ DEVICE void multiply(const Fragments &from, f32 (&sums)[WARP_M / 16][WARP_N / 8]
     for (int i = 0; i < WARP_M / 16; i++)
 #pragma unroll
         for (int j = 0; j < WARP_N / 8; j++)
-            warp_multiply<Element>(sums[i][j], from.a[i], from.b[j / 2].at[j % 2],
-                                   from.b[j / 2].at[j % 2 + 2]);
+            warp_multiply<Element>(sums[i][j], from.a[i], from.b[j / 2].at[j % 2 * 2],
+                                   from.b[j / 2].at[j % 2 * 2 + 1]);
 }
 
 HOLDING_KERNEL(THREADS) matmul_mma(const __grid_constant__ Parameters p) {

@@ -84,12 +84,9 @@ struct Copy {
 };
 typedef Backlog<Copy, 512> Copies;
 
-inline void copy_start(void *to, const void *from, int bytes) {
+inline void copy_start(void *to, const void *from, bool inside) {
     Copy copy = {to, {}};
-    if (bytes && (unsigned long)from % 16) emulated->fail("copies off alignment");
-    if (bytes && emulated->allows(from, 1, false) &&
-        emulated->allows((const char *)from + bytes - 1, 1, false))
-        memcpy(copy.bytes, from, bytes);
+    if (inside && emulated->allows(from, 16, false)) memcpy(copy.bytes, from, 16);
     __builtin_memset(to, 0x7b, 16);
     Copies::own().add(copy);
 }

@@ -30,7 +30,9 @@ static kiln_status verify_if_plain(void *user, const workload *sample) {
             !tensor_is_contiguous(tensor))
             return KILN_OK;
     }
-    return sample->special || sample->tensors[0].rank == 1 ? verify_workload(run, sample) : KILN_OK;
+    const bool broadcast =
+        strcmp(run->op->spec->form->name, "elementwise") == 0 && sample->tensors[0].rank > 1;
+    return broadcast ? KILN_OK : verify_workload(run, sample);
 }
 
 static void builtin_matches_the_reference(void **state) {

@@ -123,6 +123,19 @@ def new_kernel(result: Result) -> None:
     result.figures = {name: statistics.median(values) for name, values in times.items()}
 
 
+def new_matmul(result: Result) -> None:
+    x, bias = normal("bf16", 4096, 4096)(), normal("bf16", 4096)()
+    seconds = []
+    with kiln.Context(cache_dir="") as context:
+        kiln.load("add", context=context).prepare(x, x)  # loads NVRTC
+        for lap in range(3):
+            start = time.perf_counter()
+            kiln.load("linear", context=context, epilogue=f"gelu_tanh(acc) + {lap}")(x, x, bias)
+            context.synchronize()
+            seconds.append(time.perf_counter() - start)
+    result.figures = {KILN: statistics.median(seconds), "limit": 2.0}
+
+
 class Measure(NamedTuple):
     take: Callable[[Result], None]
     unit: str
@@ -133,6 +146,7 @@ MEASURES = {
     "host time of a warm launch": Measure(warm_launch, "µs", 1 / 1.15),
     "a new elementwise spec to its first launch": Measure(new_kernel, "ms", 1.0),
     "a cached kernel from disk to its first launch": Measure(cached_kernel, "ms", 1.0),
+    "a new Hopper matmul with an epilogue to its first launch": Measure(new_matmul, "s", 1.0),
     "size of the stripped library": Measure(library_size, "MB", 1.0),
 }
 

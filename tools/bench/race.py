@@ -38,6 +38,7 @@ def compiled(peer: Peer) -> Peer:
 def precompile(group: str, name: str) -> None:
     """Leaves the row's compiled peer in PyTorch's and Triton's caches on disk."""
     row = groups.rows(group)[name]
+    torch.backends.cuda.matmul.allow_tf32 = row.tf32
     compiled(row.peer)(*row.make_inputs())
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
@@ -150,8 +151,10 @@ def race(group: str, name: str, variants: Sequence[dict[str, Any]], with_compile
     """`variants` are overrides of the spec, each of which makes one more contender."""
     row = groups.rows(group)[name]
     torch.manual_seed(0)
+    torch.backends.cuda.matmul.allow_tf32 = row.tf32
     sets = [row.make_inputs()]
     result = Result(group, name, row.bar, bytes_moved=row.bytes_moved(sets[0], row.peer(*sets[0])))
+    result.flops = row.flops
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     while len(sets) < LEAST_SETS or (len(sets) - 1) * result.bytes_moved < L2_MULTIPLE * l2_bytes:
         sets.append(row.make_inputs())

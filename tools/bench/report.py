@@ -2,12 +2,14 @@
 
 import dataclasses
 import json
+import math
+import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from results import COMPILED, EAGER, KILN, Result
 
-RACE_COLUMNS = ("Workload", "Kernel", "kiln, µs", "TB/s", "Eager, µs", "Compiled, µs", "Ratio")
+RACE_COLUMNS = ("Workload", "Kernel", "kiln, µs", "Rate", "Eager, µs", "Compiled, µs", "Ratio")
 JIT_COLUMNS = ("Measure", "kiln", "Against", "kiln / best", "At most")
 
 
@@ -20,14 +22,26 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def _rate(result: Result, microseconds: float) -> str:
+    if result.flops:
+        return f"{result.flops / microseconds / 1e6:.0f} TFLOP/s"
+    return f"{result.bytes_moved / microseconds / 1e6:.2f} TB/s"
+
+
+def _summary(results: Sequence[Result]) -> str:
+    ratios = [ratio for result in results if (ratio := result.ratio())] or [math.nan]
+    mean = math.exp(statistics.fmean(map(math.log, ratios)))
+    return f"Ratios: geometric mean {mean:.3f}, lowest {min(ratios):.3f}."
+
+
 def _race_lines(result: Result) -> Iterator[list[str]]:
     for name in sorted({KILN, *result.figures, *result.problems} - {EAGER, COMPILED}):
         time = result.figures.get(name)
         yield [
             result.name if name == KILN else f"with `{name.removeprefix(KILN).strip()}`",
-            ", ".join(tile["kernel"] for tile in result.tiles.get(name, [])),
+            next((tile["kernel"] for tile in result.tiles.get(name, [])), ""),
             _number(time, 1),
-            _number(time and result.bytes_moved / time / 1e6, 2),
+            _rate(result, time) if time else "",
             _number(result.figures.get(EAGER), 1),
             _number(result.figures.get(COMPILED), 1),
             _number(result.ratio(name), 3),
@@ -59,6 +73,8 @@ def markdown(setting: Mapping[str, str], results: Sequence[Result], jit_group: s
             lines = (line for result in members for line in _race_lines(result))
             table = _table((*RACE_COLUMNS, "Bar", "Result"), lines)
         parts += [f"### {group}", table]
+        if group.endswith("_sweep"):
+            parts.append(_summary(members))
     problems = [
         f"- {result.name}, {contender}: {' '.join(problem.split())[:300]}"
         for result in results

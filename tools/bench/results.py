@@ -20,6 +20,7 @@ class Result:
     figures: dict[str, float] = field(default_factory=dict)  # by contender
     tiles: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # of kiln's launches
     bytes_moved: int = 0
+    flops: float = 0
     problems: dict[str, str] = field(default_factory=dict)  # by contender
     wrong: bool = False
 

@@ -29,6 +29,8 @@ class Row:
     # rounding to the output's type comes on top. 0 asks for equality with the peer's own result.
     tolerance: float = 1e-5
     bytes_moved: Callable[[Sequence[torch.Tensor], torch.Tensor], int] = every_element_once
+    flops: float = 0  # where arithmetic is the limit
+    tf32: bool = False  # PyTorch may multiply f32 in tf32
 
     def make_inputs(self) -> list[torch.Tensor]:
         return [make() for make in self.inputs.values()]

@@ -61,15 +61,13 @@ const tile_form matmul_tiles = {
                {4, 6, 6, 7, 6, 2, 4}},
 };
 
-static bool reads_in_place(int kernel, const matrix *which, int64_t k) {
+static bool reads_in_place(int kernel, const matrix *which) {
     const bool along_k = matrix_runs_along_rows(which);
-    const int width = 16 / which->size;
     if (kernel == KERNEL_CORES) return true;
-    if (kernel == KERNEL_FEW_ROWS)
-        return along_k && k % width == 0 && matrix_has_vectors(which, true, width, false);
-    if (!along_k && which->size == 4) return false; /* the tensor cores transpose only halves */
+    /* Only halves can be transposed, and only on their way out of shared memory. */
+    if (!along_k && (which->size == 4 || kernel == KERNEL_FEW_ROWS)) return false;
     return kernel == KERNEL_WGMMA ? wgmma_reads(which)
-                                  : matrix_has_vectors(which, along_k, width, true);
+                                  : matrix_has_vectors(which, along_k, 16 / which->size);
 }
 
 /* A copy pays when the product is not tiny, and reads the operand many times over or is the lesser
@@ -78,7 +76,7 @@ static bool worth_packing(const problem *work, int kernel, int side, bool pinned
     const int64_t own = problem_rows(work, side), other = problem_rows(work, !side);
     const double products =
         (double)work->batches * (double)work->m * (double)work->n * (double)work->k;
-    if (work->matrices[side].tiled || (kernel == KERNEL_FEW_ROWS && work->k % 8 != 0)) return false;
+    if (work->matrices[side].tiled) return false;
     if (pinned) return true;
     if (kernel == KERNEL_FEW_ROWS && side == B) return false;
     return products >= 0x1p22 && (other > FEW_ROWS || own < other);
@@ -95,7 +93,7 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
         return "this GPU does not have its kernel's tensor cores";
     if (kernel == KERNEL_FEW_ROWS && !pinned && work->m > FEW_ROWS) return "there are many rows";
     for (int side = A; side <= B; side++)
-        if (!reads_in_place(kernel, &work->matrices[side], work->k) &&
+        if (!reads_in_place(kernel, &work->matrices[side]) &&
             !worth_packing(work, kernel, side, pinned))
             return "its kernel cannot read an operand in this layout";
     return NULL;
@@ -215,8 +213,7 @@ bool matmul_plan(const call *bound, const target *gpu, plan *made) {
     if (made->passed_over) return false;
     made->tile = best.tile;
     for (int side = A; side <= B; side++)
-        if (!reads_in_place(best.tile.kernel, &work.matrices[side], work.k))
-            plan_pack(&work, side, made);
+        if (!reads_in_place(best.tile.kernel, &work.matrices[side])) plan_pack(&work, side, made);
 
     const int32_t *values = best.tile.values;
     cutting cut = {.m = values[AT_M],

@@ -46,9 +46,8 @@ static step *add_cores_step(plan *made, const strategy *kernel, const problem *w
     constants[OWN_M] = own_m;
     constants[OWN_N] = own_n;
     for (int side = A; side <= B; side++) {
-        const bool vectors =
-            !cut->general &&
-            matrix_has_vectors(&work->matrices[side], constants[A_ALONG_K + side], run, false);
+        const bool vectors = !cut->general && matrix_has_vectors(&work->matrices[side],
+                                                                 constants[A_ALONG_K + side], run);
         constants[A_WIDTH + side] = vectors ? run : 1;
     }
     /* Two of the usual large blocks fit a multiprocessor, as long as their loads are lean. */

@@ -122,12 +122,12 @@ bool matrix_runs_along_rows(const matrix *which) {
     return down == 0 || (along != 0 && along <= down);
 }
 
-bool matrix_has_vectors(const matrix *which, bool along_rows, int width, bool ragged) {
+bool matrix_has_vectors(const matrix *which, bool along_rows, int width) {
     const index_map *const maps[] = {along_rows ? &which->columns : &which->rows,
                                      along_rows ? &which->rows : &which->columns, &which->batch};
     const digit *lanes = maps[0]->digits;
     int64_t bits = (int64_t)((uintptr_t)which->data / (uintptr_t)which->size);
-    if (!ragged || maps[0]->count > 1) bits |= lanes->extent;
+    bits |= lanes->extent;
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         for (int d = i == 0; d < maps[i]->count; d++) bits |= maps[i]->digits[d].stride;
     return lanes->stride == 1 && (bits & (width - 1)) == 0;
@@ -192,9 +192,8 @@ static void push_matrices(step *launch, const problem *work) {
 
 static access_kind choose_access(const matrix *which, int width) {
     if (which->columns.count == 1 && which->columns.digits[0].stride == 0) return ACCESS_SPLAT;
-    return which->size * width <= 16 && matrix_has_vectors(which, true, width, false)
-               ? ACCESS_ROW
-               : ACCESS_GATHER;
+    return which->size * width <= 16 && matrix_has_vectors(which, true, width) ? ACCESS_ROW
+                                                                               : ACCESS_GATHER;
 }
 
 static void set_constants(variant *kernel, const problem *work, const cutting *cut) {

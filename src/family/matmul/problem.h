@@ -51,9 +51,8 @@ static inline bool matrix_is_nested(const matrix *which) {
 }
 /* Whether neighbours along a row are nearer in memory than those down a column. */
 bool matrix_runs_along_rows(const matrix *which);
-/* Whether aligned vectors of `width` lie along rows, or down columns. Only with `ragged` may the
- * last one be cut short. */
-bool matrix_has_vectors(const matrix *which, bool along_rows, int width, bool ragged);
+/* Whether it is all aligned vectors of `width`, along rows or down columns. */
+bool matrix_has_vectors(const matrix *which, bool along_rows, int width);
 
 /* The constants that every matmul kernel starts with. */
 enum {

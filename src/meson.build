@@ -55,6 +55,7 @@ sources = files(
   'family/matmul/problem.c',
   'family/matmul/reference.c',
   'family/matmul/samples.c',
+  'family/matmul/schedule.c',
   'family/matmul/tiling.c',
   'family/plan.c',
   'family/reduce/family.c',

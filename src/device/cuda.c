@@ -115,6 +115,7 @@ static kiln_status encode_map(uint64_t *words) {
                                                 [MAP_TF32] = CU_TENSOR_MAP_DATA_TYPE_TFLOAT32};
     tensor_map map;
     memcpy(&map, words, sizeof map);
+    if (map.extents[0] == 0) return KILN_OK;
     cuuint64_t extents[MAP_RANK], strides[MAP_RANK - 1];
     cuuint32_t box[MAP_RANK], ones[MAP_RANK];
     for (int axis = 0; axis < MAP_RANK; axis++) {
@@ -127,7 +128,7 @@ static kiln_status encode_map(uint64_t *words) {
     TRY(DRIVER(cuTensorMapEncodeTiled, &encoded, types[map.type], MAP_RANK,
                (void *)(uintptr_t)map.address, extents, strides, box, ones,
                CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     memcpy(words, &encoded, sizeof map);
     return KILN_OK;
 }

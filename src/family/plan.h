@@ -7,10 +7,10 @@
 #include <string.h>
 
 enum {
-    MAX_STEPS = 4,
+    MAX_STEPS = 5,
     MAX_CONSTANTS = 20,
     MAX_PARAMETER_WORDS = 512, /* the 4 KiB that every architecture takes */
-    MAX_SCRATCH_POINTERS = 6,
+    MAX_SCRATCH_POINTERS = 8,
     GENERAL_KERNEL = 1, /* each family lists its general kernel first */
     PORTABLE_SHARED_BYTES = 48 * 1024,
     CLUSTER_ARCH = 90,
@@ -74,7 +74,7 @@ typedef struct step {
      * a bad-id record's address with the word after it (-1: none). */
     int scratch_count, scratch_words[MAX_SCRATCH_POINTERS];
     int fault_word;
-    int map_count; /* tensor maps at the start of the words, which the launch encodes */
+    int map_count; /* places for tensor maps at the start of the words, which the launch encodes */
 } step;
 
 /* Where kernels report a bad id, in one 16-byte store. `source` is the table's row count shifted

@@ -12,7 +12,7 @@ struct Corner {
     int x, y, z, w;
 };
 
-// 64 lines: the unit in which operands arrive. It starts at a multiple of 1024 bytes.
+// 64 lines. A box of any size starts at a multiple of 1024 bytes.
 constexpr int BOX_BYTES = 64 * LINE_BYTES;
 
 // A position in a ring of stages. The parity flips on each lap.
@@ -40,14 +40,13 @@ DEVICE void box_load(void *to, const TensorMap &map, Corner at, u64 *barrier) {
                  : "memory");
 }
 
-// To the same place, and the same barrier, in each of the cluster's first BLOCKS.
-template <int BLOCKS>
-DEVICE void box_multicast(void *to, const TensorMap &map, Corner at, u64 *barrier) {
+// To the same place, and the same barrier, in each block of the cluster whose bit is set.
+DEVICE void box_multicast(void *to, const TensorMap &map, Corner at, u64 *barrier, u32 blocks) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
         "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(barrier)),
-        "h"(u16((1 << BLOCKS) - 1))
+        "h"(u16(blocks))
         : "memory");
 }
 

@@ -2,8 +2,8 @@
 #include "device/ptx.cu"
 
 // N elements from an address aligned to all of them together.
-template <int N, class T> DEVICE Vector<T, N> load(const T *from) {
-    const Bits<N * sizeof(T)> bits = load_bits<N * sizeof(T)>(from);
+template <int N, bool ONCE = false, class T> DEVICE Vector<T, N> load(const T *from) {
+    const Bits<N * sizeof(T)> bits = load_bits<N * sizeof(T), ONCE>(from);
     return bit_cast<Vector<T, N>>(bits);
 }
 

@@ -45,12 +45,12 @@ template <int I, int N> DEVICE Vector<typename Tensor<I>::Held, N> &get(Values<N
 }
 
 // Reads N lanes of tensor I. `offset(lane)` says where a lane's element is.
-template <int I, int N, class T = Stored<I>, class Offset>
+template <int I, int N, class T = Stored<I>, bool ONCE = false, class Offset>
 DEVICE Vector<T, N> read(const Argument *arguments, const Offset &offset) {
     constexpr Access access = Tensor<I>::access;
     const T *from = (const T *)arguments[I].data;
     if constexpr (N == 1 || access == DENSE || access == ROW)
-        return load<N>(from + offset(0));
+        return load<N, ONCE>(from + offset(0));
     else if constexpr (access == SHIFTED)
         return load_shifted<N>(from + offset(0));
     else if constexpr (access == SPLAT)

@@ -22,15 +22,16 @@ DEVICE u32 shared_address(const void *pointer) { return u32(__cvta_generic_to_sh
 // A value that the whole warp shares, said in a way that lets the compiler rely on it.
 DEVICE int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
-DEVICE void prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // Global memory is reached only through load_bits and store_bits: one access each, in the order
 // written. They are coherent, since an output may be an input's memory.
-template <int BYTES> DEVICE Bits<BYTES> load_bits(const void *from) {
+// ONCE says that the bytes will not be read again.
+template <int BYTES, bool ONCE = false> DEVICE Bits<BYTES> load_bits(const void *from) {
     Bits<BYTES> v;
-    if constexpr (BYTES == 16) {
+    if constexpr (BYTES == 16 && ONCE) {
+        asm volatile("ld.global.L1::evict_first.v4.u32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
+                     : "l"(from));
+    } else if constexpr (BYTES == 16) {
         asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
                      : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
                      : "l"(from));

@@ -104,8 +104,9 @@ struct Row : Team {
                    lane * lane_stride;
     }
 
-    template <int I, int N, class T = Stored<I>> DEVICE Vector<T, N> take(Index column) const {
-        return read<I, N, T>(arguments, [&](int lane) { return offset<I, N>(column, lane); });
+    template <int I, int N, class T = Stored<I>, bool ONCE = false>
+    DEVICE Vector<T, N> take(Index column) const {
+        return read<I, N, T, ONCE>(arguments, [&](int lane) { return offset<I, N>(column, lane); });
     }
 
     template <int I, int N> DEVICE void put(Index column, const Vector<Stored<I>, N> &lanes) const {
@@ -125,10 +126,12 @@ struct Row : Team {
 
 template <int N> using AllValues = Values<N>;
 
-// Reads the inputs whose bits are set.
-template <u32 WANTED, int N> DEVICE void take_inputs(const Row &row, Index column, Values<N> &to) {
+// Reads the inputs whose bits are set. Those in ONCE will not be read again.
+template <u32 WANTED, u32 ONCE = 0, int N>
+DEVICE void take_inputs(const Row &row, Index column, Values<N> &to) {
     for_each<0, INPUTS>([&](auto input) {
         constexpr int I = input.value;
-        if constexpr (WANTED >> I & 1) get<I>(to) = row.take<I, N>(column);
+        if constexpr (WANTED >> I & 1)
+            get<I>(to) = row.take<I, N, Stored<I>, (ONCE >> I & 1)>(column);
     });
 }

@@ -123,8 +123,8 @@ DEVICE void compute_tile(const Problem &p, const Tile &tile) {
             [&](int j) { return &sums[i][j * RUN]; });
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    matmul_cores(const __grid_constant__ Parameters p) {
+HOLDING_KERNEL(THREADS)
+matmul_cores(const __grid_constant__ Parameters p) {
     await_earlier_kernels();
     if constexpr (WIDE) {
 #pragma unroll 1

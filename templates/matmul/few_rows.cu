@@ -27,16 +27,13 @@ template <int I> struct Reader {
         }
     }
 
-    DEVICE const Element *at(const Problem &p, int i, Index k, Index end) const {
-        return rows[i] + column_offset<I, true>(p, k < end ? k : 0);
-    }
-
     DEVICE void fetch(const Problem &p, Index k, Index end) {
 #pragma unroll
-        for (int u = 0; u < UNROLL; u++)
+        for (int u = 0; u < UNROLL; u++) {
+            const i64 offset = column_offset<I, true>(p, k + u * PIECE < end ? k + u * PIECE : 0);
 #pragma unroll
-            for (int i = 0; i < COUNT; i++)
-                held[u][i] = load_bits<16>(at(p, i, k + u * PIECE, end));
+            for (int i = 0; i < COUNT; i++) held[u][i] = load_bits<16, I == B>(rows[i] + offset);
+        }
     }
 };
 
@@ -46,10 +43,6 @@ HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
     const Index start = tile.k_begin + warp * UNROLL * PIECE;
     Reader<A> a(p, tile);
     Reader<B> b(p, tile);
-    // The L2 cache is coherent, so it may start on B while the kernel before still runs.
-#pragma unroll
-    for (int i = 0; i < b.COUNT; i++)
-        if (lane % 4 < UNROLL) prefetch(b.at(p, i, start + lane % 4 * PIECE, tile.k_end));
     await_earlier_kernels();
 
     f32 sums[TILE_N / 16][TILE_M / 8][4] = {};

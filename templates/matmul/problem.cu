@@ -80,8 +80,9 @@ struct Tile {
     template <int I> DEVICE Index first_row() const { return I == A ? row : column; }
 };
 
-// The STACKED blocks of a cluster take tiles one above the other.
-template <int STACKED = 1> DEVICE Tile tile_at(const Problem &p, Index index, int rank = 0) {
+// The blocks of a cluster take HIGH by BROAD neighbouring tiles.
+template <int HIGH = 1, int BROAD = 1>
+DEVICE Tile tile_at(const Problem &p, Index index, int rank = 0) {
     const Tiles &tiles = p.tiles;
     Tile tile;
     Index band = peel(index, tiles.a_batch);
@@ -90,8 +91,8 @@ template <int STACKED = 1> DEVICE Tile tile_at(const Problem &p, Index index, in
     Index column = peel(band, tiles.a_band);
     const Index row =
         peel(column, band == Index(tiles.last_band) ? tiles.last_band_rows : tiles.band_rows);
-    tile.row = ((band * Index(tiles.band_rows.value) + row) * STACKED + rank) * TILE_M;
-    tile.column = column * TILE_N;
+    tile.row = ((band * Index(tiles.band_rows.value) + row) * HIGH + rank % HIGH) * TILE_M;
+    tile.column = (column * BROAD + rank / HIGH) * TILE_N;
     tile.k_begin = SPLIT ? tile.split * Index(tiles.k_a_split) : 0;
     const bool last = !SPLIT || Index(p.k) - tile.k_begin < Index(tiles.k_a_split);
     tile.k_end = last ? Index(p.k) : tile.k_begin + Index(tiles.k_a_split);

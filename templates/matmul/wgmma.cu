@@ -1,6 +1,7 @@
 // Hopper. The grid stays resident and takes tile after tile. One thread has the copy engine fill a
 // ring of stages, running ahead into the next tile, and GROUPS warpgroups multiply 64 or 128 rows
-// each. The blocks of a cluster take tiles one above the other, and share the loading of B.
+// each. A cluster takes STACKED by ABREAST tiles, and blocks that need the same rows share their
+// loading.
 #pragma slot constants
 
 #include "device/hopper.cu"
@@ -9,16 +10,17 @@
 // Axes x and y of a map lie within an innermost tile, or the whole matrix if it has none. Axis z
 // leads to that tile, and the tensor's Matrix gives its coordinate in place of an offset.
 struct Parameters {
-    TensorMap maps[3]; // A, B, and with MAPPED_OUT the output
+    TensorMap maps[2], edge_maps[2], out_map;
     Problem problem;
 };
 
+constexpr int CLUSTER = STACKED * ABREAST;
 constexpr int GROUPS = THREADS / 128 - 1, PARTS = TILE_M / 64 / GROUPS;
 constexpr int LINE = LINE_BYTES / sizeof(Element), SLABS = TILE_K / LINE;
 constexpr int PIECE_BYTES = 16 * LINE_BYTES; // what a warp stores at a time
 
 struct Slab {
-    char a[TILE_M / 64][BOX_BYTES], b[TILE_N / 64][BOX_BYTES];
+    char a[TILE_M / 64][BOX_BYTES], b[TILE_N * LINE_BYTES];
 };
 
 struct Shared {
@@ -38,57 +40,92 @@ DEVICE Coordinate coordinate(const Problem &p, const Map &map, int index, int li
     return {int(u32(index) % u32(p.digits[map.first].extent)), int(nested_offset(p, map, index))};
 }
 
-template <int I> struct Boxes {
-    static constexpr int COUNT = TILE_ROWS<I> / 64;
-    Coordinate rows[COUNT];
+// Loads one operand's slabs. Rows past the edge are left out, since the copy engine fills in zeros
+// more slowly than it loads, and nothing that they give is stored.
+template <int I> struct Feeder {
+    static constexpr bool EXACT = runs_along_k<I> && !is_nested<I>; // the last box is cut to fit
+    static constexpr int SHARERS = I == A ? ABREAST : STACKED;
+    static constexpr int BOX_ROWS = EXACT ? TILE_ROWS<I> / SHARERS : 64;
+    static constexpr int BOXES = TILE_ROWS<I> / BOX_ROWS, OWN = (BOXES + SHARERS - 1) / SHARERS;
 
-    DEVICE Boxes(const Problem &p, const Tile &tile) {
-        const int batch = int(batch_offset<I>(p, tile.batch));
+    const TensorMap *maps[OWN]; // null for a box that is left out
+    Coordinate rows[OWN], depth;
+    int bytes; // of a slab, from all who share it
+
+    static DEVICE int rank() { return blockIdx.x % CLUSTER; }
+    static DEVICE int box(int i) {
+        return i * SHARERS + (I == A ? rank() / STACKED : rank() % STACKED);
+    }
+
+    DEVICE Feeder(const Parameters &all, const Tile &tile) {
+        const Problem &p = all.problem;
+        const int batch = int(batch_offset<I>(p, tile.batch)), first = tile.first_row<I>();
+        const int left = rows_of<I>(p) - first;
+        const int inside = left < 0 ? 0 : left < TILE_ROWS<I> ? left : TILE_ROWS<I>;
+        bytes = (EXACT ? inside : (inside + 63) / 64 * 64) * LINE_BYTES;
+        depth = coordinate<I>(p, p.matrices[I].columns, tile.k_begin, int(p.k));
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
-            rows[i] =
-                coordinate<I>(p, p.matrices[I].rows, tile.first_row<I>() + 64 * i, rows_of<I>(p));
+        for (int i = 0; i < OWN; i++) {
+            const int row = box(i) * BOX_ROWS;
+            rows[i] = coordinate<I>(p, p.matrices[I].rows, first + row, rows_of<I>(p));
             rows[i].z += batch;
+            maps[i] = row >= inside                      ? nullptr
+                      : EXACT && inside - row < BOX_ROWS ? &all.edge_maps[I]
+                                                         : &all.maps[I];
         }
     }
 
-    DEVICE void load(const Parameters &all, int k, char (*to)[BOX_BYTES], u64 *full) const {
-        const Problem &p = all.problem;
-        const Coordinate depth = coordinate<I>(p, p.matrices[I].columns, k, int(p.k));
+    DEVICE void load(char *slab, u64 *full) const {
+        const u32 blocks =
+            I == A ? (1 | 1 << STACKED) << rank() % STACKED : 3 << rank() / STACKED * STACKED;
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
+        for (int i = 0; i < OWN; i++) {
+            if (!maps[i]) continue;
+            char *const to = slab + box(i) * BOX_ROWS * LINE_BYTES;
             const int z = rows[i].z + depth.z;
             const Corner at = runs_along_k<I> ? Corner{depth.inner, rows[i].inner, z, 0}
                                               : Corner{rows[i].inner, depth.inner, z, 0};
-            if (I == A || CLUSTER == 1)
-                box_load(to[i], all.maps[I], at, full);
-            else if (i % CLUSTER == blockIdx.x % CLUSTER)
-                box_multicast<CLUSTER>(to[i], all.maps[I], at, full);
+            if constexpr (SHARERS == 1)
+                box_load(to, *maps[i], at, full);
+            else
+                box_multicast(to, *maps[i], at, full, blocks);
         }
+    }
+
+    // To the slab at k. One level of tiles needs no division.
+    DEVICE void advance(const Problem &p, int k) {
+        const Map &map = p.matrices[I].columns;
+        depth.inner += LINE;
+        if (!is_nested<I> || map.count == 0 || depth.inner < int(p.digits[map.first].extent))
+            return;
+        depth = map.count == 1 && k < int(p.k) ? Coordinate{0, depth.z + int(map.stride)}
+                                               : coordinate<I>(p, map, k, int(p.k));
     }
 };
 
 template <class Body> DEVICE void for_tiles(const Problem &p, const Body &body) {
 #pragma unroll 1
     for (int index = blockIdx.x / CLUSTER; index < int(p.tiles.count); index += gridDim.x / CLUSTER)
-        body(tile_at<CLUSTER>(p, index, blockIdx.x % CLUSTER));
+        body(tile_at<STACKED, ABREAST>(p, index, blockIdx.x % CLUSTER));
 }
 
 DEVICE void produce(const Parameters &all, Shared &shared) {
     Ring<STAGES> ring;
     for_tiles(all.problem, [&](const Tile &tile) {
-        const Boxes<A> a(all.problem, tile);
-        const Boxes<B> b(all.problem, tile);
+        Feeder<A> a(all, tile);
+        Feeder<B> b(all, tile);
         await_earlier_kernels();
 #pragma unroll 1
         for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, ring.advance()) {
             u64 *const full = &shared.full[ring.stage];
             barrier_wait(&shared.empty[ring.stage], ring.parity ^ 1);
-            barrier_expect(full, SLABS * sizeof(Slab));
+            barrier_expect(full, SLABS * (a.bytes + b.bytes));
 #pragma unroll
             for (int s = 0; s < SLABS; s++) {
-                a.load(all, k + s * LINE, shared.stages[ring.stage][s].a, full);
-                b.load(all, k + s * LINE, shared.stages[ring.stage][s].b, full);
+                b.load(shared.stages[ring.stage][s].b, full);
+                a.load(shared.stages[ring.stage][s].a[0], full);
+                a.advance(all.problem, k + (s + 1) * LINE);
+                b.advance(all.problem, k + (s + 1) * LINE);
             }
         }
     });
@@ -151,7 +188,8 @@ DEVICE void copy_out(const Problem &p, i64 batch, int row, int column, char *pie
     }
 }
 
-// A warp's 16 rows leave through shared memory, a line's width at a time.
+// A warp's 16 rows leave through shared memory, a line's width at a time. The last piece may
+// overlap the one before, and write the same values again.
 DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f32 *sums,
                        char (*pieces)[PIECE_BYTES], int &turn) {
     const Problem &p = all.problem;
@@ -161,7 +199,8 @@ DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f
                             row_offsets(p, batch, row + lane / 4 + 8)};
     const Coordinate down = coordinate<OUT>(p, p.matrices[OUT].rows, row, int(p.m));
 #pragma unroll
-    for (int first = 0; first < TILE_N; first += PIECE_COLUMNS) {
+    for (int next = 0; next < TILE_N; next += PIECE_COLUMNS) {
+        const int first = next + PIECE_COLUMNS > TILE_N ? TILE_N - PIECE_COLUMNS : next;
         const int column = tile.column + first;
         if (column >= int(p.n)) break;
         Values<2> values[PIECE_COLUMNS / 4];
@@ -181,7 +220,7 @@ DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f
         if constexpr (MAPPED_OUT) {
             const Coordinate across = coordinate<OUT>(p, p.matrices[OUT].columns, column, int(p.n));
             const Corner at = {across.inner, down.inner, int(batch.of[OUT]) + down.z + across.z, 0};
-            if (lane == 0) box_store(all.maps[2], at, piece);
+            if (lane == 0) box_store(all.out_map, at, piece);
         } else {
             copy_out(p, batch.of[OUT], row, column, piece);
         }
@@ -225,7 +264,11 @@ HOLDING_KERNEL(THREADS) matmul_wgmma(const __grid_constant__ Parameters p) {
         barrier_start(&shared.full[threadIdx.x], 1);
         barrier_start(&shared.empty[threadIdx.x], 4 * GROUPS * CLUSTER);
     }
-    if (warp == 1 && threadIdx.x % 32 < 2 + MAPPED_OUT) prefetch_map(p.maps[threadIdx.x % 32]);
+    if (threadIdx.x == 32) {
+        prefetch_map(p.maps[A]);
+        prefetch_map(p.maps[B]);
+        if (MAPPED_OUT) prefetch_map(p.out_map);
+    }
     meet<CLUSTER>();
 
     if (warp >= 4 * GROUPS) {

@@ -80,7 +80,7 @@ template <class P> DEVICE void find_lane(const Row &row, P &winner) {
 DEVICE void fold_chunk(const Row &row, Index first, Partial *lanes, Partial &loose) {
     Chunk<AllValues> chunk;
     row.for_pieces<CHECKS == NONE>(first, chunk, [&](auto &values, Piece at) {
-        if (CHECKS != BRANCH || at.inside) take_inputs<~0u>(row, at.column, values);
+        if (CHECKS != BRANCH || at.inside) take_inputs<~0u, 1>(row, at.column, values);
     });
     row.for_pieces<CHECKS == NONE>(first, chunk, [&](auto &values, Piece at) {
         constexpr bool is_vector = same<decltype(&values), Values<WIDTH> *>;

@@ -7,7 +7,7 @@ template <class T> constexpr int type_code = TYPE_TF32;
 template <> constexpr int type_code<f16> = TYPE_F16;
 template <> constexpr int type_code<bf16> = TYPE_BF16;
 
-// Per thread, so only for kernels whose clusters have at most two blocks.
+// Per thread, so only for kernels whose clusters have at most 2048 threads.
 template <class Work, int MOST> struct Backlog {
     Work items[MOST];
     int groups[MOST];
@@ -155,11 +155,13 @@ inline void box_load(void *to, const Map &map, Corner at, unsigned long long *ba
     count(barrier, 0, -int(bytes));
 }
 
-template <int BLOCKS, class Map, class Corner>
-inline void box_multicast(void *to, const Map &map, Corner at, unsigned long long *barrier) {
+template <class Map, class Corner>
+inline void box_multicast(void *to, const Map &map, Corner at, unsigned long long *barrier,
+                          unsigned blocks) {
     unsigned bytes = 0;
     emulated->move_box(emulated, &map, &at.x, shared_address(to), false, &bytes);
-    for (int rank = 0; rank < BLOCKS; rank++) {
+    for (int rank = 0; blocks >> rank; rank++) {
+        if (!(blocks >> rank & 1)) continue;
         __builtin_memmove(in_block(to, rank), to, bytes);
         count(in_block(barrier, rank), 0, -int(bytes));
     }

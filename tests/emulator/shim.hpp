@@ -71,7 +71,6 @@ inline char *shared_memory() { return emulated->shared; }
 
 inline unsigned shared_address(const void *pointer) { return (char *)pointer - emulated->shared; }
 inline int uniform(int value) { return value; }
-inline void prefetch(const void *) {}
 
 template <int BYTES> struct Loaded {
     char bytes[BYTES];
@@ -83,7 +82,7 @@ template <int BYTES> struct Loaded {
     }
 };
 
-template <int BYTES> inline Loaded<BYTES> load_bits(const void *from) {
+template <int BYTES, bool ONCE = false> inline Loaded<BYTES> load_bits(const void *from) {
     Loaded<BYTES> value = {};
     if (emulated->allows(from, BYTES, false)) memcpy(value.bytes, from, BYTES);
     return value;

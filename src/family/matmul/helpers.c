@@ -56,7 +56,8 @@ void plan_pack(problem *work, int side, plan *made) {
     operand_matrix->columns = map_of(work->k, 1);
     operand_matrix->columns.digits[0].stride = 1;
 
-    const cutting cut = {.m = PACK_EDGE, .n = PACK_EDGE, .k = PACK_EDGE, .stacked = 1, .splits = 1};
+    const cutting cut = {
+        .m = PACK_EDGE, .n = PACK_EDGE, .k = PACK_EDGE, .stacked = 1, .abreast = 1, .splits = 1};
     step *launch = plan_add_step(made, &pack, cutting_tiles(&cut, &copying), HELPER_THREADS);
     launch->shared_bytes = (uint32_t)(PACK_EDGE * (PACK_EDGE * size + 4));
     step_push_problem(launch, &copying, &cut);
@@ -70,6 +71,7 @@ void plan_matmul_finish(const problem *work, const cutting *split, plan *made) {
                          .n = HELPER_THREADS / ROWS * run,
                          .k = 1,
                          .stacked = 1,
+                         .abreast = 1,
                          .splits = 1,
                          .general = false,
                          .out_width = run,

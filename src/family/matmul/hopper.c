@@ -3,7 +3,7 @@
 #include "family/slots.h"
 #include "family/tensor_map.h"
 
-enum { STAGES = OWN_CONSTANTS, CLUSTER, BUFFERS, MAPPED_OUT };
+enum { STAGES = OWN_CONSTANTS, STACKED, ABREAST, BUFFERS, MAPPED_OUT };
 enum { OPERAND_LINES = 64, OUT_LINES = 16 };
 
 static void fill_products(text *out, const spec *op, const variant *kernel) {
@@ -23,7 +23,7 @@ static const strategy wgmma = {
     .name = "wgmma",
     .template = "matmul/wgmma.cu",
     .entry = "matmul_wgmma",
-    .constants = {MATMUL_CONSTANTS, "STAGES", "CLUSTER", "BUFFERS", "MAPPED_OUT"},
+    .constants = {MATMUL_CONSTANTS, "STAGES", "STACKED", "ABREAST", "BUFFERS", "MAPPED_OUT"},
     .slots = slots,
     .arch_specific = true,
 };
@@ -78,11 +78,24 @@ static int groups_of(int m) { return m == 256 ? 2 : m / 64; }
 
 static const char *limit(const int32_t *values, int size) {
     const int m = values[AT_M], n = values[AT_N], bytes = values[AT_K] * size;
-    if (m % 64 != 0 || n % 64 != 0) return "for wgmma, m and n are multiples of 64";
-    if (m * n > 192 * 192) return "sums of more than 192 by 192 pass the registers";
+    if (m % 64 != 0 || (n && n < 64)) return "for wgmma, m is a multiple of 64, and n at least 64";
+    if (m > 128 && n > (m == 192 ? 192 : 160))
+        return "sums of more than 192 by 192 or 256 by 160 pass the registers";
     if (bytes && bytes != LINE_BYTES && bytes != 2 * LINE_BYTES)
         return "for wgmma, k is 128 or 256 bytes of elements";
+    if (values[AT_CLUSTER] == 3) return "a cluster is 1, 2 or 4 blocks";
     return values[AT_STAGES] == 1 ? "wgmma needs at least 2 stages" : NULL;
+}
+
+/* Pieces of the output then overlap, so no input may be its memory. */
+static const char *obstacle(const problem *work, const int32_t *values) {
+    const matrix *b = &work->matrices[B];
+    const bool plain = matrix_runs_along_rows(b) && !matrix_is_nested(b) &&
+                       !matrix_is_nested(&work->matrices[work->out]) &&
+                       work->out == BIAS + matmul_of(work->call->spec)->linear;
+    return values[AT_N] % 64 == 0 || plain ? NULL
+                                           : "an n that is no multiple of 64 needs b along k, no "
+                                             "tiled storage and no epilogue inputs";
 }
 
 /* As Shared in the template. */
@@ -94,8 +107,6 @@ static int shared_bytes(const int32_t *values, int size, int stages, int buffers
 /* A second buffer for the output, unless it would cost a stage. */
 static int complete(int32_t *values, const problem *work, int shared_limit) {
     const int size = work->matrices[A].size;
-    if (!values[AT_CLUSTER])
-        values[AT_CLUSTER] = divide_up(work->m, values[AT_M]) % 2 == 0 && values[AT_N] > 64 ? 2 : 1;
     if (!values[AT_STAGES]) {
         const int fit =
             (shared_limit - shared_bytes(values, size, 0, 1)) / shared_bytes(values, size, 1, 0);
@@ -105,25 +116,45 @@ static int complete(int32_t *values, const problem *work, int shared_limit) {
     return roomy <= shared_limit ? roomy : shared_bytes(values, size, values[AT_STAGES], 1);
 }
 
+/* The maps of Feeder in the template: each side's usual box, then each one's last. */
+static void push_operand_maps(step *launch, problem *work, const cutting *cut) {
+    tensor_map maps[2];
+    int64_t last_rows[2] = {0};
+    for (int side = A; side <= B; side++) {
+        matrix *which = &work->matrices[side];
+        const bool along_k = matrix_runs_along_rows(which);
+        describe(which, along_k, OPERAND_LINES, &maps[side]);
+        if (which->size == 4) maps[side].type = MAP_TF32;
+        if (along_k && !matrix_is_nested(which)) {
+            maps[side].box[1] = side == A ? cut->m / cut->abreast : cut->n / cut->stacked;
+            last_rows[side] = problem_rows(work, side) % maps[side].box[1];
+        }
+        step_push_map(launch, &maps[side], which->in_scratch);
+        count_along_z(which, &maps[side]);
+    }
+    for (int side = A; side <= B; side++) {
+        maps[side].box[1] = last_rows[side];
+        step_push_map(launch, last_rows[side] ? &maps[side] : NULL,
+                      work->matrices[side].in_scratch);
+    }
+}
+
+/* Clusters of 4 leave an unknown count of multiprocessors idle, so they do not stay resident. */
 static void add_step(plan *made, const problem *given, cutting *cut, const target *gpu,
                      int shared) {
     const int32_t *values = made->tile.values;
-    const int64_t clusters =
-        min_i64(cutting_tiles(cut, given), max_i64(gpu->multiprocessors / cut->stacked, 1));
+    const int cluster = cut->stacked * cut->abreast;
+    const int64_t resident = cluster > 2 ? MAX_BLOCKS : max_i64(gpu->multiprocessors / cluster, 1);
     step *launch =
-        plan_add_step(made, &wgmma, clusters * cut->stacked, 128 * (groups_of(cut->m) + 1));
-    launch->cluster = (uint32_t)cut->stacked;
+        plan_add_step(made, &wgmma, min_i64(cutting_tiles(cut, given), resident) * cluster,
+                      128 * (groups_of(cut->m) + 1));
+    launch->cluster = (uint32_t)cluster;
     launch->shared_bytes = (uint32_t)shared;
 
     problem work;
-    memcpy(&work, given, offsetof(problem, matrices) + (size_t)(given->out + 1) * sizeof(matrix));
+    problem_copy(&work, given);
+    push_operand_maps(launch, &work, cut);
     tensor_map map;
-    for (matrix *side = &work.matrices[A]; side <= &work.matrices[B]; side++) {
-        describe(side, matrix_runs_along_rows(side), OPERAND_LINES, &map);
-        if (side->size == 4) map.type = MAP_TF32;
-        step_push_map(launch, &map, side->in_scratch);
-        count_along_z(side, &map);
-    }
     /* A row ends at a multiple of 16 bytes, so that no store has to be cut within them. */
     matrix *out = &work.matrices[work.out];
     const bool mapped = cut->splits == 1 && work.n * out->size % MAP_ALIGNMENT == 0 &&
@@ -139,22 +170,35 @@ static void add_step(plan *made, const problem *given, cutting *cut, const targe
     constants[A_ALONG_K] = matrix_runs_along_rows(&given->matrices[A]);
     constants[B_ALONG_K] = matrix_runs_along_rows(&given->matrices[B]);
     constants[STAGES] = values[AT_STAGES];
-    constants[CLUSTER] = cut->stacked;
+    constants[STACKED] = cut->stacked;
+    constants[ABREAST] = cut->abreast;
     constants[BUFFERS] =
         shared == shared_bytes(values, work.matrices[A].size, values[AT_STAGES], 2) ? 2 : 1;
     constants[MAPPED_OUT] = mapped;
 }
 
+/* A line costs more when it straddles two of the cache's, and most when it starts in the middle of
+ * a 32-byte sector. */
+static double load_cycles(const problem *work, const cutting *cut) {
+    const int lines[] = {cut->m / cut->abreast, cut->n / cut->stacked};
+    double cycles = 0;
+    for (int side = A; side <= B; side++) {
+        const matrix *which = &work->matrices[side];
+        const index_map *outer = matrix_runs_along_rows(which) ? &which->rows : &which->columns;
+        const int64_t pitch = outer->digits[0].stride * which->size;
+        const bool split_sector = ((uintptr_t)which->data | (uintptr_t)pitch) % 32 == 16;
+        cycles += lines[side] * (split_sector ? 4.2 : pitch % LINE_BYTES != 0 ? 2.6 : 2.0);
+    }
+    return cycles * cut->k * work->matrices[A].size / LINE_BYTES;
+}
+
 static const tile_shape shapes[] = {
-    {128, 256, LINE_BYTES, 1024, 2000},
-    {256, 128, LINE_BYTES, 1050, 2000},
-    {192, 192, LINE_BYTES, 1170, 2200},
-    {128, 192, LINE_BYTES, 800, 1600},
-    {128, 128, LINE_BYTES, 580, 1200},
-    {128, 64, LINE_BYTES, 400, 800},
-    {64, 128, LINE_BYTES, 390, 1000},
-    {64, 64, LINE_BYTES, 280, 700},
-    {0},
+    {128, 256, LINE_BYTES, 1024, 2000}, {256, 128, LINE_BYTES, 1040, 2000},
+    {192, 192, LINE_BYTES, 1152, 2200}, {256, 160, LINE_BYTES, 1300, 3000},
+    {128, 224, LINE_BYTES, 905, 2000},  {128, 160, LINE_BYTES, 660, 1600},
+    {128, 192, LINE_BYTES, 785, 1600},  {128, 128, LINE_BYTES, 540, 1200},
+    {128, 64, LINE_BYTES, 400, 800},    {64, 128, LINE_BYTES, 380, 1000},
+    {64, 64, LINE_BYTES, 280, 700},     {0},
 };
 
-const matmul_kernel wgmma_kernel = {shapes, limit, complete, add_step};
+const matmul_kernel wgmma_kernel = {shapes, limit, complete, add_step, load_cycles, obstacle};

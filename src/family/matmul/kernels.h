@@ -6,7 +6,7 @@
 enum { KERNEL_CORES = GENERAL_KERNEL + 1, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS, KERNEL_END };
 enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
 
-enum { TENSOR_CORE_ARCH = 80, MAX_STAGES = 12 };
+enum { TENSOR_CORE_ARCH = 80, MAX_STAGES = 12, MOST_SPLITS = 256 };
 
 /* A tile that the planner may choose, and the cycles that a multiprocessor spends on one slice of
  * its k and on the rest of it. */
@@ -20,9 +20,13 @@ typedef struct matmul_kernel {
     const tile_shape *shapes; /* ended by m = 0 */
     /* The limit that a tile breaks with elements of this size, or NULL. Zeros break none. */
     const char *(*limit)(const int32_t *values, int size);
-    /* Chooses the stages and the cluster, where they are 0. Gives the bytes of shared memory. */
+    /* Chooses the stages, if they are 0. Gives the bytes of shared memory. */
     int (*complete)(int32_t *values, const problem *work, int shared_limit);
     void (*add_step)(plan *made, const problem *work, cutting *cut, const target *gpu, int shared);
+    /* For a kernel with clusters: the cycles that loading a slice takes, at least. */
+    double (*load_cycles)(const problem *work, const cutting *cut);
+    /* Why a possible tile does not suit a problem, or NULL. May be NULL itself. */
+    const char *(*obstacle)(const problem *work, const int32_t *values);
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel;
@@ -37,6 +41,21 @@ bool wgmma_reads(const matrix *which);
 void plan_pack(problem *work, int side, plan *made);
 /* Adds the step that sums the splits of k. */
 void plan_matmul_finish(const problem *work, const cutting *cut, plan *made);
+
+/* How a tile is carried out. Past `first_rest` rows of one side, the work would fill only part of
+ * a wave, so it runs afterwards with k split further. */
+typedef struct schedule {
+    tile tile;
+    cutting cut;
+    int shared_bytes;
+    int rest_side;
+    int64_t first_rest, rest_splits; /* 0: there is no such part */
+    double cycles;
+} schedule;
+
+const matmul_kernel *matmul_kernel_of(int kernel);
+/* The fastest that keeps the values of `wanted`, which names a kernel. Else why there is none. */
+const char *schedule_choose(const problem *work, int arch, const tile *wanted, schedule *best);
 
 static inline int real_size(const problem *work) {
     return spec_is_single(work->call->spec, work->call->dtype) ? 4 : 8;

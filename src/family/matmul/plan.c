@@ -3,9 +3,7 @@
 #include "family/slots.h"
 #include "family/tensor_map.h"
 
-#include <math.h>
-
-enum { FEW_ROWS = 16, MOST_SPLITS = 256 };
+enum { FEW_ROWS = 16 };
 
 const slot_filler matmul_slots[] = {
     {"operands", fill_operands},
@@ -19,6 +17,8 @@ static const matmul_kernel *const kernels[KERNEL_END] = {
     [KERNEL_WGMMA] = &wgmma_kernel,
     [KERNEL_FEW_ROWS] = &few_rows_kernel,
 };
+
+const matmul_kernel *matmul_kernel_of(int kernel) { return kernels[kernel]; }
 
 /* A tile is impossible when it breaks a limit of its kernel, or of all, at every element size. */
 static kiln_status check_tile(const tile *chosen) {
@@ -50,15 +50,15 @@ const tile_form matmul_tiles = {
             [AT_N] = {"n", 16, 256, 16},
             [AT_K] = {"k", 8, 1024, 8},
             [AT_STAGES] = {"stages", 1, MAX_STAGES, 1},
-            [AT_CLUSTER] = {"cluster", 1, 2, 1},
+            [AT_CLUSTER] = {"cluster", 1, 4, 1},
             [AT_SPLIT_K] = {"split_k", 1, MOST_SPLITS, 1},
         },
     .check = check_tile,
     .search = {{VALUES(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS),
-                VALUES(8, 16, 64, 128, 192, 256), VALUES(16, 32, 64, 128, 192, 256),
+                VALUES(8, 16, 64, 128, 192, 256), VALUES(16, 32, 64, 128, 160, 192, 224, 256),
                 VALUES(8, 16, 32, 64, 128, 512, 1024), VALUES(1, 2, 3, 4, 6, 8), VALUES(1, 2),
                 VALUES(1, 2, 4, 8)},
-               {4, 6, 6, 7, 6, 2, 4}},
+               {4, 6, 8, 7, 6, 2, 4}},
 };
 
 static bool reads_in_place(int kernel, const matrix *which) {
@@ -82,16 +82,19 @@ static bool worth_packing(const problem *work, int kernel, int side, bool pinned
     return products >= 0x1p22 && (other > FEW_ROWS || own < other);
 }
 
+static bool has_wgmma(const target *gpu) { return gpu->arch == HOPPER_ARCH && !gpu->portable; }
+
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {
     const bool halves = work->matrices[A].size == 2;
     if (kernel == KERNEL_CORES) return NULL;
     if (real_size(work) != 4 ||
         !(halves || (matmul_of(work->call->spec)->tf32 && kernel != KERNEL_FEW_ROWS)))
         return "its kernel does not multiply these types";
-    if (kernel == KERNEL_WGMMA ? gpu->arch != HOPPER_ARCH || gpu->portable
-                               : gpu->arch < TENSOR_CORE_ARCH)
+    if (kernel == KERNEL_WGMMA ? !has_wgmma(gpu) : gpu->arch < TENSOR_CORE_ARCH)
         return "this GPU does not have its kernel's tensor cores";
-    if (kernel == KERNEL_FEW_ROWS && !pinned && work->m > FEW_ROWS) return "there are many rows";
+    /* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. */
+    const int few = has_wgmma(gpu) && wgmma_reads(&work->matrices[B]) ? FEW_ROWS / 2 : FEW_ROWS;
+    if (kernel == KERNEL_FEW_ROWS && !pinned && work->m > few) return "there are many rows";
     for (int side = A; side <= B; side++)
         if (!reads_in_place(kernel, &work->matrices[side]) &&
             !worth_packing(work, kernel, side, pinned))
@@ -99,87 +102,17 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     return NULL;
 }
 
-static int shared_limit(int arch) {
-    const int kibibytes = arch < 80                  ? 64
-                          : arch == 80 || arch == 87 ? 163
-                          : arch >= 90 && arch < 120 ? 227
-                                                     : 99;
-    return 1024 * kibibytes;
-}
-
-typedef struct choice {
-    tile tile;
-    int shared_bytes;
-    double cycles;
-    const char *obstacle;
-} choice;
-
-/* The model counts the multiprocessors of the architecture's largest GPU, never those of the one at
- * hand, so that a build machine plans the same kernels. */
-static double model_cycles(const problem *work, int arch, const tile_shape *shape,
-                           const int32_t *values) {
-    enum { FINISH_CYCLES = 4000, PARKED_BYTES_A_CYCLE = 1000 };
-    const int64_t multiprocessors = arch == 80 ? 108 : 132, splits = values[AT_SPLIT_K];
-    const cutting cut = {.m = values[AT_M],
-                         .n = values[AT_N],
-                         .k = values[AT_K],
-                         .stacked = values[AT_CLUSTER],
-                         .splits = splits};
-    const int64_t waves = divide_up(cutting_tiles(&cut, work) * cut.stacked, multiprocessors);
-    const int64_t slices = divide_up(divide_up(work->k, cut.k), splits);
-    const double volume = (double)cut.m * cut.n * cut.k * work->matrices[A].size /
-                          ((double)shape->m * shape->n * shape->k_bytes);
-    const double parked =
-        4.0 * (double)splits * (double)work->batches * (double)work->m * (double)work->n;
-    return (double)waves * ((double)slices * volume * shape->slice_cycles + shape->tile_cycles) +
-           (splits > 1 ? FINISH_CYCLES + parked / PARKED_BYTES_A_CYCLE : 0);
-}
-
-static void consider(const problem *work, const target *gpu, const tile_shape *shape,
-                     const tile *wanted, choice *best) {
-    const matmul_kernel *kernel = kernels[wanted->kernel];
-    const int size = wanted->kernel == KERNEL_CORES ? real_size(work) : work->matrices[A].size;
-    const int k = (int)max_i64(shape->k_bytes / (wanted->kernel == KERNEL_CORES ? 4 : size), 8);
-    choice own = {.tile = {wanted->kernel, {[AT_M] = shape->m, [AT_N] = shape->n, [AT_K] = k}}};
-    int32_t *values = own.tile.values;
-    tile_overlay(&own.tile, wanted);
-    own.obstacle = kernel->limit(values, size);
-    if (!own.obstacle) own.shared_bytes = kernel->complete(values, work, shared_limit(gpu->arch));
-    if (own.shared_bytes > shared_limit(gpu->arch))
-        own.obstacle = "its stages pass this GPU's shared memory";
-    if (own.obstacle) {
-        if (!best->obstacle) best->obstacle = own.obstacle;
-        return;
-    }
-    if (!values[AT_CLUSTER]) values[AT_CLUSTER] = 1;
-    const int64_t tiles =
-        divide_up(work->m, values[AT_M]) * divide_up(work->n, values[AT_N]) * work->batches;
-    const int64_t pinned = wanted->values[AT_SPLIT_K];
-    for (int waves = 0; waves <= (pinned ? 0 : 3); waves++) {
-        const int64_t splits = pinned ? pinned : min_i64(132 * waves / tiles, MOST_SPLITS);
-        if (waves > 0 && splits < 2) continue;
-        values[AT_SPLIT_K] = (int32_t)cutting_splits(work, values[AT_K], max_i64(splits, 1));
-        own.cycles = model_cycles(work, gpu->arch, shape, values);
-        if (own.cycles < best->cycles && tiles * values[AT_SPLIT_K] < MAX_BLOCKS / 2) *best = own;
-    }
-}
-
 static const char *choose_tile(const problem *work, const target *gpu, const tile *wanted,
-                               int kernel, choice *best) {
+                               int kernel, schedule *best) {
     const char *obstacle = find_obstacle(work, gpu, kernel, wanted->kernel);
-    if (obstacle) return obstacle;
     tile with_kernel = *wanted;
     with_kernel.kernel = kernel;
-    *best = (choice){.cycles = INFINITY};
-    for (const tile_shape *shape = kernels[kernel]->shapes; shape->m; shape++)
-        consider(work, gpu, shape, &with_kernel, best);
-    if (best->cycles < INFINITY) return NULL;
-    return best->obstacle ? best->obstacle : "it needs more blocks than a grid has";
+    return obstacle ? obstacle : schedule_choose(work, gpu->arch, &with_kernel, best);
 }
 
 /* Values alone never take a call off the tensor cores. */
 static const char *choose_kernel(const problem *work, const target *gpu, const tile *wanted,
-                                 choice *best) {
+                                 schedule *best) {
     static const int order[] = {KERNEL_FEW_ROWS, KERNEL_WGMMA, KERNEL_MMA, KERNEL_CORES};
     if (wanted->kernel) return choose_tile(work, gpu, wanted, wanted->kernel, best);
     const char *reason = NULL;
@@ -198,32 +131,40 @@ static bool is_better_transposed(const problem *work) {
     return !matrix_runs_along_rows(&work->matrices[work->out]);
 }
 
+static void add_product(const problem *work, const target *gpu, const schedule *how, plan *made) {
+    cutting cut = how->cut;
+    const int64_t parked = cut.splits * work->batches * work->m * (divide_up(work->n, 4) * 4);
+    if (cut.splits > 1) cut.partials = plan_add_scratch(made, (size_t)(parked * real_size(work)));
+    kernels[how->tile.kernel]->add_step(made, work, &cut, gpu, how->shared_bytes);
+    if (cut.splits > 1) plan_matmul_finish(work, &cut, made);
+}
+
 bool matmul_plan(const call *bound, const target *gpu, plan *made) {
     if (bound->extents[bound->spec->input_count].count == 0) return true;
     problem work;
     problem_build(&work, bound);
     if (is_better_transposed(&work)) problem_transpose(&work);
-    if (made->tile.kernel == GENERAL_KERNEL || work.k == 0 || !problem_is_narrow(&work)) {
+    if (made->tile.kernel == GENERAL_KERNEL || work.k == 0 || !problem_is_small(&work)) {
         plan_matmul_general(&work, gpu, made);
         return true;
     }
 
-    choice best = {0};
+    schedule best = {0};
     made->passed_over = choose_kernel(&work, gpu, &made->tile, &best);
     if (made->passed_over) return false;
     made->tile = best.tile;
     for (int side = A; side <= B; side++)
         if (!reads_in_place(best.tile.kernel, &work.matrices[side])) plan_pack(&work, side, made);
 
-    const int32_t *values = best.tile.values;
-    cutting cut = {.m = values[AT_M],
-                   .n = values[AT_N],
-                   .k = values[AT_K],
-                   .stacked = values[AT_CLUSTER],
-                   .splits = values[AT_SPLIT_K]};
-    const int64_t parked = cut.splits * work.batches * work.m * (divide_up(work.n, 4) * 4);
-    if (cut.splits > 1) cut.partials = plan_add_scratch(made, (size_t)(parked * real_size(&work)));
-    kernels[best.tile.kernel]->add_step(made, &work, &cut, gpu, best.shared_bytes);
-    if (cut.splits > 1) plan_matmul_finish(&work, &cut, made);
+    if (best.first_rest) {
+        problem first;
+        problem_copy(&first, &work);
+        problem_narrow(&first, best.rest_side, 0, best.first_rest);
+        add_product(&first, gpu, &best, made);
+        problem_narrow(&work, best.rest_side, best.first_rest,
+                       problem_rows(&work, best.rest_side) - best.first_rest);
+        best.cut.splits = best.rest_splits;
+    }
+    add_product(&work, gpu, &best, made);
     return true;
 }

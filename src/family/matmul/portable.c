@@ -9,12 +9,12 @@ static bool outside(int value, int lowest, int highest) {
 
 /* ---- CUDA cores ---- */
 
-enum { OWN_M = OWN_CONSTANTS, OWN_N, A_WIDTH, B_WIDTH, BLOCKS };
+enum { OWN_M = OWN_CONSTANTS, OWN_N, A_WIDTH, B_WIDTH };
 
 #define CORES(called)                                                                              \
     {                                                                                              \
         .name = (called), .template = "matmul/cores.cu", .entry = "matmul_cores",                  \
-        .constants = {MATMUL_CONSTANTS, "OWN_M", "OWN_N", "A_WIDTH", "B_WIDTH", "BLOCKS"},         \
+        .constants = {MATMUL_CONSTANTS, "OWN_M", "OWN_N", "A_WIDTH", "B_WIDTH"},                   \
         .slots = matmul_slots                                                                      \
     }
 
@@ -50,10 +50,6 @@ static step *add_cores_step(plan *made, const strategy *kernel, const problem *w
                                                                  constants[A_ALONG_K + side], run);
         constants[A_WIDTH + side] = vectors ? run : 1;
     }
-    /* Two of the usual large blocks fit a multiprocessor, as long as their loads are lean. */
-    const bool lean = constants[A_WIDTH] > 1 && constants[B_WIDTH] > 1 && !constants[NESTED] &&
-                      cut->k == 8 && work->out <= BIAS + 1;
-    constants[BLOCKS] = lean && own_m * own_n * real_size(work) == 256 ? 2 : 1;
     return launch;
 }
 
@@ -71,6 +67,7 @@ void plan_matmul_general(const problem *work, const target *gpu, plan *made) {
                    .n = values[AT_N],
                    .k = values[AT_K],
                    .stacked = 1,
+                   .abreast = 1,
                    .splits = 1,
                    .general = true};
     const int64_t blocks = min_i64(cutting_tiles(&cut, work),
@@ -81,11 +78,14 @@ void plan_matmul_general(const problem *work, const target *gpu, plan *made) {
 }
 
 static const tile_shape cores_shapes[] = {
-    {128, 256, 32, 2500, 4000}, {128, 128, 32, 1300, 2000}, {64, 64, 64, 850, 600},
+    {128, 256, 64, 5100, 4000}, {128, 128, 64, 2680, 2000}, {64, 64, 64, 930, 600},
     {16, 128, 64, 650, 400},    {16, 32, 64, 250, 200},     {0},
 };
 
-const matmul_kernel cores_kernel = {cores_shapes, cores_limit, cores_complete, cores_add_step};
+const matmul_kernel cores_kernel = {.shapes = cores_shapes,
+                                    .limit = cores_limit,
+                                    .complete = cores_complete,
+                                    .add_step = cores_add_step};
 
 /* ---- Tensor cores ---- */
 
@@ -140,7 +140,8 @@ static const tile_shape mma_shapes[] = {
     {0},
 };
 
-const matmul_kernel mma_kernel = {mma_shapes, mma_limit, mma_complete, mma_add_step};
+const matmul_kernel mma_kernel = {
+    .shapes = mma_shapes, .limit = mma_limit, .complete = mma_complete, .add_step = mma_add_step};
 
 /* ---- Few rows ---- */
 
@@ -180,10 +181,12 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
 }
 
 static const tile_shape few_rows_shapes[] = {
-    {8, 16, 2048, 2400, 200},
-    {16, 16, 2048, 2800, 200},
+    {8, 16, 1024, 1200, 200},
+    {16, 32, 1024, 2500, 200},
     {0},
 };
 
-const matmul_kernel few_rows_kernel = {few_rows_shapes, few_rows_limit, few_rows_complete,
-                                       few_rows_add_step};
+const matmul_kernel few_rows_kernel = {.shapes = few_rows_shapes,
+                                       .limit = few_rows_limit,
+                                       .complete = few_rows_complete,
+                                       .add_step = few_rows_add_step};

@@ -116,6 +116,23 @@ void problem_transpose(problem *work) {
     }
 }
 
+static void narrow_map(matrix *which, index_map *map, int64_t first, int64_t count) {
+    const int64_t bytes = first * map->digits[0].stride * which->size;
+    which->data = (char *)((uintptr_t)which->data + (uintptr_t)bytes);
+    map->digits[0].extent = count;
+}
+
+void problem_narrow(problem *work, int side, int64_t first, int64_t count) {
+    *(side == A ? &work->m : &work->n) = count;
+    narrow_map(&work->matrices[side], &work->matrices[side].rows, first, count);
+    for (matrix *each = &work->matrices[BIAS]; each <= &work->matrices[work->out]; each++)
+        narrow_map(each, side == A ? &each->rows : &each->columns, first, count);
+}
+
+void problem_copy(problem *to, const problem *from) {
+    memcpy(to, from, offsetof(problem, matrices) + (size_t)(from->out + 1) * sizeof(matrix));
+}
+
 bool matrix_runs_along_rows(const matrix *which) {
     const int64_t along = abs_i64(which->columns.digits[0].stride);
     const int64_t down = abs_i64(which->rows.digits[0].stride);
@@ -137,8 +154,12 @@ static int64_t tile_rows(const cutting *cut, const problem *work) {
     return divide_up(work->m, (int64_t)cut->m * cut->stacked);
 }
 
+static int64_t tile_columns(const cutting *cut, const problem *work) {
+    return divide_up(work->n, (int64_t)cut->n * cut->abreast);
+}
+
 int64_t cutting_tiles(const cutting *cut, const problem *work) {
-    return tile_rows(cut, work) * divide_up(work->n, cut->n) * work->batches * cut->splits;
+    return tile_rows(cut, work) * tile_columns(cut, work) * work->batches * cut->splits;
 }
 
 int64_t cutting_splits(const problem *work, int slice, int64_t wanted) {
@@ -146,7 +167,7 @@ int64_t cutting_splits(const problem *work, int slice, int64_t wanted) {
     return divide_up(slices, divide_up(slices, wanted));
 }
 
-bool problem_is_narrow(const problem *work) {
+bool problem_is_small(const problem *work) {
     const int64_t limit = INT32_MAX - (1 << 24);
     int digits = 0;
     for (const matrix *each = work->matrices; each <= &work->matrices[work->out]; each++)
@@ -157,7 +178,7 @@ bool problem_is_narrow(const problem *work) {
 
 static void push_tiles(step *launch, const problem *work, const cutting *cut) {
     const bool wide = launch->kernel.constants[WIDE];
-    const int64_t rows = tile_rows(cut, work), columns = divide_up(work->n, cut->n);
+    const int64_t rows = tile_rows(cut, work), columns = tile_columns(cut, work);
     const int64_t bands = divide_up(rows, max_i64(BAND_ROWS / (cut->m * cut->stacked), 1));
     const int64_t band_rows = divide_up(rows, bands), last_band = (rows - 1) / band_rows;
     step_push(launch, cutting_tiles(cut, work));

@@ -34,6 +34,11 @@ void problem_build(problem *work, const call *bound);
 /* Swaps A and B, and transposes the rest. */
 void problem_transpose(problem *work);
 
+/* Keeps so many of A's or B's rows from `first` on, and the part of the rest that goes with them.
+ * No matrix may be nested. */
+void problem_narrow(problem *work, int side, int64_t first, int64_t count);
+void problem_copy(problem *to, const problem *from);
+
 /* Appends the next outer digit, and joins it to the one before where it can. */
 void map_append(index_map *map, int64_t extent, int64_t stride);
 static inline index_map map_of(int64_t extent, int64_t stride) {
@@ -77,7 +82,7 @@ enum {
 /* How a problem is cut up. */
 typedef struct cutting {
     int m, n, k;
-    int stacked; /* tiles that a cluster takes at once */
+    int stacked, abreast; /* tiles that a cluster takes at once, down and across */
     int64_t splits;
     bool general;    /* the kernel's source must not depend on the call */
     int out_width;   /* of the vectors in which the epilogue works */
@@ -89,7 +94,7 @@ int64_t cutting_tiles(const cutting *cut, const problem *work);
 /* The most splits, up to `wanted`, that each get some slices of k. */
 int64_t cutting_splits(const problem *work, int slice, int64_t wanted);
 /* Whether the fast kernels' 32-bit indices and few digits will do. */
-bool problem_is_narrow(const problem *work);
+bool problem_is_small(const problem *work);
 
 /* Sets the constants above, and pushes the Problem. */
 void step_push_problem(step *launch, const problem *work, const cutting *cut);

@@ -1,0 +1,150 @@
+/* Chooses a kernel's tile, cluster and splits of k by a model of the time. The model counts the
+ * multiprocessors of the architecture's largest GPU, never those of the one at hand, so that a
+ * build machine plans the same kernels. */
+#include "family/matmul/kernels.h"
+
+#include <math.h>
+
+enum {
+    KERNEL_CYCLES = 3500,
+    FINISH_CYCLES = 3500,
+    PARKED_BYTES_A_CYCLE = 700,
+    MOST_WAVES_SPLIT = 2
+};
+
+typedef struct model {
+    const problem *work;
+    int64_t multiprocessors;
+    double slice_cycles, tile_cycles;
+} model;
+
+static int shared_limit(int arch) {
+    if (arch >= 90 && arch < 120) return 227 * 1024;
+    return (arch < 80 ? 64 : arch == 80 || arch == 87 ? 163 : 99) * 1024;
+}
+
+/* Two blocks share the operand that has more rows in a tile, unless that leaves one with no tile.
+ */
+static cutting cutting_of(const problem *work, const int32_t *values) {
+    const int m = values[AT_M], n = values[AT_N], cluster = values[AT_CLUSTER];
+    const bool odd_rows = divide_up(work->m, m) % 2 != 0;
+    const bool abreast = work->m <= m || (work->n > n && (m > n || (m == n && odd_rows)));
+    const int stacked = cluster == 2 ? 2 - abreast : cluster == 4 ? 2 : 1;
+    return (cutting){.m = m,
+                     .n = n,
+                     .k = values[AT_K],
+                     .stacked = stacked,
+                     .abreast = cluster / stacked,
+                     .splits = 1};
+}
+
+static int64_t count_blocks(const model *of, const cutting *cut, int64_t m, int64_t n) {
+    return divide_up(m, (int64_t)cut->m * cut->stacked) *
+           divide_up(n, (int64_t)cut->n * cut->abreast) * cut->stacked * cut->abreast *
+           of->work->batches;
+}
+
+static double count_cycles(const model *of, const cutting *cut, int64_t m, int64_t n,
+                           int64_t splits) {
+    const int64_t waves = divide_up(count_blocks(of, cut, m, n) * splits, of->multiprocessors);
+    const int64_t slices = divide_up(divide_up(of->work->k, cut->k), splits);
+    const double parked = 4.0 * (double)splits * (double)of->work->batches * (double)m * (double)n;
+    return (double)waves * ((double)slices * of->slice_cycles + of->tile_cycles) +
+           (splits > 1 ? FINISH_CYCLES + parked / PARKED_BYTES_A_CYCLE : 0);
+}
+
+static void offer_split(const model *of, schedule own, int64_t wanted, schedule *best) {
+    own.cut.splits = cutting_splits(of->work, own.cut.k, min_i64(wanted, MOST_SPLITS));
+    own.tile.values[AT_SPLIT_K] = (int32_t)own.cut.splits;
+    own.cycles = count_cycles(of, &own.cut, of->work->m, of->work->n, own.cut.splits);
+    if (own.cycles < best->cycles &&
+        count_blocks(of, &own.cut, of->work->m, of->work->n) <= MAX_BLOCKS / 2 / own.cut.splits)
+        *best = own;
+}
+
+static bool can_narrow(const problem *work) {
+    for (int i = 0; i <= work->out; i++)
+        if (matrix_is_nested(&work->matrices[i])) return false;
+    return work->batches == 1;
+}
+
+/* The first part is as many whole rows or columns of tiles as fit whole waves. */
+static void offer_rest(const model *of, schedule own, int side, schedule *best) {
+    const problem *work = of->work;
+    const cutting *cut = &own.cut;
+    const int64_t edge = side == A ? cut->m * cut->stacked : cut->n * cut->abreast;
+    const int64_t blocks = count_blocks(of, cut, work->m, work->n);
+    const int64_t a_line = blocks / divide_up(problem_rows(work, side), edge);
+    own.first_rest = (blocks - blocks % of->multiprocessors) / a_line * edge;
+    const int64_t rest = problem_rows(work, side) - own.first_rest;
+    if (own.first_rest == 0 || rest <= 0) return;
+    const int64_t room = of->multiprocessors / (divide_up(rest, edge) * a_line);
+    if (room < 2) return;
+    own.rest_side = side;
+    own.rest_splits = cutting_splits(work, cut->k, min_i64(room, 16));
+    own.tile.values[AT_SPLIT_K] = 1;
+    own.cycles = KERNEL_CYCLES +
+                 count_cycles(of, cut, side == A ? own.first_rest : work->m,
+                              side == B ? own.first_rest : work->n, 1) +
+                 count_cycles(of, cut, side == A ? rest : work->m, side == B ? rest : work->n,
+                              own.rest_splits);
+    if (own.cycles < best->cycles) *best = own;
+}
+
+static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
+    const matmul_kernel *kernel = matmul_kernel_of(own.tile.kernel);
+    const int64_t pinned = own.tile.values[AT_SPLIT_K];
+    own.tile.values[AT_CLUSTER] = cluster;
+    own.cut = cutting_of(of.work, own.tile.values);
+    if (kernel->load_cycles)
+        of.slice_cycles = fmax(of.slice_cycles, kernel->load_cycles(of.work, &own.cut));
+    const int64_t blocks = count_blocks(&of, &own.cut, of.work->m, of.work->n);
+    /* Blocks that share loads wait for each other, and save power, which tells in a long run. */
+    if (cluster > 1) of.slice_cycles += blocks > 8 * of.multiprocessors ? -10 : 25;
+
+    offer_split(&of, own, max_i64(pinned, 1), best);
+    for (int waves = 1; !pinned && waves <= MOST_WAVES_SPLIT; waves++)
+        if (waves * of.multiprocessors >= 2 * blocks)
+            offer_split(&of, own, waves * of.multiprocessors / blocks, best);
+    for (int side = A; side <= B && own.tile.kernel != KERNEL_FEW_ROWS && pinned <= 1 &&
+                       blocks > of.multiprocessors && can_narrow(of.work);
+         side++)
+        offer_rest(&of, own, side, best);
+}
+
+static const char *offer_shape(const problem *work, int arch, const tile_shape *shape,
+                               const tile *wanted, schedule *best) {
+    const matmul_kernel *kernel = matmul_kernel_of(wanted->kernel);
+    const int size = wanted->kernel == KERNEL_CORES ? real_size(work) : work->matrices[A].size;
+    schedule own = {
+        .tile = {wanted->kernel,
+                 {[AT_M] = shape->m, [AT_N] = shape->n, [AT_K] = shape->k_bytes / size}}};
+    int32_t *values = own.tile.values;
+    tile_overlay(&own.tile, wanted);
+    const char *broken = kernel->limit(values, size);
+    if (!broken && kernel->obstacle) broken = kernel->obstacle(work, values);
+    if (broken) return broken;
+    own.shared_bytes = kernel->complete(values, work, shared_limit(arch));
+    if (own.shared_bytes > shared_limit(arch)) return "its stages pass this GPU's shared memory";
+
+    /* A shape's figures fit a pinned tile of another size less well than that size's own. */
+    const double area = (double)values[AT_M] * values[AT_N] / (shape->m * shape->n);
+    const double depth = (double)values[AT_K] * size / shape->k_bytes;
+    const double doubt = values[AT_M] == shape->m && values[AT_N] == shape->n ? 1 : 2;
+    const model of = {work, arch == 80 ? 108 : 132, doubt * area * depth * shape->slice_cycles,
+                      shape->tile_cycles};
+    const int pinned = values[AT_CLUSTER];
+    offer_cluster(of, own, pinned ? pinned : 1, best);
+    if (!pinned && kernel->load_cycles) offer_cluster(of, own, 2, best);
+    return "it needs more blocks than a grid has";
+}
+
+const char *schedule_choose(const problem *work, int arch, const tile *wanted, schedule *best) {
+    const char *obstacle = NULL;
+    *best = (schedule){.cycles = INFINITY};
+    for (const tile_shape *shape = matmul_kernel_of(wanted->kernel)->shapes; shape->m; shape++) {
+        const char *reason = offer_shape(work, arch, shape, wanted, best);
+        if (!obstacle) obstacle = reason;
+    }
+    return best->cycles < INFINITY ? NULL : obstacle;
+}

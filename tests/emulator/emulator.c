@@ -46,6 +46,7 @@ static kiln_status compile(const char *source, const char *library) {
                                "-std=c++17",
                                "-O0",
                                "-w",
+                               "-Wno-psabi",
                                "-shared",
                                "-fPIC",
                                "-pipe",

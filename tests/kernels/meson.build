@@ -13,3 +13,9 @@ foreach name : ['compiles', 'mutations']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: harness),
        env: test_env, suite: 'kernels', timeout: 600, priority: 5)
 endforeach
+
+test_matmul = executable('test_matmul', 'test_matmul.c', dependencies: harness)
+foreach device : ['emulator', 'gpu']
+  test('matmul-' + device, test_matmul, args: device, env: test_env, suite: device, timeout: 900,
+       priority: 10)
+endforeach

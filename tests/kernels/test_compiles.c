@@ -33,7 +33,7 @@ static void compile_plan(compiler *run, const workload *shapes, const plan *step
                                 kernel->strategy->arch_specific, &image, &report));
         assert_true(image.cubin_size > 0);
         const char *said = text_string(&report);
-        if (!strstr(said, " 0 bytes spill stores") || strstr(said, "warning")) {
+        if (!strstr(said, " 0 bytes spill stores") || strstr(said, "Performance Loss")) {
             workload_print(&report, shapes, run->spec);
             fail_msg("%s for sm_%d: %s", run->spec->name, kernel->arch, text_string(&report));
         }

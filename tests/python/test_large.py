@@ -83,3 +83,10 @@ def test_rows_past_2_to_the_31(torch):
     assert not out.isnan().any()
     expected = torch.nn.functional.rms_norm(x[-9999:].float(), [4097], x[0].float(), 1e-5)
     torch.testing.assert_close(out[-9999:], expected.half(), rtol=2**-10, atol=2**-24)
+
+
+@pytest.mark.parametrize("kernel", ["wgmma", "mma", "cores", "general"])
+def test_a_product_past_2_to_the_31(torch, kernel):
+    a, b = (torch.randint(-3, 4, (46_400, 64), device="cuda").half() for _ in range(2))
+    out = kiln.load("linear", tile={"kernel": kernel})(a, b, out=poisoned(torch, 46_400, 46_400))
+    assert torch.equal(out, a @ b.T)

@@ -55,10 +55,10 @@ const tile_form matmul_tiles = {
         },
     .check = check_tile,
     .search = {{VALUES(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS),
-                VALUES(8, 16, 64, 128, 192, 256), VALUES(16, 32, 64, 128, 160, 192, 224, 256),
-                VALUES(8, 16, 32, 64, 128, 512, 1024), VALUES(1, 2, 3, 4, 6, 8), VALUES(1, 2),
+                VALUES(8, 16, 64, 128, 192, 256), VALUES(16, 32, 64, 96, 128, 160, 192, 224, 256),
+                VALUES(8, 16, 32, 64, 128, 512, 1024), VALUES(1, 2, 3, 4, 6, 8), VALUES(1, 2, 4),
                 VALUES(1, 2, 4, 8)},
-               {4, 6, 8, 7, 6, 2, 4}},
+               {4, 6, 9, 7, 6, 3, 4}},
 };
 
 static bool reads_in_place(int kernel, const matrix *which) {

@@ -9,7 +9,8 @@ enum {
     KERNEL_CYCLES = 3500,
     FINISH_CYCLES = 3500,
     PARKED_BYTES_A_CYCLE = 700,
-    MOST_WAVES_SPLIT = 2
+    MOST_WAVES_SPLIT = 2,
+    BLOCKS_IN_FOURS = 120
 };
 
 typedef struct model {
@@ -99,11 +100,14 @@ static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
     if (kernel->load_cycles)
         of.slice_cycles = fmax(of.slice_cycles, kernel->load_cycles(of.work, &own.cut));
     const int64_t blocks = count_blocks(&of, &own.cut, of.work->m, of.work->n);
+    /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
+    if (cluster == 4 && (blocks > BLOCKS_IN_FOURS || pinned > 1)) of.slice_cycles *= 2;
+    if (cluster == 4) of.slice_cycles = 1.1 * of.slice_cycles + 100;
     /* Blocks that share loads wait for each other, and save power, which tells in a long run. */
     if (cluster > 1) of.slice_cycles += blocks > 8 * of.multiprocessors ? -10 : 25;
 
     offer_split(&of, own, max_i64(pinned, 1), best);
-    for (int waves = 1; !pinned && waves <= MOST_WAVES_SPLIT; waves++)
+    for (int waves = 1; !pinned && cluster < 4 && waves <= MOST_WAVES_SPLIT; waves++)
         if (waves * of.multiprocessors >= 2 * blocks)
             offer_split(&of, own, waves * of.multiprocessors / blocks, best);
     for (int side = A; side <= B && own.tile.kernel != KERNEL_FEW_ROWS && pinned <= 1 &&
@@ -135,7 +139,8 @@ static const char *offer_shape(const problem *work, int arch, const tile_shape *
                       shape->tile_cycles};
     const int pinned = values[AT_CLUSTER];
     offer_cluster(of, own, pinned ? pinned : 1, best);
-    if (!pinned && kernel->load_cycles) offer_cluster(of, own, 2, best);
+    for (int cluster = 2; cluster <= 4 && !pinned && kernel->load_cycles; cluster *= 2)
+        offer_cluster(of, own, cluster, best);
     return "it needs more blocks than a grid has";
 }
 

@@ -1,0 +1,309 @@
+/* Matmul beyond the table of cases: test_matmul emulator|gpu [SHARD SHARDS] */
+#include "api/op.h"
+#include "emulator.h"
+#include "family/family.h"
+#include "harness.h"
+#include "tune/verify.h"
+
+#include <stdio.h>
+
+static kiln_context *context;
+static bool on_gpu;
+static uint64_t shard, shards = 1;
+
+/* ---- Buffers that count up, against an index calculation of the test's own ---- */
+
+/* Batch, row and column edges of up to two levels, outermost first; 0 ends them. */
+typedef struct storage {
+    int edges[2][3];
+    int batches[2]; /* the two batch axes; 1 broadcasts */
+} storage;
+
+typedef struct counted_case {
+    const char *tile;
+    kiln_dtype dtype;
+    int period; /* the count starts again here, so that the type holds it */
+    int m, n, k;
+    storage a, b, out;
+} counted_case;
+
+/* Of element (i, j, r, c), for a matrix of rows by columns. */
+static int place_of(const storage *in, int rows, int columns, const int *index) {
+    const int extents[] = {in->batches[1], rows, columns};
+    int rest[] = {index[1] % extents[0], index[2], index[3]}, spans[] = {1, 1, 1};
+    for (int level = 0; level < 2 && in->edges[level][0]; level++)
+        for (int axis = 0; axis < 3; axis++) spans[axis] *= in->edges[level][axis];
+    int place = index[0] % in->batches[0];
+    for (int axis = 0; axis < 3; axis++) {
+        place = place * (extents[axis] / spans[axis]) + rest[axis] / spans[axis];
+        rest[axis] %= spans[axis];
+    }
+    for (int level = 0; level < 2 && in->edges[level][0]; level++) {
+        for (int axis = 0; axis < 3; axis++) {
+            spans[axis] /= in->edges[level][axis];
+            place = place * in->edges[level][axis] + rest[axis] / spans[axis];
+            rest[axis] %= spans[axis];
+        }
+    }
+    return place;
+}
+
+static kiln_tensor counting(const storage *in, int rows, int columns, kiln_dtype dtype, int period,
+                            text *edges) {
+    int64_t shape[KILN_MAX_RANK] = {in->batches[0], in->batches[1], rows, columns};
+    int rank = 4;
+    text_add(edges, "[");
+    for (int level = 0; level < 2 && in->edges[level][0]; level++) {
+        const int *own = in->edges[level];
+        text_format(edges, "%s[%d, %d, %d]", level ? "," : "", own[0], own[1], own[2]);
+        for (int axis = 0; axis < 3; axis++) shape[1 + axis] /= shape[rank++] = own[axis];
+    }
+    text_add(edges, "]");
+    kiln_tensor tensor;
+    assert_ok(kiln_tensor_init(&tensor, NULL, dtype, rank, shape));
+    const size_t bytes = kiln_tensor_bytes(&tensor), size = kiln_dtype_size(dtype);
+    char *host = malloc(bytes);
+    assert_non_null(host);
+    for (size_t i = 0; i < bytes / size; i++)
+        element_store(dtype, host + i * size, (int)i % period);
+    assert_ok(kiln_alloc(context, bytes, &tensor.data));
+    assert_ok(kiln_copy(context, tensor.data, host, bytes, NULL));
+    assert_ok(kiln_synchronize(context, NULL));
+    free(host);
+    return tensor;
+}
+
+static void compare_counted(const counted_case *row, const float *got) {
+    const int64_t extents[] = {row->out.batches[0], row->out.batches[1], row->m, row->n};
+    int64_t at[4] = {0};
+    do {
+        const int i = (int)at[0], j = (int)at[1], r = (int)at[2], c = (int)at[3];
+        int64_t sum = 0;
+        for (int k = 0; k < row->k; k++)
+            sum += (int64_t)(place_of(&row->a, row->m, row->k, (int[]){i, j, r, k}) % row->period) *
+                   (place_of(&row->b, row->k, row->n, (int[]){i, j, k, c}) % row->period);
+        assert_true(sum < 1 << 24);
+        const float value = got[place_of(&row->out, row->m, row->n, (int[]){i, j, r, c})];
+        if (value != (float)sum)
+            fail_msg("[%d, %d, %d, %d] is %.9g, not %d", i, j, r, c, value, (int)sum);
+    } while (index_next(4, extents, at));
+}
+
+static void check_counted(const counted_case *row) {
+    text fields = {0};
+    text_format(&fields, "{'out_dtype': 'f32', 'tile': %s, 'tiled': {'a': ", row->tile);
+    const kiln_tensor a = counting(&row->a, row->m, row->k, row->dtype, row->period, &fields);
+    text_add(&fields, ", 'b': ");
+    const kiln_tensor b = counting(&row->b, row->k, row->n, row->dtype, row->period, &fields);
+    text_add(&fields, ", 'out': ");
+    const kiln_tensor out = counting(&row->out, row->m, row->n, KILN_F32, 1, &fields);
+    text_add(&fields, "}}");
+    kiln_op *op = load_op(context, "matmul", fields.data);
+    const kiln_arg args[] = {KILN_TENSOR("a", &a), KILN_TENSOR("b", &b), KILN_TENSOR("out", &out)};
+    float *got = malloc(kiln_tensor_bytes(&out));
+    assert_ok(kiln_launch(op, args, 3, NULL));
+    assert_false(op->told_passed_over);
+    assert_ok(kiln_copy(context, got, out.data, kiln_tensor_bytes(&out), NULL));
+    assert_ok(kiln_synchronize(context, NULL));
+    compare_counted(row, got);
+    for (size_t i = 0; i < COUNT_OF(args); i++) kiln_free(context, args[i].tensor->data);
+    free(got);
+    text_free(&fields);
+    kiln_op_free(op);
+}
+
+#define ALL(...)                                                                                   \
+    {{__VA_ARGS__}, {1, 1}}, {{__VA_ARGS__}, {1, 1}}, {                                            \
+        {__VA_ARGS__}, { 1, 1 }                                                                    \
+    }
+#define BATCHED(count, ...)                                                                        \
+    {{__VA_ARGS__}, {1, count}}, {{__VA_ARGS__}, {1, count}}, {                                    \
+        {__VA_ARGS__}, { 1, count }                                                                \
+    }
+#define BROADCAST(...)                                                                             \
+    {{__VA_ARGS__}, {3, 1}}, {{__VA_ARGS__}, {1, 2}}, {                                            \
+        {__VA_ARGS__}, { 3, 2 }                                                                    \
+    }
+#define ON(kernel) "{'kernel': '" kernel "'}"
+
+static void counting_buffers_give_exact_products(void **state) {
+    (void)state;
+    enum { NEVER = 1 << 30 };
+    static const counted_case rows[] = {
+        {"{}", KILN_F32, NEVER, 4, 4, 4, ALL({1, 2, 2})},
+        {"{}", KILN_F32, NEVER, 16, 24, 16, ALL({1, 8, 8})},
+        {"{}", KILN_F32, NEVER, 16, 24, 8, BATCHED(6, {2, 8, 8})},
+        {"{}", KILN_F32, NEVER, 16, 16, 16, ALL({1, 2, 2}, {1, 4, 4})},
+        {"{}", KILN_F32, NEVER, 9, 10, 11, BROADCAST({0})},
+        {ON("general"),
+         KILN_F32,
+         NEVER,
+         15,
+         14,
+         6,
+         {{{1, 5, 2}}, {3, 1}},
+         {{{2, 3, 7}}, {1, 2}},
+         {{{0}}, {3, 2}}},
+        {ON("mma"), KILN_F16, 251, 16, 24, 8, BATCHED(6, {2, 8, 8})},
+        {ON("mma"), KILN_BF16, 251, 80, 96, 48, ALL({1, 1, 3}, {1, 16, 16})},
+        {ON("wgmma"), KILN_BF16, 251, 192, 128, 192, ALL({1, 64, 64})},
+        {ON("wgmma"), KILN_F16, 251, 128, 128, 128, BATCHED(4, {1, 2, 2}, {2, 64, 64})},
+        {ON("wgmma"), KILN_F16, 251, 128, 64, 64, BROADCAST({1, 64, 64})},
+    };
+    for (size_t i = shard; i < COUNT_OF(rows); i += shards) check_counted(&rows[i]);
+}
+
+/* ---- Seeded random calls ---- */
+
+#define PICK(seed, list) (list)[random_next(seed) % COUNT_OF(list)]
+
+static void bend_at_random(kiln_tensor *tensor, uint64_t *seed) {
+    const uint64_t bits = random_next(seed);
+    if (bits % 8 == 0) bend_pad(tensor, 8);
+    if (bits % 8 == 1) bend_pad(tensor, 3);
+    if (bits % 8 >= 5) bend_transpose(tensor);
+    if (bits / 8 % 16 == 0) bend_reverse(tensor);
+    if (bits / 128 % 8 == 0) workload_misalign(tensor, 1 + (int64_t)(bits >> 20 & 7));
+}
+
+static void shape_operand(workload *sample, const spec *op, int index, int64_t batch, int64_t rows,
+                          int64_t columns, int64_t edge, uint64_t *seed) {
+    const int64_t plain[] = {batch, rows, columns};
+    const int64_t tiled[] = {batch, rows / max_i64(edge, 1), columns / max_i64(edge, 1), edge,
+                             edge};
+    bend_at_random(workload_shape(sample, op, index, edge ? 5 : 3, edge ? tiled : plain), seed);
+}
+
+static void check_random_call(const char *kernel, uint64_t seed) {
+    static const int64_t extents[] = {0,  1,  2,  7,   8,   15,  16,  17,  31,  33,  63, 64,
+                                      65, 72, 97, 127, 128, 129, 191, 193, 255, 256, 257};
+    static const int64_t edges[] = {0, 0, 0, 0, 0, 0, 3, 8, 64}, splits[] = {1, 1, 1, 2, 5};
+    static const kiln_dtype dtypes[] = {KILN_F16, KILN_BF16, KILN_F32, KILN_F64};
+    static const char *const epilogues[] = {"acc", "relu(acc + c)", "silu(acc) * c"};
+    const int64_t edge = PICK(&seed, edges), unit = max_i64(edge, 1);
+    const uint64_t bits = random_next(&seed);
+    const bool cores = kernel[0] == 'c' || kernel[0] == 'g';
+    const kiln_dtype dtype = dtypes[(bits >> 8) % (cores ? 4 : kernel[0] == 'f' ? 2 : 3)];
+    text fields = {0};
+    text_format(&fields,
+                "{'precision': '%s', 'inputs': [{'name': 'c'}], 'epilogue': '%s', 'tile': "
+                "{'kernel': '%s', 'split_k': %d}, 'tiled': {",
+                cores ? "exact" : "tf32", PICK(&seed, epilogues), kernel, (int)PICK(&seed, splits));
+    int64_t own[3];
+    for (int i = 0; i < 3; i++) {
+        own[i] = bits >> i & 1 ? edge : 0;
+        text_format(&fields, own[i] ? "%s'%s': [[%d, %d]]" : "%s'%s': null", i ? "," : "",
+                    (const char *[]){"a", "b", "out"}[i], (int)edge, (int)edge);
+    }
+    text_add(&fields, "}}");
+    kiln_op *op = load_op(context, "matmul", fields.data);
+
+    const int64_t m = divide_up(PICK(&seed, extents), unit) * unit,
+                  n = divide_up(PICK(&seed, extents), unit) * unit;
+    const int64_t k = divide_up(PICK(&seed, extents), unit) * unit, batch = bits & 8 ? 2 : 1;
+    workload sample;
+    workload_start(&sample, op->spec, dtype);
+    shape_operand(&sample, op->spec, 0, batch, m, k, own[0], &seed);
+    shape_operand(&sample, op->spec, 1, bits & 16 ? batch : 1, k, n, own[1], &seed);
+    shape_operand(&sample, op->spec, 2, 1, bits & 32 ? m : 1, bits & 192 ? n : 1, 0, &seed);
+    shape_operand(&sample, op->spec, 3, batch, m, n, own[2], &seed);
+    verifier run = {.op = op, .seed = seed, .guard_bytes = getenv("KILN_TEST_UNGUARDED") ? 0 : 256};
+    if (verify_workload(&run, &sample) != KILN_OK)
+        fail_msg("%s: %s", fields.data, kiln_last_error());
+    text_free(&fields);
+    kiln_op_free(op);
+}
+
+static void random_calls_match_the_reference(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"general", "cores", "mma", "wgmma", "few_rows"};
+    for (uint64_t seed = shard; seed < (on_gpu ? 400 : 100); seed += shards)
+        check_random_call(kernels[seed % COUNT_OF(kernels)], seed);
+}
+
+/* ---- The search space ---- */
+
+typedef struct census {
+    int refused, passed_over, suited, run;
+} census;
+
+/* Every tile is planned. Building them all takes minutes, so one in `every` is run, and with
+ * KILN_TEST_FULL each. */
+static void try_tile(const tile *wanted, const char *call, uint64_t every, census *count) {
+    kiln_op *plain = load_op(context, "linear", NULL), *op = NULL;
+    text fields = {0};
+    text_add(&fields, "{\"tile\": ");
+    tile_print(&fields, plain->spec->form->tile, wanted);
+    text_add(&fields, "}");
+    kiln_op_free(plain);
+    const kiln_status status = kiln_op_load(context, "linear", fields.data, &op);
+    if (status != KILN_OK) {
+        assert_refused(status, KILN_ERROR_SPEC, "impossible tile: ");
+        count->refused++;
+    } else {
+        kiln_workload *shapes;
+        struct call bound;
+        plan steps;
+        assert_ok(kiln_workload_parse(op, json(call), &shapes));
+        assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
+        op_plan(op, &bound, &steps);
+        assert_true((steps.origin == ORIGIN_PINNED) == (steps.passed_over == NULL));
+        count->passed_over += steps.passed_over != NULL;
+        count->suited += steps.passed_over == NULL;
+        const uint64_t lot = hash_bytes(fields.data, fields.length);
+        if (!steps.passed_over && lot % (every * shards) == shard) {
+            verifier run = {.op = op, .seed = lot, .guard_bytes = 256};
+            if (verify_workload(&run, &shapes->call) != KILN_OK)
+                fail_msg("%s: %s", fields.data, kiln_last_error());
+            count->run++;
+        }
+        kiln_workload_free(shapes);
+    }
+    kiln_op_free(op);
+    text_free(&fields);
+}
+
+static void each_tile_is_right_or_refused(void **state) {
+    (void)state;
+    kiln_op *op = load_op(context, "linear", NULL);
+    const tile_space *space = &op->spec->form->tile->search;
+    int64_t extents[1 + MAX_TILE_PARAMETERS], at[1 + MAX_TILE_PARAMETERS] = {0};
+    int keys = 0;
+    for (; keys < (int)COUNT_OF(extents) && space->counts[keys]; keys++)
+        extents[keys] = space->counts[keys];
+    census count = {0};
+    do {
+        tile wanted = {.kernel = space->values[0][at[0]]};
+        for (int key = 1; key < keys; key++) wanted.values[key - 1] = space->values[key][at[key]];
+        const char *call =
+            wanted.values[2] >= 512
+                ? "{'dtype': 'bf16', 'shapes': {'x': [19, 2120], 'weight': [72, 2120]}}"
+                : "{'dtype': 'bf16', 'shapes': {'x': [270, 328], 'weight': [264, 328]}}";
+        try_tile(&wanted, call, getenv("KILN_TEST_FULL") ? 1 : on_gpu ? 8 : 40, &count);
+    } while (index_next(keys, extents, at));
+    print_message("%d refused, %d passed over, %d suit, %d run\n", count.refused, count.passed_over,
+                  count.suited, count.run);
+    assert_true(count.refused > 0 && count.passed_over > 0 && count.run > 0);
+    kiln_op_free(op);
+}
+
+int main(int argc, char **argv) {
+    on_gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
+    if (argc > 3) {
+        shard = strtoull(argv[2], NULL, 10);
+        shards = strtoull(argv[3], NULL, 10);
+    }
+    if (on_gpu)
+        context = open_gpu_or_skip();
+    else
+        assert_ok(emulator_open(90, NULL, &context));
+    if (argc > 4 && argv[4][0]) cmocka_set_test_filter(argv[4]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(counting_buffers_give_exact_products),
+        cmocka_unit_test(random_calls_match_the_reference),
+        cmocka_unit_test(each_tile_is_right_or_refused),
+    };
+    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    kiln_close(context);
+    return failures != 0;
+}

@@ -1,0 +1,107 @@
+"""Matmul against NumPy in float64, and the calls and specs that it refuses."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import kiln
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).normal(size=shape).astype(dtype)
+
+
+def test_the_tiled_example_of_the_manual(launch):
+    counting = np.arange(16, dtype=np.float32).reshape(2, 2, 2, 2)
+    op = kiln.load("matmul", tiled={name: [[2, 2]] for name in ("a", "b", "out")})
+    assert_array_equal(launch(op, a=counting, b=counting).ravel()[:4], [84, 94, 124, 142])
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((5, 7), (7, 3)), ((4, 1, 33, 40), (1, 3, 40, 24)), ((9, 0), (0, 4)), ((2, 1, 64), (64, 72))],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_product_follows_numpy(launch, dtype, a, b):
+    a, b = normal(*a, dtype=dtype), normal(*b, dtype=dtype)
+    out = launch(kiln.load("matmul"), a=a, b=b)
+    assert out.dtype == dtype
+    assert_allclose(out, a.astype(np.float64) @ b, np.finfo(dtype).eps, 2e-5, equal_nan=False)
+
+
+def test_linear_adds_its_bias_before_the_epilogue(launch):
+    x, weight, bias, skip = normal(2, 19, 48), normal(40, 48), normal(40), normal(2, 19, 40)
+    op = kiln.load("linear", inputs=[{"name": "skip"}], epilogue="relu(acc) + skip")
+    product = x.astype(np.float64) @ weight.T
+    for given, acc in ({"bias": bias}, product + bias), ({}, product):
+        out = launch(op, x=x, weight=weight, skip=skip, **given)
+        assert_allclose(out, np.maximum(acc, 0) + skip, 0, 2e-5, equal_nan=False)
+
+
+def test_an_epilogue_input_may_be_the_output():
+    a, b, total = normal(6, 5), normal(5, 4), normal(6, 4)
+    expected = total + a @ b
+    kiln.load("matmul", inputs=[{"name": "c"}], epilogue="acc + c")(a, b, total, out=total)
+    assert_allclose(total, expected, 0, 1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "a", "b", "words"),
+    [
+        ("matmul", {}, (3, 4), (5, 6), "want the same k"),
+        ("matmul", {}, (2, 3, 4), (3, 4, 6), "batch axes that broadcast"),
+        ("matmul", {}, (4,), (4, 6), r'"a": got shape \[4\], want \[..., m, k\]'),
+        ("linear", {}, (4,), (2, 6, 4), r'"weight": .* want \[n, k\]'),
+        ("matmul", {"tiled": {"a": [[2, 2]]}}, (4, 4), (4, 4), r"a grid .* and then \[2, 2\]"),
+        ("matmul", {"tiled": {"out": [[2, 2]]}}, (3, 4), (4, 4), "whole tiles"),
+    ],
+)
+def test_shapes_that_do_not_multiply_are_refused(fails, name, fields, a, b, words):
+    with fails(words):
+        kiln.load(name, **fields)(normal(*a), normal(*b))
+
+
+def test_the_output_may_not_be_a_factor(fails):
+    a = normal(4, 4)
+    with fails('"out" overlaps "a": want separate memory'):
+        kiln.load("matmul")(a, normal(4, 4), out=a)
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"epilogue": "acc + a"}, 'unknown name "a"'),
+        ({"inputs": [{"name": "acc"}]}, "it is the product"),
+        ({"inputs": [{"name": f"x{i}"} for i in range(9)]}, "8"),
+        ({"tiled": {"c": [[2, 2]]}}, 'unknown key "c"'),
+        ({"tiled": {"a": [8, 8]}}, r"as in \[\[8, 8\]\]"),
+        ({"tiled": {"a": [[2, 2], [4]]}}, "as many edges"),
+        ({"tiled": {"a": [[0, 2]]}}, "1 to"),
+        ({"precision": "fast"}, "tf32"),
+        ({"tile": {"kernel": "wgmma", "m": 256, "n": 256}}, "pass the registers"),
+        ({"tile": {"m": 24}}, "no kernel has such a tile"),
+    ],
+)
+def test_a_bad_field_is_refused(fails, fields, words):
+    with fails(words, kiln.Status.SPEC):
+        kiln.load("matmul", **fields)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype", "m", "kernel"),
+    [
+        ("sm_90", np.float16, 512, "wgmma"),
+        ("sm_90", np.float16, 1, "few_rows"),
+        ("sm_90", np.float32, 512, "cores"),
+        ("sm_100", np.float16, 512, "mma"),
+        ("sm_80", np.float16, 16, "few_rows"),
+        ("sm_75", np.float16, 512, "cores"),
+    ],
+)
+def test_each_architecture_gets_its_kernel(arch, dtype, m, kernel):
+    with kiln.Context(arch) as context:
+        steps = kiln.load("linear", context=context).plan(
+            np.zeros((m, 512), dtype), np.zeros((512, 512), dtype)
+        )
+    assert steps[0].kernel == kernel

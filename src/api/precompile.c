@@ -67,11 +67,21 @@ static kiln_status ensure_fast(void *user, const workload *shapes) {
     return ensure_call(user, shapes, NULL);
 }
 
+static kiln_status ensure_usual(void *user, const workload *shapes) {
+    precompiler *run = user;
+    call bound;
+    plan steps;
+    TRY(ensure_fast(run, shapes));
+    TRY(call_bind_workload(run->op->spec, shapes, &bound));
+    plan_standby(&bound, &run->op->context->device->target, &steps);
+    return ensure_plan(run, &steps);
+}
+
 static kiln_status ensure_dtype(precompiler *run, kiln_dtype dtype) {
     const spec *op = run->op->spec;
     TRY(sample_each(&(sampler){.spec = op, .dtype = dtype, .visit = ensure_general, .user = run},
                     SAMPLE_TYPICAL));
-    TRY(sample_each(&(sampler){.spec = op, .dtype = dtype, .visit = ensure_fast, .user = run},
+    TRY(sample_each(&(sampler){.spec = op, .dtype = dtype, .visit = ensure_usual, .user = run},
                     SAMPLE_USUAL));
     for (int i = 0; i < op->workload_count; i++)
         if (op->workloads[i].dtype == dtype) TRY(ensure_fast(run, &op->workloads[i]));

@@ -126,11 +126,13 @@ static kiln_status fall_back(kiln_op *op, launch *work, bool retry) {
     kiln_context *context = op->context;
     kiln_status status = try_each_arch(op, work, retry, plan_call);
     if (status != KILN_ERROR_NO_KERNEL || context->strict) return status;
-    TRY(try_each_arch(op, work, retry, plan_general));
+    status = try_each_arch(op, work, retry, plan_standby);
+    TRY(status == KILN_ERROR_NO_KERNEL ? try_each_arch(op, work, retry, plan_general) : status);
     atomic_fetch_add(&context->fallbacks, 1);
     if (!atomic_exchange(&op->told_fallback, true))
         log_say(&context->log, KILN_LOG_WARNING,
-                "%s: a call's fast kernel is not in the cache and there is no NVRTC, so the slow "
+                "%s: a call's fast kernel is not in the cache and there is no NVRTC, so a standby "
+                "or the slow "
                 "general kernel runs; add the call to the spec's \"workloads\" and compile again",
                 op->spec->name);
     return KILN_OK;

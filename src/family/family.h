@@ -22,6 +22,9 @@ typedef struct family {
 
     /* These may be NULL. */
 
+    /* Tiles that suit most calls tolerably, ended by an empty one. A cache made ahead of time has
+     * their kernels, for calls whose best tile it lacks. */
+    const tile *standbys;
     /* The default is the tensors' bytes, and no flops. */
     cost (*cost)(const call *bound);
     /* Writes a host tensor that random numbers would not suit; false for the other operands. */

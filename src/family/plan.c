@@ -70,6 +70,12 @@ void plan_general(const call *bound, const target *gpu, plan *made) {
     plan_with_tile(bound, gpu, &(tile){.kernel = GENERAL_KERNEL}, made);
 }
 
+void plan_standby(const call *bound, const target *gpu, plan *made) {
+    for (const tile *each = family_of(bound->spec)->standbys; each && each->kernel; each++)
+        if (plan_with_tile(bound, gpu, each, made)) return;
+    plan_general(bound, gpu, made);
+}
+
 void plan_call(const call *bound, const target *gpu, plan *made) {
     const tuned_entry *tuned = nearest_tuned(bound, gpu);
     const tile *pinned = &bound->spec->pinned;

@@ -107,6 +107,8 @@ typedef struct plan {
 void plan_call(const call *bound, const target *gpu, plan *made);
 /* Plans with exactly this tile; false, with `passed_over` set, when it does not suit the call. */
 bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, plan *made);
+/* With the first of the family's standby tiles that suits, else the general kernel. */
+void plan_standby(const call *bound, const target *gpu, plan *made);
 void plan_general(const call *bound, const target *gpu, plan *made);
 
 /* For planners. */

@@ -39,6 +39,34 @@ static void a_precompiled_cache_serves_every_call_without_nvrtc(void **state) {
     assert_contains(rig.warning, "general kernel");
 }
 
+static void precompile_linear(void) {
+    use_fake_nvrtc();
+    rig_open_with((kiln_options){.device = "sm_90"}, "linear", "{'dtypes': ['bf16']}");
+    assert_ok(kiln_precompile(rig.op, NULL, NULL));
+}
+
+static void launch_linear(int64_t m, int64_t n, int64_t k) {
+    kiln_tensor x, weight, out;
+    assert_ok(kiln_tensor_init(&x, (void *)A_ADDRESS, KILN_BF16, 2, (int64_t[]){m, k}));
+    assert_ok(kiln_tensor_init(&weight, (void *)B_ADDRESS, KILN_BF16, 2, (int64_t[]){n, k}));
+    assert_ok(kiln_tensor_init(&out, (void *)OUT_ADDRESS, KILN_BF16, 2, (int64_t[]){m, n}));
+    const kiln_arg args[] = {KILN_TENSOR("x", &x), KILN_TENSOR("weight", &weight),
+                             KILN_TENSOR("out", &out)};
+    assert_ok(kiln_launch(rig.op, args, COUNT_OF(args), NULL));
+}
+
+static void a_matmul_whose_tile_was_not_precompiled_stays_on_the_tensor_cores(void **state) {
+    (void)state;
+    in_child(precompile_linear);
+    use_no_nvrtc();
+    rig_open_with((kiln_options){0}, "linear", "{'dtypes': ['bf16']}");
+    for (int64_t m = 1; m <= 4096; m += 37) {
+        launch_linear(m, 3000, 1032);
+        assert_null(strstr(gpu->latest.kernel, "cores"));
+    }
+    assert_true(rig_counts().fallbacks > 0);
+}
+
 static void precompile_every_builtin(void) {
     use_fake_nvrtc();
     for (size_t i = 0; kiln_builtin_name(i); i++) {
@@ -248,6 +276,7 @@ static void a_full_gpu_is_no_reason_to_compile_a_cached_kernel(void **state) {
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_precompiled_cache_serves_every_call_without_nvrtc),
+        cmocka_unit_test(a_matmul_whose_tile_was_not_precompiled_stays_on_the_tensor_cores),
         cmocka_unit_test(every_builtin_has_its_fast_and_general_kernels_precompiled),
         cmocka_unit_test(strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload),
         cmocka_unit_test(a_miss_prints_the_command_that_mends_it_and_looks_again),

@@ -125,5 +125,6 @@ const family matmul_family = {
     .plan = matmul_plan,
     .reference = matmul_reference,
     .samples = {matmul_typical, matmul_usual, matmul_awkward},
+    .standbys = matmul_standbys,
     .cost = find_cost,
 };

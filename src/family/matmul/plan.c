@@ -61,6 +61,13 @@ const tile_form matmul_tiles = {
                {4, 6, 9, 7, 6, 3, 4}},
 };
 
+const tile matmul_standbys[] = {
+    {KERNEL_WGMMA, {[AT_M] = 128, [AT_N] = 128, [AT_CLUSTER] = 1, [AT_SPLIT_K] = 1}},
+    {KERNEL_MMA, {[AT_M] = 128, [AT_N] = 128, [AT_SPLIT_K] = 1}},
+    {KERNEL_CORES, {[AT_M] = 128, [AT_N] = 128, [AT_SPLIT_K] = 1}},
+    {0},
+};
+
 static bool reads_in_place(int kernel, const matrix *which) {
     const bool along_k = matrix_runs_along_rows(which);
     if (kernel == KERNEL_CORES) return true;

@@ -83,7 +83,6 @@ static void offer_rest(const model *of, schedule own, int side, schedule *best) 
     if (room < 2) return;
     own.rest_side = side;
     own.rest_splits = cutting_splits(work, cut->k, min_i64(room, 16));
-    own.tile.values[AT_SPLIT_K] = 1;
     own.cycles = KERNEL_CYCLES +
                  count_cycles(of, cut, side == A ? own.first_rest : work->m,
                               side == B ? own.first_rest : work->n, 1) +
@@ -110,7 +109,7 @@ static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
     for (int waves = 1; !pinned && cluster < 4 && waves <= MOST_WAVES_SPLIT; waves++)
         if (waves * of.multiprocessors >= 2 * blocks)
             offer_split(&of, own, waves * of.multiprocessors / blocks, best);
-    for (int side = A; side <= B && own.tile.kernel != KERNEL_FEW_ROWS && pinned <= 1 &&
+    for (int side = A; side <= B && own.tile.kernel != KERNEL_FEW_ROWS && !pinned &&
                        blocks > of.multiprocessors && can_narrow(of.work);
          side++)
         offer_rest(&of, own, side, best);

@@ -1,0 +1,13 @@
+sources += files(
+  'context.c',
+  'helpers.c',
+  'inspect.c',
+  'kernel.c',
+  'launch.c',
+  'op.c',
+  'precompile.c',
+  'resolve.c',
+  'sized.c',
+  'system.c',
+  'workload.c',
+)

@@ -1,0 +1,13 @@
+sources += files(
+  'arena.c',
+  'dtype.c',
+  'embedded.c',
+  'error.c',
+  'file.c',
+  'json_tree.c',
+  'log.c',
+  'overlap.c',
+  'tensor.c',
+  'text.c',
+  'view.c',
+)

@@ -1,0 +1,7 @@
+sources += files(
+  'cpu.c',
+  'cuda.c',
+  'device.c',
+  'driver.c',
+  'host.c',
+)

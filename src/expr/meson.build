@@ -1,0 +1,6 @@
+sources += files(
+  'evaluate.c',
+  'function.c',
+  'parse.c',
+  'print.c',
+)

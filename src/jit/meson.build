@@ -1,0 +1,7 @@
+sources += files(
+  'cache.c',
+  'entry.c',
+  'nvrtc.c',
+  'source.c',
+  'template.c',
+)

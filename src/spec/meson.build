@@ -1,0 +1,10 @@
+sources += files(
+  'document.c',
+  'json.c',
+  'load.c',
+  'operands.c',
+  'scan.c',
+  'spec.c',
+  'tile.c',
+  'workload.c',
+)

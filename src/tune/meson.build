@@ -1,0 +1,6 @@
+sources += files(
+  'data.c',
+  'timing.c',
+  'trial.c',
+  'verify.c',
+)

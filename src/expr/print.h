@@ -17,4 +17,4 @@ typedef struct expr_printer {
 /* One statement for each variable and call that the roots need. */
 void expr_print_statements(const expr_printer *printer, const int *roots, int root_count);
 /* A node's value after those statements: of its own type, or converted to real. */
-void expr_print_value(const expr_printer *printer, int node, bool as_real);
+void expr_print_value(const expr_printer *printer, int index, bool as_real);

@@ -1,7 +1,7 @@
 #include "family/family.h"
 
 extern const family elementwise_family, embedding_family, reduce_family, softmax_family,
-    rowwise_family, matmul_family;
+    rowwise_family, matmul_family, attention_family;
 
 static const spec_form *const forms[] = {
     &elementwise_family.form,
@@ -10,6 +10,7 @@ static const spec_form *const forms[] = {
     &softmax_family.form,
     &rowwise_family.form,
     &matmul_family.form,
+    &attention_family.form,
     NULL,
 };
 

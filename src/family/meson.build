@@ -1,4 +1,10 @@
 sources += files(
+  'attention/family.c',
+  'attention/plan.c',
+  'attention/reference.c',
+  'attention/samples.c',
+  'attention/score.c',
+  'attention/steps.c',
   'call.c',
   'elementwise/family.c',
   'elementwise/plan.c',

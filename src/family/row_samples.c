@@ -7,7 +7,7 @@ static void offer(sampler *from, row_shaper *shape, row_sample rows) {
     sample.in_place = rows.in_place;
     const int output = from->spec->input_count;
     if (rows.bend) rows.bend(&sample.tensors[0]);
-    if (rows.bend_output && output > 0 && sample.given & operand_bit(output))
+    if (rows.bend && rows.bend_output && output > 0 && sample.given & operand_bit(output))
         rows.bend(&sample.tensors[output]);
     sample_offer(from, &sample);
 }

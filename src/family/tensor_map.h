@@ -2,9 +2,9 @@
  * its kernel expects the map, and the launch encodes it in place. */
 #pragma once
 
-#include "family/plan.h"
+#include "family/hardware.h"
 
-enum { MAP_RANK = 4, MAP_ALIGNMENT = 16, LINE_BYTES = 128, HOPPER_ARCH = 90 };
+enum { MAP_RANK = 4, MAP_ALIGNMENT = 16, LINE_BYTES = 128 };
 
 typedef enum map_type {
     MAP_16_BITS,

@@ -113,4 +113,10 @@ DEVICE f32 reciprocal(f32 x) {
     return x;
 }
 
+// Within two units in the last place, with no branch; by a constant, one multiplication.
+DEVICE f32 quotient(f32 a, f32 b) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
 #endif

@@ -148,6 +148,20 @@ template <int COUNT> inline void give_up_registers() {}
 template <int COUNT> inline void take_registers() {}
 template <class Sums> inline void pin(Sums &) {}
 
+// For kernels with no clusters, whose blocks run one at a time.
+static struct {
+    unsigned long arrivals;
+} pair_barriers[16];
+
+inline void pair_arrive(int barrier) {
+    if (++pair_barriers[barrier].arrivals % 256 == 0) emulated->events++;
+}
+inline void pair_wait(int barrier) {
+    const unsigned long round = pair_barriers[barrier].arrivals / 256;
+    pair_arrive(barrier);
+    while (pair_barriers[barrier].arrivals / 256 == round) emulated->pause();
+}
+
 template <class Map, class Corner>
 inline void box_load(void *to, const Map &map, Corner at, unsigned long long *barrier) {
     unsigned bytes = 0;

@@ -55,13 +55,16 @@ inline void __syncwarp() { emulated->barrier(SCOPE_WARP); }
 inline void __syncthreads() { emulated->barrier(SCOPE_BLOCK); }
 
 // Rounds alternate, so that a lane may offer its next value before all have read this one.
-template <class T> inline T __shfl_xor_sync(unsigned, T value, int mask) {
+template <class T> inline T __shfl_sync(unsigned, T value, int source, int width = WARP_LANES) {
     const unsigned lane = emulated->thread % WARP_LANES;
     unsigned long long *lanes = emulated->lanes + WARP_LANES * (++*emulated->round % 2);
     memcpy(&lanes[lane], &value, sizeof value);
     emulated->barrier(SCOPE_WARP);
-    memcpy(&value, &lanes[lane ^ mask], sizeof value);
+    memcpy(&value, &lanes[lane / width * width + source], sizeof value);
     return value;
+}
+template <class T> inline T __shfl_xor_sync(unsigned all, T value, int mask) {
+    return __shfl_sync(all, value, emulated->thread % WARP_LANES ^ mask);
 }
 
 // The primitives. The source defines Bits after this, so they take any type of the right size.
@@ -120,6 +123,7 @@ inline unsigned pack_f16(float low, float high) {
 
 inline float power_of_two(float x) { return x < -126 ? 0 : exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
+inline float quotient(float a, float b) { return a / b; }
 
 // bf16 and NaN-keeping maxima take the templates' own software forms, which sm_75 runs.
 #define __CUDA_ARCH__ 750

@@ -8,7 +8,7 @@
 float tensor_dot(int type, const void *a, const void *b);
 
 /* Copies one box between a plan's tensor_map and shared memory, and says how large it was. */
-void tensor_move_box(machine *view, const void *map, const int *corner, unsigned address,
+void tensor_move_box(machine *view, const void *description, const int *corner, unsigned address,
                      int storing, unsigned *bytes);
 
 void tensor_multiply(machine *view, const product *work);

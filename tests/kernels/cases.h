@@ -12,4 +12,4 @@ typedef struct kernel_case {
 
 /* One list a family, each ended by a NULL name. */
 extern const kernel_case elementwise_cases[], embedding_cases[], reduce_cases[], softmax_cases[],
-    rowwise_cases[], matmul_cases[];
+    rowwise_cases[], matmul_cases[], attention_cases[];

@@ -1,6 +1,5 @@
-kernel_cases = files('elementwise_cases.c', 'embedding_cases.c', 'matmul_cases.c',
-                     'reduce_cases.c',
-                     'rowwise_cases.c', 'softmax_cases.c')
+kernel_cases = files('attention_cases.c', 'elementwise_cases.c', 'embedding_cases.c',
+                     'matmul_cases.c', 'reduce_cases.c', 'rowwise_cases.c', 'softmax_cases.c')
 test_kernels = executable('test_kernels', 'test_kernels.c', kernel_cases, dependencies: harness)
 foreach device : ['emulator', 'gpu']
   foreach shard : ['0', '1', '2', '3']
@@ -14,8 +13,10 @@ foreach name : ['compiles', 'mutations']
        env: test_env, suite: 'kernels', timeout: 600, priority: 5)
 endforeach
 
-test_matmul = executable('test_matmul', 'test_matmul.c', dependencies: harness)
-foreach device : ['emulator', 'gpu']
-  test('matmul-' + device, test_matmul, args: device, env: test_env, suite: device, timeout: 900,
-       priority: 10)
+foreach name : ['attention', 'matmul']
+  sweeps = executable('test_' + name, 'test_' + name + '.c', 'sweep.c', dependencies: harness)
+  foreach device : ['emulator', 'gpu']
+    test(name + '-' + device, sweeps, args: device, env: test_env, suite: device, timeout: 900,
+         priority: 10)
+  endforeach
 endforeach

@@ -71,7 +71,7 @@ static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind
 }
 
 static const char *const delegates[] = {"swiglu",  "embedding",  "argmax",
-                                        "softmax", "layer_norm", "linear"};
+                                        "softmax", "layer_norm", "linear", "attention"};
 
 static const char *name_at(size_t index) {
     if (getenv("KILN_TEST_FULL")) return kiln_builtin_name(index);

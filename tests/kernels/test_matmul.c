@@ -1,15 +1,5 @@
-/* Matmul beyond the table of cases: test_matmul emulator|gpu [SHARD SHARDS] */
-#include "api/op.h"
-#include "emulator.h"
-#include "family/family.h"
-#include "harness.h"
-#include "tune/verify.h"
-
-#include <stdio.h>
-
-static kiln_context *context;
-static bool on_gpu;
-static uint64_t shard, shards = 1;
+/* Matmul beyond the table of cases. */
+#include "sweep.h"
 
 /* ---- Buffers that count up, against an index calculation of the test's own ---- */
 
@@ -155,8 +145,6 @@ static void counting_buffers_give_exact_products(void **state) {
 
 /* ---- Seeded random calls ---- */
 
-#define PICK(seed, list) (list)[random_next(seed) % COUNT_OF(list)]
-
 static void bend_at_random(kiln_tensor *tensor, uint64_t *seed) {
     const uint64_t bits = random_next(seed);
     if (bits % 8 == 0) bend_pad(tensor, 8);
@@ -207,9 +195,7 @@ static void check_random_call(const char *kernel, uint64_t seed) {
     shape_operand(&sample, op->spec, 1, bits & 16 ? batch : 1, k, n, own[1], &seed);
     shape_operand(&sample, op->spec, 2, 1, bits & 32 ? m : 1, bits & 192 ? n : 1, 0, &seed);
     shape_operand(&sample, op->spec, 3, batch, m, n, own[2], &seed);
-    verifier run = {.op = op, .seed = seed, .guard_bytes = getenv("KILN_TEST_UNGUARDED") ? 0 : 256};
-    if (verify_workload(&run, &sample) != KILN_OK)
-        fail_msg("%s: %s", fields.data, kiln_last_error());
+    check_workload(op, fields.data, &sample, seed);
     text_free(&fields);
     kiln_op_free(op);
 }
@@ -223,87 +209,22 @@ static void random_calls_match_the_reference(void **state) {
 
 /* ---- The search space ---- */
 
-typedef struct census {
-    int refused, passed_over, suited, run;
-} census;
-
-/* Every tile is planned. Building them all takes minutes, so one in `every` is run, and with
- * KILN_TEST_FULL each. */
-static void try_tile(const tile *wanted, const char *call, uint64_t every, census *count) {
-    kiln_op *plain = load_op(context, "linear", NULL), *op = NULL;
-    text fields = {0};
-    text_add(&fields, "{\"tile\": ");
-    tile_print(&fields, plain->spec->form->tile, wanted);
-    text_add(&fields, "}");
-    kiln_op_free(plain);
-    const kiln_status status = kiln_op_load(context, "linear", fields.data, &op);
-    if (status != KILN_OK) {
-        assert_refused(status, KILN_ERROR_SPEC, "impossible tile: ");
-        count->refused++;
-    } else {
-        kiln_workload *shapes;
-        struct call bound;
-        plan steps;
-        assert_ok(kiln_workload_parse(op, json(call), &shapes));
-        assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
-        op_plan(op, &bound, &steps);
-        assert_true((steps.origin == ORIGIN_PINNED) == (steps.passed_over == NULL));
-        count->passed_over += steps.passed_over != NULL;
-        count->suited += steps.passed_over == NULL;
-        const uint64_t lot = hash_bytes(fields.data, fields.length);
-        if (!steps.passed_over && lot % (every * shards) == shard) {
-            verifier run = {.op = op, .seed = lot, .guard_bytes = 256};
-            if (verify_workload(&run, &shapes->call) != KILN_OK)
-                fail_msg("%s: %s", fields.data, kiln_last_error());
-            count->run++;
-        }
-        kiln_workload_free(shapes);
-    }
-    kiln_op_free(op);
-    text_free(&fields);
+static const char *call_for(const tile *wanted) {
+    return wanted->values[2] >= 512
+               ? "{'dtype': 'bf16', 'shapes': {'x': [19, 2120], 'weight': [72, 2120]}}"
+               : "{'dtype': 'bf16', 'shapes': {'x': [270, 328], 'weight': [264, 328]}}";
 }
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    kiln_op *op = load_op(context, "linear", NULL);
-    const tile_space *space = &op->spec->form->tile->search;
-    int64_t extents[1 + MAX_TILE_PARAMETERS], at[1 + MAX_TILE_PARAMETERS] = {0};
-    int keys = 0;
-    for (; keys < (int)COUNT_OF(extents) && space->counts[keys]; keys++)
-        extents[keys] = space->counts[keys];
-    census count = {0};
-    do {
-        tile wanted = {.kernel = space->values[0][at[0]]};
-        for (int key = 1; key < keys; key++) wanted.values[key - 1] = space->values[key][at[key]];
-        const char *call =
-            wanted.values[2] >= 512
-                ? "{'dtype': 'bf16', 'shapes': {'x': [19, 2120], 'weight': [72, 2120]}}"
-                : "{'dtype': 'bf16', 'shapes': {'x': [270, 328], 'weight': [264, 328]}}";
-        try_tile(&wanted, call, getenv("KILN_TEST_FULL") ? 1 : on_gpu ? 8 : 40, &count);
-    } while (index_next(keys, extents, at));
-    print_message("%d refused, %d passed over, %d suit, %d run\n", count.refused, count.passed_over,
-                  count.suited, count.run);
-    assert_true(count.refused > 0 && count.passed_over > 0 && count.run > 0);
-    kiln_op_free(op);
+    check_search_space("linear", call_for, on_gpu ? 8 : 60);
 }
 
 int main(int argc, char **argv) {
-    on_gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
-    if (argc > 3) {
-        shard = strtoull(argv[2], NULL, 10);
-        shards = strtoull(argv[3], NULL, 10);
-    }
-    if (on_gpu)
-        context = open_gpu_or_skip();
-    else
-        assert_ok(emulator_open(90, NULL, &context));
-    if (argc > 4 && argv[4][0]) cmocka_set_test_filter(argv[4]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counting_buffers_give_exact_products),
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(each_tile_is_right_or_refused),
     };
-    const int failures = cmocka_run_group_tests(tests, NULL, NULL);
-    kiln_close(context);
-    return failures != 0;
+    return run_sweeps(argc, argv, tests, COUNT_OF(tests));
 }

@@ -12,6 +12,7 @@ typedef struct mutation {
 
 #define BOUNDS "out of bounds"
 #define WRONG "the reference gives"
+#define CAUSAL_HALVES "{'dtypes': ['f16'], 'causal': true, 'tile': {'kernel': 'decode'}}"
 
 static const mutation mutations[] = {
     {"a stream passes its end", "add", NULL, "if (first < vectors)", "if (first <= vectors)",
@@ -41,6 +42,15 @@ static const mutation mutations[] = {
      WRONG},
     {"a mean divides by one less", "layer_norm", NULL, "total / real(row.rows.length)",
      "total / real(row.rows.length - (row.rows.length > 1000))", WRONG},
+    {"a query sees one key more", "attention", CAUSAL_HALVES, "column >= rows[r].end - own",
+     "column > rows[r].end - own", WRONG},
+    {"a window is one key longer", "attention", CAUSAL_HALVES, "past - Index(p.window)",
+     "past - Index(p.window) - 1", WRONG},
+    {"keys below 0 are read", "attention", CAUSAL_HALVES, "key >= -pass * APART", "true", BOUNDS},
+    {"a large score is not subtracted first", "attention", CAUSAL_HALVES, "fabs(shift[1])) > 1024",
+     "fabs(shift[1])) > 3e38f", WRONG},
+    {"attention is off by 2%", "attention", CAUSAL_HALVES, "mean = sum * factor",
+     "mean = sum * factor * 1.02f", WRONG},
 };
 
 static void is_caught(void **state) {
@@ -50,7 +60,7 @@ static void is_caught(void **state) {
     kiln_op *op = load_op(context, row->spec, row->overrides);
     emulator_mutate(row->from, row->to);
     const kiln_status status =
-        verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256}, KILN_F32);
+        verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256}, default_dtype(op->spec->dtypes));
     assert_true(status == KILN_ERROR_MISMATCH || status == KILN_ERROR_DRIVER);
     assert_contains(kiln_last_error(), row->symptom);
     kiln_op_free(op);

@@ -15,7 +15,8 @@ elif get_option('b_sanitize') not in ['none', 'undefined']
 endif
 
 python_tests = {'gpu': ['-m', 'gpu', meson.current_source_dir()]}
-foreach name : ['abi', 'bench', 'binding', 'builtins', 'example', 'matmul', 'pytorch', 'rows']
+foreach name : ['abi', 'attention', 'bench', 'binding', 'builtins', 'example', 'matmul', 'pytorch',
+                'rows']
   python_tests += {name: ['-m', 'not gpu', files('test_' + name + '.py')]}
 endforeach
 foreach name, selection : python_tests

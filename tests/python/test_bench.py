@@ -42,7 +42,7 @@ def test_the_tables_give_rates_and_ratios():
     launch = Result("jit", "launch", 1 / 1.15, figures={KILN: 4.64, "bare": 4.0})
     text = report.markdown({"GPU": "H100"}, [race(125), launch], "jit")
     assert text.startswith("GPU: H100")
-    assert "| row |  | 125.0 | 2.40 | 200.0 | 100.0 | 0.800 | 1.00 | missed |" in text
+    assert "| row |  | 125.0 | 2.40 TB/s | 200.0 | 100.0 | 0.800 | 1.00 | missed |" in text
     assert "| launch | 4.64 µs | bare 4 µs | 1.160 | 1.15 | missed |" in text
 
 

@@ -90,3 +90,10 @@ def test_a_product_past_2_to_the_31(torch, kernel):
     a, b = (torch.randint(-3, 4, (46_400, 64), device="cuda").half() for _ in range(2))
     out = kiln.load("linear", tile={"kernel": kernel})(a, b, out=poisoned(torch, 46_400, 46_400))
     assert torch.equal(out, a @ b.T)
+
+
+@pytest.mark.parametrize("kernel", ["wgmma", "mma", "decode", "general"])
+def test_attention_past_2_to_the_31_in_a_batch_past_65535(torch, kernel):
+    q, v = halves(torch, 70_000, 2, 128, 128), halves(torch, 70_000, 2, 128, 128)
+    diagonal = kiln.load("attention", causal=True, window=1, tile={"kernel": kernel})
+    assert torch.equal(diagonal(q, q, v, out=poisoned(torch, *v.shape)), v)

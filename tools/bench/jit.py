@@ -123,17 +123,26 @@ def new_kernel(result: Result) -> None:
     result.figures = {name: statistics.median(values) for name, values in times.items()}
 
 
-def new_matmul(result: Result) -> None:
-    x, bias = normal("bf16", 4096, 4096)(), normal("bf16", 4096)()
+def _new_hopper_kernel(result: Result, name: str, field: str, expr: str, *inputs: object) -> None:
     seconds = []
     with kiln.Context(cache_dir="") as context:
-        kiln.load("add", context=context).prepare(x, x)  # loads NVRTC
-        for lap in range(3):
+        kiln.load("abs", context=context).prepare(inputs[0])  # loads NVRTC
+        for lap in range(1, 4):
             start = time.perf_counter()
-            kiln.load("linear", context=context, epilogue=f"gelu_tanh(acc) + {lap}")(x, x, bias)
+            kiln.load(name, context=context, **{field: f"{expr} * {lap}"})(*inputs)
             context.synchronize()
             seconds.append(time.perf_counter() - start)
     result.figures = {KILN: statistics.median(seconds), "limit": 2.0}
+
+
+def new_matmul(result: Result) -> None:
+    x, bias = normal("bf16", 4096, 4096)(), normal("bf16", 4096)()
+    _new_hopper_kernel(result, "linear", "epilogue", "gelu_tanh(acc)", x, x, bias)
+
+
+def new_attention(result: Result) -> None:
+    x = normal("bf16", 1, 16, 4096, 128)()
+    _new_hopper_kernel(result, "attention", "score", "s", x, x, x)
 
 
 class Measure(NamedTuple):
@@ -147,6 +156,7 @@ MEASURES = {
     "a new elementwise spec to its first launch": Measure(new_kernel, "ms", 1.0),
     "a cached kernel from disk to its first launch": Measure(cached_kernel, "ms", 1.0),
     "a new Hopper matmul with an epilogue to its first launch": Measure(new_matmul, "s", 1.0),
+    "a new Hopper attention kernel to its first launch": Measure(new_attention, "s", 1.0),
     "size of the stripped library": Measure(library_size, "MB", 1.0),
 }
 

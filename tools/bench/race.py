@@ -39,7 +39,7 @@ def precompile(group: str, name: str) -> None:
     """Leaves the row's compiled peer in PyTorch's and Triton's caches on disk."""
     row = groups.rows(group)[name]
     torch.backends.cuda.matmul.allow_tf32 = row.tf32
-    compiled(row.peer)(*row.make_inputs())
+    (compiled(row.peer) if row.compiles else row.peer)(*row.make_inputs())
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
 
@@ -64,7 +64,17 @@ def start_up(with_compiler: bool) -> dict[str, str]:
     return names
 
 
+def require_no_worse(out: torch.Tensor, peer_out: torch.Tensor, exact: torch.Tensor) -> None:
+    for order in math.inf, 2:
+        ours, theirs = (torch.linalg.vector_norm(x - exact, order).item() for x in (out, peer_out))
+        if not ours <= 2 * theirs:
+            raise WrongResultError(f"the error's {order}-norm is {ours}, and the peer's {theirs}")
+
+
 def require_right(row: Row, inputs: Inputs, out: torch.Tensor) -> None:
+    if row.exact:
+        require_no_worse(out, row.peer(*inputs), row.exact(*inputs))
+        return
     if row.tolerance:
         expected = row.peer(*(x.double() if x.is_floating_point() else x for x in inputs))
     else:
@@ -161,7 +171,7 @@ def race(group: str, name: str, variants: Sequence[dict[str, Any]], with_compile
 
     contenders = {}
     ours = {f"{KILN} {json.dumps(each)}" if each else KILN: each for each in ({}, *variants)}
-    for title in [*ours, EAGER, COMPILED] if with_compiler else [*ours, EAGER]:
+    for title in [*ours, EAGER, COMPILED] if with_compiler and row.compiles else [*ours, EAGER]:
         try:
             if title in ours:
                 op = kiln.load(row.op, **{**row.fields, **ours[title]})

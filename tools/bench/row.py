@@ -31,6 +31,9 @@ class Row:
     bytes_moved: Callable[[Sequence[torch.Tensor], torch.Tensor], int] = every_element_once
     flops: float = 0  # where arithmetic is the limit
     tf32: bool = False  # PyTorch may multiply f32 in tf32
+    # A float64 result, for a peer that has none. kiln's error may then be twice the peer's.
+    exact: Peer | None = None
+    compiles: bool = True  # whether torch.compile could better the peer
 
     def make_inputs(self) -> list[torch.Tensor]:
         return [make() for make in self.inputs.values()]

@@ -118,7 +118,7 @@ static int complete(int32_t *values, const problem *work, int shared_limit) {
 
 /* The maps of Feeder in the template: each side's usual box, then each one's last. */
 static void push_operand_maps(step *launch, problem *work, const cutting *cut) {
-    tensor_map maps[2];
+    tensor_map maps[2] = {{0}};
     int64_t last_rows[2] = {0};
     for (int side = A; side <= B; side++) {
         matrix *which = &work->matrices[side];
@@ -154,7 +154,7 @@ static void add_step(plan *made, const problem *given, cutting *cut, const targe
     problem work;
     problem_copy(&work, given);
     push_operand_maps(launch, &work, cut);
-    tensor_map map;
+    tensor_map map = {0};
     /* A row ends at a multiple of 16 bytes, so that no store has to be cut within them. */
     matrix *out = &work.matrices[work.out];
     const bool mapped = cut->splits == 1 && work.n * out->size % MAP_ALIGNMENT == 0 &&

@@ -1,12 +1,13 @@
 /* The matmul kernels, as the planner sees them. */
 #pragma once
 
+#include "family/hardware.h"
 #include "family/matmul/problem.h"
 
 enum { KERNEL_CORES = GENERAL_KERNEL + 1, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS, KERNEL_END };
 enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
 
-enum { TENSOR_CORE_ARCH = 80, MAX_STAGES = 12, MOST_SPLITS = 256 };
+enum { MAX_STAGES = 12, MOST_SPLITS = 256 };
 
 /* A tile that the planner may choose, and the cycles that a multiprocessor spends on one slice of
  * its k and on the rest of it. */
@@ -40,7 +41,7 @@ bool wgmma_reads(const matrix *which);
  * at the copy. */
 void plan_pack(problem *work, int side, plan *made);
 /* Adds the step that sums the splits of k. */
-void plan_matmul_finish(const problem *work, const cutting *cut, plan *made);
+void plan_matmul_finish(const problem *work, const cutting *split, plan *made);
 
 /* How a tile is carried out. Past `first_rest` rows of one side, the work would fill only part of
  * a wave, so it runs afterwards with k split further. */

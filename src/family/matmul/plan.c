@@ -89,8 +89,6 @@ static bool worth_packing(const problem *work, int kernel, int side, bool pinned
     return products >= 0x1p22 && (other > FEW_ROWS || own < other);
 }
 
-static bool has_wgmma(const target *gpu) { return gpu->arch == HOPPER_ARCH && !gpu->portable; }
-
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {
     const bool halves = work->matrices[A].size == 2;
     if (kernel == KERNEL_CORES) return NULL;

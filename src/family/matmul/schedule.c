@@ -19,11 +19,6 @@ typedef struct model {
     double slice_cycles, tile_cycles;
 } model;
 
-static int shared_limit(int arch) {
-    if (arch >= 90 && arch < 120) return 227 * 1024;
-    return (arch < 80 ? 64 : arch == 80 || arch == 87 ? 163 : 99) * 1024;
-}
-
 /* Two blocks share the operand that has more rows in a tile, unless that leaves one with no tile.
  */
 static cutting cutting_of(const problem *work, const int32_t *values) {

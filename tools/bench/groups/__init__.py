@@ -5,7 +5,7 @@ import pkgutil
 
 from row import Row
 
-DEFAULT = ("elementwise", "embedding", "reduce", "softmax", "rowwise", "matmul", "neighbours")
+DEFAULT = ("elementwise", "embedding", "reduce", "softmax", "rowwise", "matmul", "attention", "neighbours")
 
 
 def names() -> list[str]:

@@ -1,0 +1,46 @@
+/* Fused attention: softmax(q k^T) v, with the scores never stored. */
+#pragma once
+
+#include "family/family.h"
+#include "family/masking.h"
+
+/* The inputs, with the score's own from FIRST_EXTRA on. Outputs and scalars count from their first.
+ */
+enum { Q, K, V, MASK, LENGTHS, FIRST_EXTRA };
+enum { OUT, LSE };
+enum { SCALE, MASKED_BELOW, WINDOW };
+
+/* What a score may name besides operands. They take the numbers of operands that it may not. */
+enum { NAMED_S, NAMED_HEAD, NAMED_QUERY, NAMED_KEY, NAMED_END };
+
+enum { WIDEST_HEAD = 256, MAX_SCORE_INPUTS = 4 };
+
+typedef struct attention_settings {
+    causality causal;
+    int score; /* its root node; 0 is the plain scaled score */
+} attention_settings;
+
+typedef struct attention_sizes {
+    int64_t batch, heads, kv_heads, queries, keys, d, dv;
+    int64_t window; /* queries + keys, where there is none */
+    float scale;
+} attention_sizes;
+
+static inline const attention_settings *attention_of(const spec *op) { return op->settings; }
+/* Of a call that has been checked. */
+attention_sizes attention_sizes_of(const call *bound);
+
+kiln_status attention_read_score(spec_reader *reader, int *root);
+/* The slot "score" of attention/score.cu. */
+void fill_score(text *out, const spec *op, const variant *kernel);
+
+extern const tile_form attention_tiles;
+extern const tile attention_standbys[];
+bool attention_plan(const call *bound, const target *gpu, plan *made);
+kiln_status attention_reference(reference_run *run);
+
+void attention_typical(sampler *from);
+void attention_usual(sampler *from);
+void attention_awkward(sampler *from);
+bool attention_fill(const call *bound, int index, const kiln_tensor *host, bool special,
+                    uint64_t *random);

@@ -1,0 +1,193 @@
+/* Chooses a kernel by the call's rows and layouts, and its tile by the head sizes. */
+#include "family/attention/kernels.h"
+#include "family/tensor_map.h"
+
+enum { DECODE_ROWS = 32, CHUNK = 8 /* elements in 16 bytes */ };
+
+/* The limit that a tile breaks at these padded head sizes, or NULL. Zeros break none. */
+static const char *broken_limit(int kernel, const int32_t *values, int head_v) {
+    const int q = values[AT_Q], kv = values[AT_KV];
+    if (kernel == KERNEL_WGMMA) {
+        if (q % 64 != 0) return "for wgmma, q is 64, 128 or 192";
+        if (values[AT_STAGES] == 1) return "wgmma needs at least 2 stages";
+        return kv * 3 / 4 + head_v / 2 > (q == 192 ? 128 : 200)
+                   ? "its scores and sums pass the registers"
+                   : NULL;
+    }
+    if (kernel == KERNEL_DECODE) {
+        if (q > DECODE_ROWS) return "for decode, q is 16 or 32";
+        return q * kv % 1024 != 0 ? "for decode, q times kv is a multiple of 1024" : NULL;
+    }
+    if (q != 0 && q != 64 && q != 128) return "for mma, q is 64 or 128";
+    return q / 64 * (kv + head_v) / 2 > 192 ? "its scores and sums pass the registers" : NULL;
+}
+
+static kiln_status check_tile(const tile *chosen) {
+    if (chosen->kernel > GENERAL_KERNEL) {
+        const char *broken = broken_limit(chosen->kernel, chosen->values, SLAB_COLUMNS);
+        return broken ? FAIL(KILN_ERROR_SPEC, "impossible tile: %s", broken) : KILN_OK;
+    }
+    for (int kernel = KERNEL_MMA; kernel < KERNEL_END; kernel++)
+        if (!broken_limit(kernel, chosen->values, SLAB_COLUMNS)) return KILN_OK;
+    error_set("no kernel has such a tile");
+    for (int kernel = KERNEL_MMA; kernel < KERNEL_END; kernel++)
+        error_append("%s %s", kernel == KERNEL_MMA ? ":" : ";",
+                     broken_limit(kernel, chosen->values, SLAB_COLUMNS));
+    return KILN_ERROR_SPEC;
+}
+
+static const char *const kernel_names[] = {"general", "mma", "decode", "wgmma", NULL};
+
+#define VALUES(...)                                                                                \
+    (const int32_t[]) { __VA_ARGS__ }
+
+const tile_form attention_tiles = {
+    .kernels = kernel_names,
+    .parameters =
+        {
+            [AT_Q] = {"q", 16, 192, 16},
+            [AT_KV] = {"kv", 16, 256, 16},
+            [AT_STAGES] = {"stages", 1, 8, 1},
+            [AT_SPLITS] = {"splits", 1, MOST_SPLITS, 1},
+            [AT_LAB] = {"lab", 1, 255, 1},
+        },
+    .check = check_tile,
+    .search = {{VALUES(KERNEL_MMA, KERNEL_DECODE, KERNEL_WGMMA), VALUES(16, 32, 64, 128, 192),
+                VALUES(32, 64, 80, 96, 128, 160, 176, 192), VALUES(1, 2, 3, 4),
+                VALUES(1, 2, 4, 8, 16, 32, 64)},
+               {3, 5, 8, 4, 7}},
+};
+
+const tile attention_standbys[] = {{.kernel = KERNEL_MMA}, {0}};
+
+/* A kernel's tiles, best first. A call takes the first that fits and has no more rows than it. */
+typedef struct tile_shape {
+    int q, kv, stages;
+} tile_shape;
+
+static const tile_shape *const shapes[KERNEL_END] = {
+    [KERNEL_MMA] = (const tile_shape[]){{128, 128, 1}, {128, 64, 1}, {64, 64, 1}, {64, 32, 1}, {0}},
+    [KERNEL_DECODE] =
+        (const tile_shape[]){{32, 64, 3}, {32, 64, 1}, {16, 64, 3}, {16, 64, 1}, {0}},
+    [KERNEL_WGMMA] = (const tile_shape[]){{192, 128, 2},
+                                          {128, 128, 2},
+                                          {128, 96, 2},
+                                          {128, 64, 2},
+                                          {64, 128, 2},
+                                          {64, 64, 2},
+                                          {0}},
+};
+
+static bool has_chunks(const kiln_tensor *tensor, bool mapped) {
+    bool suits = tensor->shape[3] > 0 && tensor->shape[3] % CHUNK == 0 && tensor->strides[3] == 1 &&
+                 (uintptr_t)tensor->data % MAP_ALIGNMENT == 0;
+    for (int axis = 0; axis < 3; axis++)
+        suits = suits && (tensor->shape[axis] == 1 ||
+                          (mapped ? map_takes_stride(2 * tensor->strides[axis])
+                                  : tensor->strides[axis] % CHUNK == 0));
+    return suits;
+}
+
+static const char *find_obstacle(const layout *cut, const target *gpu, int kernel) {
+    enum { LARGEST = 1 << 28 }; /* leaves room for sums of lengths, in 32 bits */
+    const call *bound = cut->call;
+    const attention_sizes *n = &cut->n;
+    const int tensors[] = {Q, K, V, bound->spec->input_count + OUT};
+    if (bound->dtype == KILN_F32) return "its kernel multiplies only f16 and bf16";
+    if (kernel == KERNEL_WGMMA ? !has_wgmma(gpu) : gpu->arch < TENSOR_CORE_ARCH)
+        return "this GPU does not have its kernel's tensor cores";
+    if (n->keys == 0 || n->keys > LARGEST || n->batch * n->heads * n->queries > LARGEST)
+        return "there are no keys, or more than 2^28 keys or rows";
+    for (size_t i = 0; i < COUNT_OF(tensors); i++)
+        if (!has_chunks(bound->tensors[tensors[i]], kernel == KERNEL_WGMMA))
+            return "its kernel cannot reach an operand in this layout";
+    return NULL;
+}
+
+static const char *choose_shape(const layout *cut, int arch, const tile *wanted, tile *chosen) {
+    const char *reason = NULL;
+    bool found = false;
+    for (const tile_shape *shape = shapes[wanted->kernel]; shape->q; shape++) {
+        tile each = {.values = {[AT_Q] = shape->q, [AT_KV] = shape->kv, [AT_STAGES] = shape->stages}};
+        tile_overlay(&each, wanted);
+        reason = broken_limit(each.kernel, each.values, cut->head_v);
+        if (!reason && attention_shared_bytes(cut, &each, shared_limit(arch)) > shared_limit(arch))
+            reason = "its stages pass this GPU's shared memory";
+        /* A later tile wins only by leaving fewer rows empty. */
+        const int64_t rows = cut->n.queries * cut->pack, q = each.values[AT_Q];
+        const int64_t held = chosen->values[AT_Q];
+        if (reason || (found && 4 * divide_up(rows, q) * q > 3 * divide_up(rows, held) * held))
+            continue;
+        *chosen = each;
+        found = true;
+    }
+    return found ? NULL : reason;
+}
+
+/* Enough to fill the GPU, while each keeps a few blocks of keys. */
+static int choose_splits(const layout *cut, const target *gpu, const tile *chosen) {
+    const int64_t resident = (chosen->kernel == KERNEL_WGMMA ? 1 : 2) * (int64_t)gpu->multiprocessors;
+    const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
+    const int64_t worthwhile = keys / (chosen->kernel == KERNEL_DECODE ? 256 : 512);
+    return (int)max_i64(min_i64(min_i64(resident / layout_tiles(cut), worthwhile), MOST_SPLITS), 1);
+}
+
+/* Sorting all tiles by cost balances best, but has all the heads' keys in use at once. */
+static tile_order choose_order(const layout *cut, int kernel) {
+    const double cached_bytes = 24e6;
+    const attention_sizes *n = &cut->n;
+    const double bytes = 2 * (double)(n->batch * n->kv_heads) * (double)(n->keys * (n->d + n->dv));
+    if (!attention_of(cut->call->spec)->causal || layout_stack_tiles(cut) == 1) return BY_STACK;
+    if (bytes <= cached_bytes) return BY_COST;
+    const bool uneven = 2 * n->queries > n->keys && 2 * n->window > n->keys;
+    return kernel == KERNEL_WGMMA && uneven ? IN_PAIRS : BY_STACK;
+}
+
+static const char *choose_tile(layout *cut, const target *gpu, tile wanted, int kernel,
+                               tile *chosen) {
+    const char *obstacle = find_obstacle(cut, gpu, kernel);
+    if (obstacle) return obstacle;
+    /* The copy engine's boxes hold whole packs, and the least has 16 rows. */
+    cut->pack = kernel == KERNEL_WGMMA ? common_divisor(layout_group(cut), 16) : layout_group(cut);
+    wanted.kernel = kernel;
+    obstacle = choose_shape(cut, gpu->arch, &wanted, chosen);
+    if (obstacle) return obstacle;
+    cut->rows = chosen->values[AT_Q];
+    cut->splits = 1;
+    if (!chosen->values[AT_SPLITS]) chosen->values[AT_SPLITS] = choose_splits(cut, gpu, chosen);
+    cut->splits = chosen->values[AT_SPLITS];
+    cut->order = choose_order(cut, kernel);
+    return layout_tiles(cut) > 1 << 30 ? "it makes more than 2^30 tiles" : NULL;
+}
+
+static const char *choose_kernel(layout *cut, const target *gpu, const tile *wanted, tile *chosen) {
+    if (wanted->kernel) return choose_tile(cut, gpu, *wanted, wanted->kernel, chosen);
+    const int64_t group = layout_group(cut), queries = cut->n.queries;
+    const bool packs_poorly = 16 % group != 0 && queries * common_divisor(group, 16) <= DECODE_ROWS;
+    const int first = queries * group <= DECODE_ROWS ? KERNEL_DECODE
+                      : packs_poorly                 ? KERNEL_MMA
+                                                     : KERNEL_WGMMA;
+    const int order[] = {first, KERNEL_WGMMA, KERNEL_MMA, KERNEL_DECODE};
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+        if (!choose_tile(cut, gpu, *wanted, order[i], chosen)) return NULL;
+    return choose_tile(cut, gpu, *wanted, KERNEL_MMA, chosen);
+}
+
+static int padded(int64_t size) { return (int)divide_up(size, SLAB_COLUMNS) * SLAB_COLUMNS; }
+
+bool attention_plan(const call *bound, const target *gpu, plan *made) {
+    const attention_sizes n = attention_sizes_of(bound);
+    const bool has_lse = bound->tensors[bound->spec->input_count + LSE] != NULL;
+    if (n.batch == 0 || n.heads == 0 || n.queries == 0 || (n.dv == 0 && !has_lse)) return true;
+    layout cut = {.call = bound, .n = n, .head = padded(n.d), .head_v = padded(n.dv)};
+    if (made->tile.kernel == GENERAL_KERNEL) {
+        attention_add_general(made, &cut, gpu);
+        return true;
+    }
+    tile chosen = {0};
+    made->passed_over = choose_kernel(&cut, gpu, &made->tile, &chosen);
+    if (made->passed_over) return false;
+    made->tile = chosen;
+    attention_add_steps(made, &cut, gpu);
+    return true;
+}

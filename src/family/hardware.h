@@ -1,0 +1,14 @@
+/* What each architecture offers the tensor-core kernels. */
+#pragma once
+
+#include "family/plan.h"
+
+enum { TENSOR_CORE_ARCH = 80, HOPPER_ARCH = 90 };
+
+static inline bool has_wgmma(const target *gpu) { return gpu->arch == HOPPER_ARCH && !gpu->portable; }
+
+/* In bytes, for one block. */
+static inline int shared_limit(int arch) {
+    if (arch >= 90 && arch < 120) return 227 * 1024;
+    return (arch < 80 ? 64 : arch == 80 || arch == 87 ? 163 : 99) * 1024;
+}

@@ -1,0 +1,135 @@
+// Any call, on the CUDA cores. A block owns 16 rows, and a warp four of them. For the scores a lane
+// owns one of 32 keys, and for the results four of every 128 columns.
+#pragma slot constants
+
+#include "attention/result.cu"
+#include "attention/score.cu"
+
+typedef Problem Parameters;
+
+constexpr int THREADS = 128, ROWS = 16, OWN = 4, KEYS = 32, SLAB = 128, WIDEST = 256;
+typedef Vector<f32, 4> Quad;
+
+struct Shared {
+    f32 queries[ROWS][WIDEST];
+    f32 slab[KEYS][SLAB + 4]; // of K, then of V
+    f32 weights[KEYS][ROWS];
+};
+
+DEVICE void stage_queries(const Problem &p, const Work &work, Shared &shared) {
+    __syncthreads();
+#pragma unroll 1
+    for (int r = 0; r < ROWS; r++) {
+        const Element *const from = row_of<Q>(p, work.batch, row_at(p, work, r));
+        for (int column = threadIdx.x; column < WIDEST; column += THREADS)
+            shared.queries[r][column] =
+                column < p.d ? convert<f32>(load_one(from + column * p.strides[Q].column)) : 0;
+    }
+}
+
+template <int I>
+DEVICE void stage_keys(const Problem &p, const Work &work, i64 key, int first, Shared &shared) {
+    const i64 width = I == K ? p.d : p.dv, column = first + threadIdx.x;
+    const Element *const from = keys_of<I>(p, work) + lesser(column, width - 1) * p.strides[I].column;
+    __syncthreads();
+#pragma unroll 8
+    for (int j = 0; j < KEYS; j++) {
+        const Element value = load_one(from + greater(key + j, 0LL) * p.strides[I].row);
+        shared.slab[j][threadIdx.x] = column < width && key + j >= 0 ? convert<f32>(value) : 0;
+    }
+    __syncthreads();
+}
+
+DEVICE void find_products(const Problem &p, const Work &work, i64 key, Shared &shared,
+                          f32 (&products)[OWN]) {
+#pragma unroll 1
+    for (int first = 0; first < p.d; first += SLAB) {
+        stage_keys<K>(p, work, key, first, shared);
+#pragma unroll 2
+        for (int at = 0; at < lesser(SLAB, int(p.d) - first); at += 4) {
+            const Quad k = *(const Quad *)&shared.slab[threadIdx.x % 32][at];
+#pragma unroll
+            for (int r = 0; r < OWN; r++) {
+                const Quad q = *(const Quad *)&shared.queries[threadIdx.x / 32 * OWN + r][first + at];
+                products[r] += fma(q.at[0], k.at[0], q.at[1] * k.at[1]) +
+                               fma(q.at[2], k.at[2], q.at[3] * k.at[3]);
+            }
+        }
+    }
+}
+
+// Gives this lane's weight, and the factor for the sums so far. The total's sum is the lane's own.
+DEVICE f32 weigh(const Problem &p, const Work &work, const Row &row, i64 key, f32 product,
+                 Online<f32> &total, f32 &factor) {
+    const bool hidden = key < row.begin || key >= row.end ||
+                        (p.mask_bytes && mask_hides(p, mask_of(p, work, row), key));
+    const f32 score = hidden ? -infinity<f32>() : Scorer(p, work, row)(product, key);
+    const f32 max = maximum(total.max, merge_lanes(Total<MAX, f32>{score}, 1, 32).value);
+    const f32 weight = correction(score, max);
+    factor = correction(total.max, max);
+    total = {max, fma(total.sum, factor, weight)};
+    return weight;
+}
+
+DEVICE void add_values(const Shared &shared, const f32 (&factors)[OWN], Quad (&sums)[OWN]) {
+    Quad added[OWN] = {};
+#pragma unroll 2
+    for (int j = 0; j < KEYS; j++) {
+        const Quad v = *(const Quad *)&shared.slab[j][threadIdx.x % 32 * 4];
+        const Quad weights = *(const Quad *)&shared.weights[j][threadIdx.x / 32 * OWN];
+#pragma unroll
+        for (int i = 0; i < 4 * OWN; i++)
+            added[i / 4].at[i % 4] = fma(weights.at[i / 4], v.at[i % 4], added[i / 4].at[i % 4]);
+    }
+#pragma unroll
+    for (int i = 0; i < 4 * OWN; i++)
+        sums[i / 4].at[i % 4] = fma(sums[i / 4].at[i % 4], factors[i / 4], added[i / 4].at[i % 4]);
+}
+
+DEVICE void attend(const Problem &p, const Work &work, Shared &shared) {
+    const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * OWN;
+    Row rows[OWN];
+    Online<f32> totals[OWN];
+    Quad sums[WIDEST / SLAB][OWN] = {};
+#pragma unroll
+    for (int r = 0; r < OWN; r++) {
+        rows[r] = row_at(p, work, first_row + r);
+        totals[r] = Online<f32>::identity();
+    }
+    stage_queries(p, work, shared);
+#pragma unroll 1
+    for (i64 key = work.key, left = work.blocks; left > 0; key -= KEYS, left--) {
+        f32 products[OWN] = {}, factors[OWN];
+        find_products(p, work, key, shared, products);
+        __syncwarp();
+#pragma unroll
+        for (int r = 0; r < OWN; r++)
+            shared.weights[lane][first_row + r] =
+                weigh(p, work, rows[r], key + lane, products[r], totals[r], factors[r]);
+#pragma unroll
+        for (int slab = 0; slab < WIDEST / SLAB; slab++) {
+            if (slab * SLAB >= p.dv) break;
+            stage_keys<V>(p, work, key, slab * SLAB, shared);
+            add_values(shared, factors, sums[slab]);
+        }
+    }
+#pragma unroll
+    for (int r = 0; r < OWN; r++) {
+        totals[r].sum = merge_lanes(Total<SUM, f32>{totals[r].sum}, 1, 32).value;
+        const f32 factor = conclude(p, work.batch, rows[r], totals[r], lane == 0);
+#pragma unroll
+        for (int i = 0; i < 4 * WIDEST / SLAB; i++) {
+            const int column = i / 4 * SLAB + lane * 4 + i % 4;
+            if (rows[r].exists && column < p.dv)
+                store_one(row_of<OUT>(p, work.batch, rows[r]) + column * p.strides[OUT].column,
+                          convert<Element>(normalised(sums[i / 4][r].at[i % 4], factor)));
+        }
+    }
+}
+
+HOLDING_KERNEL(THREADS) attention_general(const __grid_constant__ Parameters p) {
+    await_earlier_kernels();
+#pragma unroll 1
+    for (i64 index = blockIdx.x; index < p.count; index += gridDim.x)
+        attend(p, work_at<ROWS, KEYS>(p, index), *(Shared *)shared_memory());
+}

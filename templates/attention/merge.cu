@@ -1,0 +1,36 @@
+// Joins the splits of the keys. A block owns one row of `out`, a lane four of every 128 columns,
+// and a warp every WARPS-th split.
+#pragma slot constants
+
+#include "attention/result.cu"
+
+typedef Problem Parameters;
+
+constexpr int WARPS = 8;
+
+KERNEL(32 * WARPS) attention_merge(const __grid_constant__ Parameters p) {
+    Partial(&shares)[WARPS][32] = *(Partial(*)[WARPS][32])shared_memory();
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, splits = int(p.splits.value);
+    const u32 stack = blockIdx.x / u32(p.queries);
+    const int batch = stack / u32(p.heads);
+    const Row row = {int(stack % u32(p.heads)), int(blockIdx.x % u32(p.queries)), 0, 0, true};
+    const i64 first = parking_place(p, batch, row, 0);
+    await_earlier_kernels();
+#pragma unroll 1
+    for (int start = 0; start < p.dv; start += 128) {
+        const int column = start + lane * 4;
+        Partial all = {Online<f32>::identity(), {}};
+#pragma unroll 4
+        for (int split = warp; split < splits; split += WARPS)
+            all = merge(all, {load_one(p.parked_totals + first + split),
+                              load<4>(p.parked_values + (first + split) * p.dv +
+                                      lesser(column, int(p.dv) - 4))});
+        if (start > 0) __syncthreads();
+        shares[warp][lane] = all;
+        __syncthreads();
+        if (warp > 0) continue;
+#pragma unroll
+        for (int w = 1; w < WARPS; w++) all = merge(all, shares[w][lane]);
+        Outlet(p, batch, row, all.total, column == 0, 0, false).put(column, all.sums);
+    }
+}

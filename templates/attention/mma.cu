@@ -1,0 +1,184 @@
+// Tensor cores from sm_80 on. A block owns a tile of rows, and its four warps divide them. For
+// decoding, where a tile has fewer than 64, the warps also divide each block of keys, and merge at
+// the end. Blocks of K and V take turns to arrive, up to 2 STAGES - 1 of them ahead.
+#pragma slot constants
+
+#include "attention/strip.cu"
+
+typedef Problem Parameters;
+
+constexpr int WARPS = 4, THREADS = 32 * WARPS, APART = THREADS / 8;
+constexpr int ROW_WARPS = TILE_Q < 64 ? TILE_Q / 16 : WARPS, KEY_WARPS = WARPS / ROW_WARPS;
+constexpr int STRIPS = TILE_Q / 16 / ROW_WARPS, KEYS = TILE_KV / KEY_WARPS;
+
+// A slab is 64 columns.
+struct Shared {
+    char q[HEAD / 64][TILE_Q * LINE_BYTES];
+    char k[STAGES][HEAD / 64][TILE_KV * LINE_BYTES];
+    char v[STAGES][HEAD_V / 64][TILE_KV * LINE_BYTES];
+};
+
+// The same memory, once the keys are done.
+struct Merging {
+    f32 sums[KEY_WARPS][TILE_Q][HEAD_V + 8];
+    Online<f32> totals[KEY_WARPS][TILE_Q];
+};
+
+// A thread copies one chunk of every APART-th line, in each slab.
+template <int SLABS, int BYTES>
+DEVICE void copy_line(char (&slabs)[SLABS][BYTES], int pass, const Element *row, int width) {
+    const int chunk = threadIdx.x % 8;
+#pragma unroll
+    for (int slab = 0; slab < SLABS; slab++)
+        copy_start(slabs[slab] + swizzled(threadIdx.x / 8, chunk) + pass * APART * LINE_BYTES,
+                   row + chunk * 8 + slab * 64, slab * 64 < width - chunk * 8);
+}
+
+template <int I> struct Copier {
+    const Element *row;
+    int key, left, stage = 0;
+
+    DEVICE Copier(const Problem &p, const Work &work)
+        : key(work.key + int(threadIdx.x / 8)), left(work.blocks) {
+        row = keys_of<I>(p, work) + key * p.strides[I].row;
+    }
+
+    template <class Stages> DEVICE void copy_next(const Problem &p, Stages &stages) {
+        if (left-- > 0) {
+#pragma unroll
+            for (int pass = 0; pass < TILE_KV / APART; pass++)
+                copy_line(stages[stage], pass, row + pass * APART * p.strides[I].row,
+                          key >= -pass * APART ? int(I == K ? p.d : p.dv) : 0);
+        }
+        copy_commit();
+        key -= TILE_KV;
+        row -= TILE_KV * p.strides[I].row;
+        stage = stage + 1 < STAGES ? stage + 1 : 0;
+    }
+};
+
+DEVICE void await_copy() {
+    copy_wait<2 * STAGES - 2>();
+    __syncthreads();
+}
+
+DEVICE void multiply_pair(f32 *sums, const Fragment &a, const Fragment &b) {
+    warp_multiply<Element>(sums, a, b.at[0], b.at[1]);
+    warp_multiply<Element>(sums + 4, a, b.at[2], b.at[3]);
+}
+
+DEVICE void find_scores(const Shared &shared, int stage, int row, int key,
+                        f32 (&s)[STRIPS][KEYS / 2]) {
+#pragma unroll
+    for (int step = 0; step < HEAD / 16; step++) {
+        Fragment q[STRIPS];
+#pragma unroll
+        for (int i = 0; i < STRIPS; i++)
+            q[i] = load_fragment<false, true>(shared.q[step / 4], row + 16 * i, step % 4);
+#pragma unroll
+        for (int j = 0; j < KEYS / 16; j++) {
+            const Fragment k =
+                load_fragment<true, true>(shared.k[stage][step / 4], key + 16 * j, step % 4);
+#pragma unroll
+            for (int i = 0; i < STRIPS; i++) multiply_pair(s[i] + 8 * j, q[i], k);
+        }
+    }
+}
+
+DEVICE void add_values(const Shared &shared, int stage, int key,
+                       const Fragment (&weights)[STRIPS][KEYS / 16], f32 (&sums)[STRIPS][HEAD_V / 2]) {
+#pragma unroll
+    for (int step = 0; step < KEYS / 16; step++)
+#pragma unroll
+        for (int j = 0; j < HEAD_V / 16; j++) {
+            const Fragment v =
+                load_fragment<true, false>(shared.v[stage][j / 4], j % 4 * 16, key / 16 + step);
+#pragma unroll
+            for (int i = 0; i < STRIPS; i++) multiply_pair(sums[i] + 8 * j, weights[i][step], v);
+        }
+}
+
+DEVICE void merge_warps(const Problem &p, const Work &work, const Strip<KEYS> &strip,
+                        const f32 (&sums)[HEAD_V / 2], int row, int part) {
+    Merging &shared = *(Merging *)shared_memory();
+    __syncthreads();
+#pragma unroll
+    for (int r = 0; r < 2; r++) {
+        const Online<f32> total = strip.total(p, r);
+        if (own_column() == 0) shared.totals[part][row + own_row(r)] = total;
+#pragma unroll
+        for (int i = 2 * r; i < HEAD_V / 2; i += 4)
+            *(Vector<f32, 2> *)&shared.sums[part][row + own_row(r)][column_of(i) + own_column()] = {
+                {sums[i], sums[i + 1]}};
+    }
+    __syncthreads();
+    const int rows = lesser(int(p.queries * p.pack.value) - work.row, TILE_Q);
+#pragma unroll 1
+    for (int item = threadIdx.x; item < rows * HEAD_V / 4; item += THREADS) {
+        const int r = item / (HEAD_V / 4), column = item % (HEAD_V / 4) * 4;
+        const auto share = [&](int w) {
+            return Partial{shared.totals[w][r], *(Vector<f32, 4> *)&shared.sums[w][r][column]};
+        };
+        Partial all = share(0);
+#pragma unroll
+        for (int w = 1; w < KEY_WARPS; w++) all = merge(all, share(w));
+        Outlet(p, work.batch, row_at(p, work, r), all.total, column == 0, work.split,
+               p.splits.value > 1)
+            .put(column, all.sums);
+    }
+}
+
+HOLDING_KERNEL(THREADS) attention_mma(const __grid_constant__ Parameters p) {
+    Shared &shared = *(Shared *)shared_memory();
+    const int warp = threadIdx.x / 32, part = warp / ROW_WARPS, row = warp % ROW_WARPS * STRIPS * 16;
+    await_earlier_kernels();
+    const Work work = work_at<TILE_Q, TILE_KV>(p, blockIdx.x);
+
+#pragma unroll
+    for (int pass = 0; pass < TILE_Q / APART; pass++) {
+        const Row own = row_at(p, work, pass * APART + threadIdx.x / 8);
+        copy_line(shared.q, pass, row_of<Q>(p, work.batch, own), own.exists ? int(p.d) : 0);
+    }
+    Copier<K> k(p, work);
+    Copier<V> v(p, work);
+#pragma unroll
+    for (int s = 0; s < STAGES; s++) {
+        k.copy_next(p, shared.k);
+        if (s < STAGES - 1) v.copy_next(p, shared.v);
+    }
+
+    Strip<KEYS> strips[STRIPS];
+    f32 sums[STRIPS][HEAD_V / 2] = {};
+#pragma unroll
+    for (int i = 0; i < STRIPS; i++) strips[i].start(p, work, row + 16 * i);
+#pragma unroll 1
+    for (int block = 0, stage = 0; block < work.blocks; block++, stage = k.stage) {
+        const int key = work.key - block * TILE_KV + part * KEYS;
+        f32 s[STRIPS][KEYS / 2] = {};
+        Fragment weights[STRIPS][KEYS / 16];
+#pragma unroll
+        for (int i = 0; i < STRIPS; i++) strips[i].read_mask(p, work, key);
+        await_copy();
+        v.copy_next(p, shared.v);
+        find_scores(shared, stage, row, part * KEYS, s);
+        await_copy();
+        k.copy_next(p, shared.k);
+#pragma unroll
+        for (int i = 0; i < STRIPS; i++) {
+            strips[i].step(p, work, key, s[i]);
+            strips[i].correct(sums[i]);
+            to_operand(weights[i], s[i]);
+        }
+        add_values(shared, stage, part * KEYS, weights, sums);
+    }
+    copy_wait<0>();
+
+    if constexpr (KEY_WARPS > 1) {
+        merge_warps(p, work, strips[0], sums[0], row, part);
+    } else {
+#pragma unroll
+        for (int i = 0; i < 2 * STRIPS; i++)
+            deliver_row(p, work, row + i / 2 * 16, i % 2, strips[i / 2].total(p, i % 2), sums[i / 2],
+                        p.splits.value > 1);
+    }
+}

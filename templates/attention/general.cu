@@ -61,7 +61,8 @@ DEVICE void find_products(const Problem &p, const Work &work, i64 key, Shared &s
 // Gives this lane's weight, and the factor for the sums so far. The total's sum is the lane's own.
 DEVICE f32 weigh(const Problem &p, const Work &work, const Row &row, i64 key, f32 product,
                  Online<f32> &total, f32 &factor) {
-    const bool hidden = key < row.begin || key >= row.end ||
+    const i64 end = end_of(p, work, row);
+    const bool hidden = key < 0 || key < end - p.window || key >= end ||
                         (p.mask_bytes && mask_hides(p, mask_of(p, work, row), key));
     const f32 score = hidden ? -infinity<f32>() : Scorer(p, work, row)(product, key);
     const f32 max = maximum(total.max, merge_lanes(Total<MAX, f32>{score}, 1, 32).value);

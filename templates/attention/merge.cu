@@ -13,7 +13,7 @@ KERNEL(32 * WARPS) attention_merge(const __grid_constant__ Parameters p) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, splits = int(p.splits.value);
     const u32 stack = blockIdx.x / u32(p.queries);
     const int batch = stack / u32(p.heads);
-    const Row row = {int(stack % u32(p.heads)), int(blockIdx.x % u32(p.queries)), 0, 0, true};
+    const Row row = {int(stack % u32(p.heads)), int(blockIdx.x % u32(p.queries)), true};
     const i64 first = parking_place(p, batch, row, 0);
     await_earlier_kernels();
 #pragma unroll 1
@@ -31,6 +31,7 @@ KERNEL(32 * WARPS) attention_merge(const __grid_constant__ Parameters p) {
         if (warp > 0) continue;
 #pragma unroll
         for (int w = 1; w < WARPS; w++) all = merge(all, shares[w][lane]);
-        Outlet(p, batch, row, all.total, column == 0, 0, false).put(column, all.sums);
+        const f32 factor = conclude(p, batch, row, all.total, column == 0);
+        Outlet<false>(p, Place{batch}, row, factor).put(column, all.sums);
     }
 }

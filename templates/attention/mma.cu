@@ -24,14 +24,17 @@ struct Merging {
     Online<f32> totals[KEY_WARPS][TILE_Q];
 };
 
-// A thread copies one chunk of every APART-th line, in each slab.
+// A thread copies one chunk of every APART-th line, in each slab. This is its first column.
+DEVICE int own_chunk() { return threadIdx.x % 8 * 8; }
+
 template <int SLABS, int BYTES>
-DEVICE void copy_line(char (&slabs)[SLABS][BYTES], int pass, const Element *row, int width) {
-    const int chunk = threadIdx.x % 8;
+DEVICE void copy_line(char (&slabs)[SLABS][BYTES], int pass, const Element *from, bool exists,
+                      int width) {
+    char *const to = slabs[0] + swizzled(threadIdx.x / 8, threadIdx.x % 8) + pass * APART * LINE_BYTES;
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++)
-        copy_start(slabs[slab] + swizzled(threadIdx.x / 8, chunk) + pass * APART * LINE_BYTES,
-                   row + chunk * 8 + slab * 64, slab * 64 < width - chunk * 8);
+        copy_start(to + slab * BYTES, from + slab * 64,
+                   exists & (slab < SLABS - 1 || slab * 64 + own_chunk() < width));
 }
 
 template <int I> struct Copier {
@@ -40,20 +43,20 @@ template <int I> struct Copier {
 
     DEVICE Copier(const Problem &p, const Work &work)
         : key(work.key + int(threadIdx.x / 8)), left(work.blocks) {
-        row = keys_of<I>(p, work) + key * p.strides[I].row;
+        row = keys_of<I>(p, work) + key * p.strides[I].row + own_chunk();
     }
 
     template <class Stages> DEVICE void copy_next(const Problem &p, Stages &stages) {
         if (left-- > 0) {
+            const Element *from = row;
 #pragma unroll
-            for (int pass = 0; pass < TILE_KV / APART; pass++)
-                copy_line(stages[stage], pass, row + pass * APART * p.strides[I].row,
-                          key >= -pass * APART ? int(I == K ? p.d : p.dv) : 0);
+            for (int pass = 0; pass < TILE_KV / APART; pass++, from += APART * p.strides[I].row)
+                copy_line(stages[stage], pass, from, key >= -pass * APART, int(I == K ? p.d : p.dv));
         }
         copy_commit();
         key -= TILE_KV;
         row -= TILE_KV * p.strides[I].row;
-        stage = stage + 1 < STAGES ? stage + 1 : 0;
+        stage = STAGES > 1 && stage + 1 < STAGES ? stage + 1 : 0;
     }
 };
 
@@ -122,22 +125,26 @@ DEVICE void merge_warps(const Problem &p, const Work &work, const Strip<KEYS> &s
         Partial all = share(0);
 #pragma unroll
         for (int w = 1; w < KEY_WARPS; w++) all = merge(all, share(w));
-        Outlet(p, work.batch, row_at(p, work, r), all.total, column == 0, work.split,
-               p.splits.value > 1)
-            .put(column, all.sums);
+        const Row own = row_at(p, work, r);
+        const f32 factor = settle(p, work, own, all.total, column == 0);
+        if (p.splits.value > 1)
+            Outlet<true>(p, work, own, factor).put(column, all.sums);
+        else
+            Outlet<false>(p, work, own, factor).put(column, all.sums);
     }
 }
 
 HOLDING_KERNEL(THREADS) attention_mma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)shared_memory();
-    const int warp = threadIdx.x / 32, part = warp / ROW_WARPS, row = warp % ROW_WARPS * STRIPS * 16;
+    const int warp = uniform(threadIdx.x / 32), part = KEY_WARPS > 1 ? warp / ROW_WARPS : 0;
+    const int row = warp % ROW_WARPS * STRIPS * 16;
     await_earlier_kernels();
     const Work work = work_at<TILE_Q, TILE_KV>(p, blockIdx.x);
 
 #pragma unroll
     for (int pass = 0; pass < TILE_Q / APART; pass++) {
         const Row own = row_at(p, work, pass * APART + threadIdx.x / 8);
-        copy_line(shared.q, pass, row_of<Q>(p, work.batch, own), own.exists ? int(p.d) : 0);
+        copy_line(shared.q, pass, row_of<Q>(p, work.batch, own) + own_chunk(), own.exists, int(p.d));
     }
     Copier<K> k(p, work);
     Copier<V> v(p, work);
@@ -176,9 +183,15 @@ HOLDING_KERNEL(THREADS) attention_mma(const __grid_constant__ Parameters p) {
     if constexpr (KEY_WARPS > 1) {
         merge_warps(p, work, strips[0], sums[0], row, part);
     } else {
+        const Place place = place_at<TILE_Q>(p, uniform(blockIdx.x)); // anew, to spare registers
 #pragma unroll
-        for (int i = 0; i < 2 * STRIPS; i++)
-            deliver_row(p, work, row + i / 2 * 16, i % 2, strips[i / 2].total(p, i % 2), sums[i / 2],
-                        p.splits.value > 1);
+        for (int i = 0; i < STRIPS; i++) {
+            f32 factors[2];
+            strips[i].finish(p, place, row + 16 * i, factors);
+            if (p.splits.value > 1)
+                deliver<true>(p, place, row + 16 * i, factors, sums[i]);
+            else
+                deliver<false>(p, place, row + 16 * i, factors, sums[i]);
+        }
     }
 }

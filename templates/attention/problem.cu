@@ -31,17 +31,22 @@ struct Problem {
     Online<f32> *parked_totals;
 };
 
-// A tile of rows. Its blocks of keys run downwards from `key`. None passes `length`, so what lies
-// there is never read; the last may start below 0 instead.
-struct Work {
-    Index batch, head, kv_head, row, split;
+// A tile of rows, and one split of its keys.
+struct Place {
+    Index batch, head, row, split;
+};
+
+// Its blocks of keys run downwards from `key`. None passes `length`, so what lies there is never
+// read; the last may start below 0 instead.
+struct Work : Place {
+    Index kv_head;
     Index length, shift; // query i is at position i + shift
     Index key, blocks;
 };
 
-// It sees the keys from `begin` up to `end`. One that only fills a tile repeats the last query.
+// One that only fills a tile repeats the last query.
 struct Row {
-    Index head, query, begin, end;
+    Index head, query;
     bool exists;
 };
 
@@ -49,35 +54,39 @@ template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
 template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
 template <class T> DEVICE T within(T x, T low, T high) { return lesser(greater(x, low), high); }
 
-DEVICE Row row_at(const Problem &p, const Work &work, int row) {
-    Index query = work.row + row;
-    const Index head = work.head + peel(query, p.pack), last = Index(p.queries) - 1;
-    const Index past = lesser(query, last) + work.shift + 1;
-    return {head, lesser(query, last), greater(past - Index(p.window), Index(0)),
-            p.causal ? within(past, Index(0), work.length) : work.length, query <= last};
+DEVICE Row row_at(const Problem &p, const Place &place, int row) {
+    Index query = place.row + row;
+    const Index head = place.head + peel(query, p.pack), last = Index(p.queries) - 1;
+    return {head, lesser(query, last), query <= last};
+}
+
+// A row sees the `window` keys before this one, where there are such keys.
+DEVICE Index end_of(const Problem &p, const Work &work, const Row &row) {
+    return p.causal ? row.query + work.shift + 1 : work.length;
 }
 
 // Late rows see more keys, so they go first. IN_PAIRS has a late and an early tile take turns.
-template <int ROWS, int KEYS> DEVICE Work work_at(const Problem &p, Index index) {
+template <int ROWS> DEVICE Place place_at(const Problem &p, Index index) {
     Index outer = index;
     const Index inner = peel(outer, p.inner), last = Index(p.stack_tiles) - 1;
     Index stack = p.order == BY_COST ? inner : outer, tile = last - inner;
     if (p.order == BY_COST) tile = last - outer;
     if (p.order == IN_PAIRS) tile = index & 1 ? inner >> 1 : last - (inner >> 1);
+    const Index pack = peel(stack, p.packs), split = peel(stack, p.splits);
+    return {stack, pack * Index(p.pack.value), tile * ROWS, split};
+}
 
-    Work work;
-    work.row = tile * ROWS;
-    work.head = peel(stack, p.packs) * Index(p.pack.value);
+template <int ROWS, int KEYS> DEVICE Work work_at(const Problem &p, Index index) {
+    Work work = {place_at<ROWS>(p, index)};
     work.kv_head = divide(work.head, p.group);
-    work.split = peel(stack, p.splits);
-    work.batch = stack;
     work.length = Index(p.keys);
     if (const i32 *lengths = data<LENGTHS>(p.arguments))
-        work.length = within(Index(load_one(lengths + stack * p.strides[LENGTHS].batch)), Index(0),
+        work.length = within(Index(load_one(lengths + work.batch * p.strides[LENGTHS].batch)), Index(0),
                              work.length);
     work.shift = p.causal == BOTTOM_RIGHT ? work.length - Index(p.queries) : 0;
 
-    const Index begin = row_at(p, work, 0).begin, end = row_at(p, work, ROWS - 1).end;
+    const Index begin = greater(end_of(p, work, row_at(p, work, 0)) - Index(p.window), Index(0));
+    const Index end = within(end_of(p, work, row_at(p, work, ROWS - 1)), Index(0), work.length);
     const Index top = lesser((end + KEYS - 1) / KEYS * KEYS, work.length);
     const Index all = begin < end ? (top - begin + KEYS - 1) / KEYS : 0;
     const Index each = divide(all + Index(p.splits.value) - 1, p.splits);

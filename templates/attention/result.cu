@@ -23,29 +23,34 @@ DEVICE i64 parking_place(const Problem &p, Index batch, const Row &row, Index sp
     return ((batch * p.heads + row.head) * p.queries + row.query) * p.splits.value + split;
 }
 
+// As `conclude`, or parks the total. Parked sums need no factor.
+DEVICE f32 settle(const Problem &p, const Place &place, const Row &row, Online<f32> total,
+                  bool leads) {
+    if (p.splits.value == 1) return conclude(p, place.batch, row, total, leads);
+    if (leads && row.exists)
+        store(p.parked_totals + parking_place(p, place.batch, row, place.split),
+              Vector<Online<f32>, 1>{{total}});
+    return 1;
+}
+
 // Takes one row's sums, N adjacent columns at a time.
-struct Outlet {
-    void *to;
+template <bool PARKS> struct Outlet {
+    Either<PARKS, f32, Element> *to;
     f32 factor;
-    bool parks;
     int width;
 
-    DEVICE Outlet(const Problem &p, Index batch, const Row &row, Online<f32> total, bool leads,
-                  Index split, bool parks)
-        : parks(parks), width(row.exists ? int(p.dv) : 0) {
-        const i64 place = parking_place(p, batch, row, split);
-        if (parks && leads && row.exists)
-            store(p.parked_totals + place, Vector<Online<f32>, 1>{{total}});
-        to = parks ? (void *)(p.parked_values + place * p.dv) : row_of<OUT>(p, batch, row);
-        factor = parks ? 1 : conclude(p, batch, row, total, leads);
+    DEVICE Outlet(const Problem &p, const Place &place, const Row &row, f32 factor)
+        : factor(factor), width(row.exists ? int(p.dv) : 0) {
+        if constexpr (PARKS)
+            to = p.parked_values + parking_place(p, place.batch, row, place.split) * p.dv;
+        else
+            to = row_of<OUT>(p, place.batch, row);
     }
 
     template <int N> DEVICE void put(int column, Vector<f32, N> sums) const {
-        if (column >= width) return;
-        if (parks) return store((f32 *)to + column, sums);
 #pragma unroll
-        for (f32 &sum : sums.at) sum = normalised(sum, factor);
-        store((Element *)to + column, convert_all<Element>(sums));
+        for (f32 &sum : sums.at) sum = PARKS ? sum : normalised(sum, factor);
+        if (column < width) store(to + column, convert_all<Either<PARKS, f32, Element>>(sums));
     }
 };
 

@@ -35,6 +35,7 @@ template <int KEYS> struct Strip {
     static constexpr int SCORES = KEYS / 2, MASK_WORDS = (KEYS + 127) / 128;
 
     Row rows[2];
+    int ends[2];
     f32 max[2], sum[2]; // the sum is of this thread's columns
     f32 correction[2];  // for what was accumulated before the last step
     u32 hidden[2][MASK_WORDS];
@@ -43,6 +44,7 @@ template <int KEYS> struct Strip {
 #pragma unroll
         for (int r = 0; r < 2; r++) {
             rows[r] = row_at(p, work, first_row + own_row(r));
+            ends[r] = end_of(p, work, rows[r]);
             max[r] = -infinity<f32>();
             sum[r] = 0;
         }
@@ -85,17 +87,18 @@ template <int KEYS> struct Strip {
     }
 
     // Only a block that an edge of the visible keys crosses pays for this.
-    DEVICE void cut_edges(int key, f32 (&s)[SCORES]) const {
+    DEVICE void cut_edges(int window, int key, f32 (&s)[SCORES]) const {
         const int own = key + own_column();
-        if (key + KEYS > rows[0].end) {
+        if (key + KEYS > ends[0]) {
 #pragma unroll
-            for (int r = 0; r < 2; r++)
-                hide(s, r, [&](int column) { return column >= rows[r].end - own; });
+            for (int r = 0; r < 2; r++) hide(s, r, [&](int column) { return column >= ends[r] - own; });
         }
-        if (key < rows[1].begin) {
+        if (key < 0 || key + window < ends[1]) {
 #pragma unroll
-            for (int r = 0; r < 2; r++)
-                hide(s, r, [&](int column) { return column < rows[r].begin - own; });
+            for (int r = 0; r < 2; r++) {
+                const int first = greater(ends[r] - own - window, -own);
+                hide(s, r, [&](int column) { return column < first; });
+            }
         }
     }
 
@@ -104,7 +107,7 @@ template <int KEYS> struct Strip {
         const f32 gain = SCORED ? LOG2_E : p.arguments[SCALE].number * LOG2_E;
 #pragma unroll
         for (int r = 0; r < 2; r++) rescore(p, work, key, s, r);
-        cut_edges(key, s);
+        cut_edges(int(p.window), key, s);
 
         f32 before[2], from[2], shift[2];
 #pragma unroll
@@ -141,6 +144,13 @@ template <int KEYS> struct Strip {
         return {SCORED ? max[r] : max[r] * p.arguments[SCALE].number,
                 merge_lanes(Total<SUM, f32>{sum[r]}, 1, 4).value};
     }
+
+    DEVICE void finish(const Problem &p, const Place &place, int first_row, f32 (&factors)[2]) const {
+#pragma unroll
+        for (int r = 0; r < 2; r++)
+            factors[r] = settle(p, place, row_at(p, place, first_row + own_row(r)), total(p, r),
+                                own_column() == 0);
+    }
 };
 
 // One product's sums lie as the next one wants its left operand.
@@ -150,12 +160,14 @@ template <int N> DEVICE void to_operand(Fragment (&weights)[N], const f32 (&s)[8
 }
 
 // Straight from the registers.
-template <int N>
-DEVICE void deliver_row(const Problem &p, const Work &work, int first_row, int r, Online<f32> total,
-                        const f32 (&sums)[N], bool parks) {
-    const Outlet outlet(p, work.batch, row_at(p, work, first_row + own_row(r)), total,
-                        own_column() == 0, work.split, parks);
+template <bool PARKS, int N>
+DEVICE void deliver(const Problem &p, const Place &place, int first_row, const f32 (&factors)[2],
+                    const f32 (&sums)[N]) {
 #pragma unroll
-    for (int i = 2 * r; i < N; i += 4)
-        outlet.put(column_of(i) + own_column(), Vector<f32, 2>{{sums[i], sums[i + 1]}});
+    for (int r = 0; r < 2; r++) {
+        const Outlet<PARKS> outlet(p, place, row_at(p, place, first_row + own_row(r)), factors[r]);
+#pragma unroll
+        for (int i = 2 * r; i < N; i += 4)
+            outlet.put(column_of(i) + own_column(), Vector<f32, 2>{{sums[i], sums[i + 1]}});
+    }
 }

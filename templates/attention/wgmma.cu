@@ -20,14 +20,15 @@ template <int DEPTH> struct Barriers {
     u64 full[DEPTH], empty[DEPTH];
 
     DEVICE void start() {
-        if (threadIdx.x >= DEPTH) return;
-        barrier_start(&full[threadIdx.x], 1);
-        barrier_start(&empty[threadIdx.x], 4 * GROUPS);
+#pragma unroll
+        for (int stage = 0; stage < DEPTH; stage++) {
+            barrier_start(&full[stage], 1);
+            barrier_start(&empty[stage], 4 * GROUPS);
+        }
     }
     DEVICE void await(const Ring<DEPTH> &at) { barrier_wait(&full[at.stage], at.parity); }
-    DEVICE void release(Ring<DEPTH> &at) {
-        if (threadIdx.x % 32 == 0) barrier_arrive(&empty[at.stage]);
-        at.advance();
+    DEVICE void release(int stage, bool due) {
+        if (due && threadIdx.x % 32 == 0) barrier_arrive(&empty[stage]);
     }
 };
 
@@ -98,10 +99,11 @@ struct Consumer {
 
     Ring<Q_STAGES> q;
     Ring<STAGES> k, v;
-    Work work;
+    Work work = {};
+    int last_key;
     Strip<TILE_KV> strip;
-    f32 s[TILE_KV / 2], sums[HEAD_V / 2];
-    Fragment weights[TILE_KV / 16];
+    f32 s[TILE_KV / 2], sums[HEAD_V / 2] = {};
+    Fragment weights[TILE_KV / 16] = {};
 
     DEVICE Consumer(const Parameters &all, Shared &shared, int warp)
         : all(all), p(all.problem), shared(shared), warp(warp), group(warp / 4) {}
@@ -116,8 +118,6 @@ struct Consumer {
     DEVICE void start_scores() {
         const u64 rows = describe(shared.q[q.stage][0] + group * BOX_BYTES);
         const u64 keys = describe(shared.k[k.stage]);
-        shared.k_barriers.await(k);
-        await_turn();
         products_begin();
 #pragma unroll
         for (int i = 0; i < HEAD / 16; i++) {
@@ -130,7 +130,6 @@ struct Consumer {
 
     DEVICE void start_values() {
         const u64 values = describe(shared.v[v.stage], TILE_KV * LINE_BYTES);
-        shared.v_barriers.await(v);
         products_begin();
 #pragma unroll
         for (int i = 0; i < TILE_KV / 16; i++)
@@ -139,36 +138,8 @@ struct Consumer {
         products_commit();
     }
 
-    template <int PENDING> DEVICE void take_scores(int block) {
-        const int key = work.key - block * TILE_KV;
-        pass_turn();
-        strip.read_mask(p, work, key);
-        products_wait<PENDING>();
-        pin(s);
-        shared.k_barriers.release(k);
-        if (block == work.blocks - 1) shared.q_barriers.release(q);
-        strip.step(p, work, key, s);
-    }
-
-    DEVICE void take_values() {
-        products_wait<0>();
-        pin(sums);
-        shared.v_barriers.release(v);
-    }
-
-    DEVICE void start_tile(int turn) {
-        work = work_in_turn(p, turn);
-        strip.start(p, work, 16 * warp);
-        shared.q_barriers.await(q);
-    }
-
     // A warp's 16 rows leave through shared memory, a slab at a time.
-    DEVICE void store_rows(const Work &done, const Online<f32> (&totals)[2]) {
-        f32 factors[2];
-#pragma unroll
-        for (int r = 0; r < 2; r++)
-            factors[r] = conclude(p, done.batch, row_at(p, done, 16 * warp + own_row(r)), totals[r],
-                                  own_column() == 0);
+    DEVICE void store_rows(const Place &done, const f32 (&factors)[2]) {
         const bool leads = threadIdx.x % 32 == 0;
         const int query = divide(done.row + 16 * warp, p.pack);
 #pragma unroll
@@ -188,48 +159,60 @@ struct Consumer {
         }
     }
 
-    DEVICE void finish_tile(const Work &done, const Online<f32> (&totals)[2]) {
-        if (p.splits.value == 1) return store_rows(done, totals);
-#pragma unroll
-        for (int r = 0; r < 2; r++) deliver_row(p, done, 16 * warp, r, totals[r], sums, true);
+    DEVICE void finish_tile(int turn, const f32 (&factors)[2]) {
+        const Place done = place_at<TILE_Q>(p, tile_index(p, turn));
+        if (p.splits.value == 1)
+            store_rows(done, factors);
+        else
+            deliver<true>(p, done, 16 * warp, factors, sums);
+    }
+
+    // The first step has no values and the last no scores. They multiply whatever is there all the
+    // same, and drop it, since a product under a condition would make the compiler serialise all.
+    DEVICE void step(int key, bool has_scores, bool has_values) {
+        if (has_scores) shared.k_barriers.await(k);
+        await_turn();
+        start_scores();
+        if (has_values) shared.v_barriers.await(v);
+        start_values();
+        if (has_scores || group < GROUPS - 1) pass_turn();
+        strip.read_mask(p, work, key);
+
+        products_wait<1>();
+        pin(s);
+        shared.k_barriers.release(k.stage, has_scores);
+        shared.q_barriers.release(q.stage, key == last_key && has_scores);
+        k.advance();
+        strip.step(p, work, key, s);
+
+        products_wait<0>();
+        pin(sums);
+        shared.v_barriers.release(v.stage, has_values);
+        if (has_values) v.advance();
+        to_operand(weights, s);
     }
 
     DEVICE void run() {
         if (group == GROUPS - 1) pass_turn();
-        start_tile(0);
-        start_scores();
-        take_scores<0>(0);
 #pragma unroll 1
-        for (int turn = 1;; turn++) {
-            to_operand(weights, s);
+        for (int turn = 0;; turn++, q.advance()) {
+            const bool more = tile_index(p, turn) < int(p.count);
+            f32 factors[2];
+            if (turn > 0) strip.finish(p, work, 16 * warp, factors);
+            work = work_in_turn(p, more ? turn : turn - 1);
+            last_key = work.key - (work.blocks - 1) * TILE_KV;
+            strip.start(p, work, 16 * warp);
+            if (more) shared.q_barriers.await(q);
+            step(work.key, more, turn > 0);
+            if (turn > 0) finish_tile(turn - 1, factors);
+            if (!more) break;
 #pragma unroll
             for (f32 &sum : sums) sum = 0;
 #pragma unroll 1
-            for (int block = 1; block < work.blocks; block++) {
-                start_scores();
-                start_values();
-                take_scores<1>(block);
-                take_values();
-                to_operand(weights, s);
+            for (int key = work.key - TILE_KV; key >= last_key; key -= TILE_KV) {
+                step(key, true, true);
                 strip.correct(sums);
             }
-            const Work done = work;
-            const Online<f32> totals[] = {strip.total(p, 0), strip.total(p, 1)};
-            const bool last = tile_index(p, turn) >= int(p.count);
-            if (last) {
-                await_turn();
-                start_values();
-                if (group < GROUPS - 1) pass_turn();
-                take_values();
-            } else {
-                start_tile(turn);
-                start_scores();
-                start_values();
-                take_scores<1>(0);
-                take_values();
-            }
-            finish_tile(done, totals);
-            if (last) break;
         }
         if (threadIdx.x % 32 == 0) box_store_wait<0>();
     }
@@ -238,9 +221,11 @@ struct Consumer {
 HOLDING_KERNEL(THREADS) attention_wgmma(const __grid_constant__ Parameters all) {
     Shared &shared = *(Shared *)shared_memory();
     const int warp = uniform(threadIdx.x / 32);
-    shared.q_barriers.start();
-    shared.k_barriers.start();
-    shared.v_barriers.start();
+    if (threadIdx.x == 0) {
+        shared.q_barriers.start();
+        shared.k_barriers.start();
+        shared.v_barriers.start();
+    }
     if (threadIdx.x == 32) {
         for (const TensorMap &map : all.maps) prefetch_map(map);
         prefetch_map(all.out_map);

@@ -23,18 +23,20 @@ template <int PENDING> DEVICE void copy_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Lane l names row l % 8 of matrix l / 8, and gets word l % 4 of row l / 4 of each matrix.
-template <bool TRANSPOSED> DEVICE Fragment load_matrices(const void *row) {
+// Lane l names row l % 8 of matrix l / 8, and gets word l % 4 of row l / 4 of each matrix. The
+// lane's own part of the address comes apart, so that the rest folds into the instruction.
+template <bool TRANSPOSED> DEVICE Fragment load_matrices(const char *common, int own) {
+    const u32 row = shared_address(shared_memory()) + own + u32(common - shared_memory());
     Fragment f;
     if constexpr (TRANSPOSED)
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(f.at[0]), "=r"(f.at[1]), "=r"(f.at[2]), "=r"(f.at[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
     else
         asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                      : "=r"(f.at[0]), "=r"(f.at[1]), "=r"(f.at[2]), "=r"(f.at[3])
-                     : "r"(shared_address(row))
+                     : "r"(row)
                      : "memory");
     return f;
 }
@@ -72,9 +74,8 @@ DEVICE Fragment load_fragment(const char *lines, int row, int step) {
     const int lane = threadIdx.x % 32, odd = lane / 8 % 2, late = lane / 16;
     const int lower = AS_B ? late : odd, deeper = AS_B ? odd : late;
     if constexpr (ALONG_K)
-        return load_matrices<false>(lines + swizzled(8 * lower + lane % 8, 2 * step + deeper) +
-                                    row * LINE_BYTES);
-    const int line = row / 64 * 64 + 16 * step;
-    return load_matrices<true>(lines + swizzled(8 * deeper + lane % 8, row % 64 / 8 + lower) +
-                               line * LINE_BYTES);
+        return load_matrices<false>(lines + row * LINE_BYTES,
+                                    swizzled(8 * lower + lane % 8, 2 * step + deeper));
+    return load_matrices<true>(lines + (row / 64 * 64 + 16 * step) * LINE_BYTES,
+                               swizzled(8 * deeper + lane % 8, row % 64 / 8 + lower));
 }

@@ -102,9 +102,9 @@ template <class T, class Use> inline void share(const T *own, const Use &use) {
     emulated->barrier(SCOPE_WARP);
 }
 
-template <bool TRANSPOSED> inline Loaded<16> load_matrices(const void *row) {
+template <bool TRANSPOSED> inline Loaded<16> load_matrices(const char *common, int own) {
     Loaded<16> words;
-    share((const char *)row, [&](const char *const *rows, unsigned lane) {
+    share(common + own, [&](const char *const *rows, unsigned lane) {
         for (unsigned i = 0; i < 8; i++) {
             const unsigned down = lane / 4, across = lane % 4 * 2 + i % 2;
             memcpy(words.bytes + 2 * i,

@@ -30,11 +30,12 @@ static double margin(double value, int ulps, int subnormals, bool single) {
 
 typedef struct probes {
     int count;
-    double at[6];
+    double at[7];
 } probes;
 
 /* The arguments at which a function's extremes over this one's range can lie. */
-static probes probe(estimate argument, int ulps, bool single) {
+static probes probe(estimate argument, const accuracy *allowed, bool single) {
+    const int ulps = allowed->argument_ulps;
     probes points = {1, {argument.real}};
     if (!argument.inexact && ulps == 0) return points;
     if (argument.may_be_nan) points.at[points.count++] = NAN;
@@ -47,6 +48,7 @@ static probes probe(estimate argument, int ulps, bool single) {
         points.at[points.count++] = 0.0;
         points.at[points.count++] = -0.0;
     }
+    if (low < allowed->turn && high > allowed->turn) points.at[points.count++] = allowed->turn;
     return points;
 }
 
@@ -67,7 +69,7 @@ static void find_range(const expr_function *function, const estimate *arguments,
     probes points[MAX_ARITY];
     int combinations = 1;
     for (int i = 0; i < function->arity; i++) {
-        points[i] = probe(arguments[i], allowed->argument_ulps, single);
+        points[i] = probe(arguments[i], allowed, single);
         combinations *= points[i].count;
     }
     if (combinations == 1 && allowed->ulps == 0) return;

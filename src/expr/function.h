@@ -22,6 +22,7 @@ typedef struct accuracy {
     int argument_ulps; /* as if each argument were off by this much, too */
     int subnormals;    /* multiples of the smallest number, where a factor underflows first */
     bool periodic;     /* the ends of a range of arguments do not bound the results */
+    double turn;       /* where it has its least value, if not at 0 */
 } accuracy;
 
 typedef struct expr_function {

@@ -34,11 +34,11 @@ template <int DEPTH> struct Barriers {
 
 // A slab is 64 columns.
 struct Shared {
-    char q[Q_STAGES][HEAD / 64][TILE_Q * LINE_BYTES];
+    char q[1][HEAD / 64][TILE_Q * LINE_BYTES];
     char k[STAGES][HEAD / 64][TILE_KV * LINE_BYTES];
     char v[STAGES][HEAD_V / 64][TILE_KV * LINE_BYTES];
     char pieces[4 * GROUPS][BUFFERS][PIECE_BYTES];
-    Barriers<Q_STAGES> q_barriers;
+    Barriers<1> q_barriers;
     Barriers<STAGES> k_barriers, v_barriers;
 };
 
@@ -71,24 +71,30 @@ DEVICE void fetch(char (&stages)[DEPTH][SLABS][BYTES], Barriers<DEPTH> &barriers
 // In the order of use: each block of V follows the next block of K.
 DEVICE void produce(const Parameters &all, Shared &shared) {
     const Problem &p = all.problem;
-    Ring<Q_STAGES> q;
+    Ring<1> q;
     Ring<STAGES> k, v;
     Corner before = {};
 #pragma unroll 1
     for (int turn = 0; tile_index(p, turn) < int(p.count); turn++) {
         const Work work = work_in_turn(p, turn);
         const Corner rows = {0, work.head, divide(work.row, p.pack), work.batch};
-        if (Q_STAGES > 1) fetch(shared.q, shared.q_barriers, q, all.maps[Q], rows);
 #pragma unroll 1
         for (int block = 0; block < work.blocks; block++) {
             const Corner keys = {0, work.kv_head, work.key - block * TILE_KV, work.batch};
             fetch(shared.k, shared.k_barriers, k, all.maps[K], keys);
             if (turn + block > 0) fetch(shared.v, shared.v_barriers, v, all.maps[V], before);
-            if (Q_STAGES == 1 && block == 0) fetch(shared.q, shared.q_barriers, q, all.maps[Q], rows);
+            if (block == 0) fetch(shared.q, shared.q_barriers, q, all.maps[Q], rows);
             before = keys;
         }
     }
     fetch(shared.v, shared.v_barriers, v, all.maps[V], before);
+}
+
+template <bool HELD> DEVICE auto left_operand(const Fragment &held, u64 described) {
+    if constexpr (HELD)
+        return held;
+    else
+        return described;
 }
 
 struct Consumer {
@@ -97,13 +103,13 @@ struct Consumer {
     Shared &shared;
     const int warp, group;
 
-    Ring<Q_STAGES> q;
+    Ring<1> q;
     Ring<STAGES> k, v;
     Work work = {};
     int last_key;
     Strip<TILE_KV> strip;
     f32 s[TILE_KV / 2], sums[HEAD_V / 2] = {};
-    Fragment weights[TILE_KV / 16] = {};
+    Fragment weights[TILE_KV / 16] = {}, queries[HEAD / 16];
 
     DEVICE Consumer(const Parameters &all, Shared &shared, int warp)
         : all(all), p(all.problem), shared(shared), warp(warp), group(warp / 4) {}
@@ -116,14 +122,15 @@ struct Consumer {
     }
 
     DEVICE void start_scores() {
-        const u64 rows = describe(shared.q[q.stage][0] + group * BOX_BYTES);
+        const u64 rows = describe(shared.q[0][0] + group * BOX_BYTES);
         const u64 keys = describe(shared.k[k.stage]);
         products_begin();
 #pragma unroll
         for (int i = 0; i < HEAD / 16; i++) {
             const u64 deeper = i % 4 * NEXT_STEP<true>, slab = i / 4 * LINE_BYTES / 16;
-            Product<TILE_KV, Element, true, true>::start(s, rows + slab * TILE_Q + deeper,
-                                                         keys + slab * TILE_KV + deeper, i > 0);
+            Product<TILE_KV, Element, true, true>::start(
+                s, left_operand<HOLDS_Q>(queries[i], rows + slab * TILE_Q + deeper),
+                keys + slab * TILE_KV + deeper, i > 0);
         }
         products_commit();
     }
@@ -169,19 +176,21 @@ struct Consumer {
 
     // The first step has no values and the last no scores. They multiply whatever is there all the
     // same, and drop it, since a product under a condition would make the compiler serialise all.
-    DEVICE void step(int key, bool has_scores, bool has_values) {
+    DEVICE void start_step(bool has_scores, bool has_values, bool in_turn) {
         if (has_scores) shared.k_barriers.await(k);
-        await_turn();
+        if (in_turn) await_turn();
         start_scores();
         if (has_values) shared.v_barriers.await(v);
         start_values();
-        if (has_scores || group < GROUPS - 1) pass_turn();
-        strip.read_mask(p, work, key);
+        if (in_turn) pass_turn();
+    }
 
+    DEVICE void end_step(int key, bool has_scores, bool has_values) {
+        strip.read_mask(p, work, key);
         products_wait<1>();
         pin(s);
         shared.k_barriers.release(k.stage, has_scores);
-        shared.q_barriers.release(q.stage, key == last_key && has_scores);
+        shared.q_barriers.release(0, !HOLDS_Q && key == last_key && has_scores);
         k.advance();
         strip.step(p, work, key, s);
 
@@ -192,28 +201,44 @@ struct Consumer {
         to_operand(weights, s);
     }
 
+    DEVICE void take_queries(bool more) {
+        if (more) shared.q_barriers.await(q);
+        if constexpr (HOLDS_Q) {
+#pragma unroll
+            for (int i = 0; i < HEAD / 16; i++)
+                queries[i] = load_fragment<false, true>(shared.q[0][i / 4], 16 * warp, i % 4);
+            __syncwarp();
+            shared.q_barriers.release(0, more);
+        }
+        q.advance();
+    }
+
     DEVICE void run() {
         if (group == GROUPS - 1) pass_turn();
 #pragma unroll 1
-        for (int turn = 0;; turn++, q.advance()) {
+        for (int turn = 0;; turn++) {
             const bool more = tile_index(p, turn) < int(p.count);
+            take_queries(more);
+            if (!(LAB & 16)) start_step(more, turn > 0, !(LAB & 8));
             f32 factors[2];
             if (turn > 0) strip.finish(p, work, 16 * warp, factors);
             work = work_in_turn(p, more ? turn : turn - 1);
             last_key = work.key - (work.blocks - 1) * TILE_KV;
             strip.start(p, work, 16 * warp);
-            if (more) shared.q_barriers.await(q);
-            step(work.key, more, turn > 0);
+            if (LAB & 16) start_step(more, turn > 0, !(LAB & 8));
+            end_step(work.key, more, turn > 0);
             if (turn > 0) finish_tile(turn - 1, factors);
             if (!more) break;
 #pragma unroll
             for (f32 &sum : sums) sum = 0;
 #pragma unroll 1
             for (int key = work.key - TILE_KV; key >= last_key; key -= TILE_KV) {
-                step(key, true, true);
+                start_step(true, true, true);
+                end_step(key, true, true);
                 strip.correct(sums);
             }
         }
+        if (group == 0) await_turn(); // the last that was passed
         if (threadIdx.x % 32 == 0) box_store_wait<0>();
     }
 };

@@ -1,4 +1,5 @@
 /* What expressions mean, on the CPU device; and that their text stays out of CUDA source. */
+#include "expr/evaluate.h"
 #include "fixture.h"
 
 #include <inttypes.h>
@@ -121,6 +122,29 @@ static void integers_stay_exact_and_conversions_saturate(void **state) {
     }
 }
 
+static void a_range_holds_the_results_between_its_ends(void **state) {
+    (void)state;
+    for (const expr_function *function = expr_functions; function->name; function++) {
+        if (function->arity != 1 || function->typing == TYPING_ROW) continue;
+        expr_node nodes[] = {{.kind = NODE_VARIABLE}, {.kind = NODE_CALL, .function = function}};
+        nodes[1].integer = function->typing == TYPING_LOGIC || function->typing == TYPING_COMPARE;
+        for (int start = -8; start < 8; start++) {
+            const double low = start * 0.5 + 0.125;
+            const estimate x = {.real = low, .inexact = true, .low = low, .high = low + 0.75};
+            estimate values[2];
+            expr_evaluate(&(evaluation){&(expr_program){.nodes = nodes, .node_count = 2}, true, true,
+                                        &x, values});
+            for (int step = 0; step <= 96; step++) {
+                const double y = (float)function->real(&(double){low + step / 128.0}, true);
+                if (values[1].inexact ? !(y < values[1].low || y > values[1].high)
+                                      : y == values[1].real || isnan(y))
+                    continue;
+                fail_msg("%s from %g on misses %g", function->name, low, y);
+            }
+        }
+    }
+}
+
 static text source_with_names(kiln_context *target, const char *const *names) {
     char spec[1024];
     snprintf(spec, sizeof spec,
@@ -160,6 +184,7 @@ int main(void) {
         cmocka_unit_test(arithmetic_rounds_each_step_to_f32),
         cmocka_unit_test(nan_is_false_as_a_condition),
         cmocka_unit_test(integers_stay_exact_and_conversions_saturate),
+        cmocka_unit_test(a_range_holds_the_results_between_its_ends),
         cmocka_unit_test(no_name_changes_the_cuda_source),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

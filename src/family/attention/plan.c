@@ -60,23 +60,31 @@ const tile_form attention_tiles = {
 
 const tile attention_standbys[] = {{.kernel = KERNEL_MMA}, {0}};
 
-/* A kernel's tiles, best first. A call takes the first that fits and has no more rows than it. */
+/* A kernel's tiles, best first, each for padded head sizes that add up to at most `widest`. */
 typedef struct tile_shape {
-    int q, kv, stages;
+    int q, kv, stages, widest;
 } tile_shape;
 
+enum { ANY = 2 * WIDEST_HEAD, LONG_KV = 176 };
+
+static const tile_shape mma_shapes[] = {
+    {128, 128, 1, 128}, {128, 64, 1, 256}, {64, 64, 1, ANY}, {64, 32, 1, ANY}, {0}};
+static const tile_shape decode_shapes[] = {{32, 128, 3, 128}, {32, 64, 3, ANY}, {32, 64, 1, ANY},
+                                           {16, 128, 3, 128}, {16, 64, 3, ANY}, {16, 64, 1, ANY}, {0}};
+static const tile_shape wgmma_shapes[] = {
+    {192, 128, 3, 128}, {128, LONG_KV, 2, 256}, {128, 128, 2, ANY}, {128, 96, 2, ANY},
+    {128, 64, 2, ANY},  {64, 128, 2, ANY},      {64, 64, 2, ANY},   {0}};
+
 static const tile_shape *const shapes[KERNEL_END] = {
-    [KERNEL_MMA] = (const tile_shape[]){{128, 128, 1}, {128, 64, 1}, {64, 64, 1}, {64, 32, 1}, {0}},
-    [KERNEL_DECODE] =
-        (const tile_shape[]){{32, 64, 3}, {32, 64, 1}, {16, 64, 3}, {16, 64, 1}, {0}},
-    [KERNEL_WGMMA] = (const tile_shape[]){{192, 128, 2},
-                                          {128, 128, 2},
-                                          {128, 96, 2},
-                                          {128, 64, 2},
-                                          {64, 128, 2},
-                                          {64, 64, 2},
-                                          {0}},
-};
+    [KERNEL_MMA] = mma_shapes, [KERNEL_DECODE] = decode_shapes, [KERNEL_WGMMA] = wgmma_shapes};
+
+/* Long blocks of keys pay where few of them are wasted, and a step costs as much as 24 keys. */
+static bool suits_long_blocks(const layout *cut) {
+    const attention_settings *settings = attention_of(cut->call->spec);
+    return !settings->causal && settings->score == 0 && !cut->call->tensors[MASK] &&
+           !cut->call->tensors[LENGTHS] && cut->head + cut->head_v == 256 &&
+           divide_up(cut->n.keys, LONG_KV) * (LONG_KV + 24) < divide_up(cut->n.keys, 128) * (128 + 24);
+}
 
 static bool has_chunks(const kiln_tensor *tensor, bool mapped) {
     bool suits = tensor->shape[3] > 0 && tensor->shape[3] % CHUNK == 0 && tensor->strides[3] == 1 &&
@@ -108,6 +116,8 @@ static const char *choose_shape(const layout *cut, int arch, const tile *wanted,
     const char *reason = NULL;
     bool found = false;
     for (const tile_shape *shape = shapes[wanted->kernel]; shape->q; shape++) {
+        if (cut->head + cut->head_v > shape->widest || (shape->kv == LONG_KV && !suits_long_blocks(cut)))
+            continue;
         tile each = {.values = {[AT_Q] = shape->q, [AT_KV] = shape->kv, [AT_STAGES] = shape->stages}};
         tile_overlay(&each, wanted);
         reason = broken_limit(each.kernel, each.values, cut->head_v);
@@ -124,12 +134,16 @@ static const char *choose_shape(const layout *cut, int arch, const tile *wanted,
     return found ? NULL : reason;
 }
 
-/* Enough to fill the GPU, while each keeps a few blocks of keys. */
+/* Enough for a block on each multiprocessor, or for two where they fit and that leaves fewer idle.
+ * Each split keeps some keys. */
 static int choose_splits(const layout *cut, const target *gpu, const tile *chosen) {
-    const int64_t resident = (chosen->kernel == KERNEL_WGMMA ? 1 : 2) * (int64_t)gpu->multiprocessors;
+    const int64_t tiles = layout_tiles(cut), places = gpu->multiprocessors;
+    const bool fills = 4 * (places / tiles * tiles) >= 3 * places;
+    const bool doubles = chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
     const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
-    const int64_t worthwhile = keys / (chosen->kernel == KERNEL_DECODE ? 256 : 512);
-    return (int)max_i64(min_i64(min_i64(resident / layout_tiles(cut), worthwhile), MOST_SPLITS), 1);
+    const int64_t worthwhile = keys / (chosen->kernel == KERNEL_DECODE ? 128 : 512);
+    const int64_t splits = min_i64((doubles ? 2 : 1) * places / tiles, worthwhile);
+    return (int)max_i64(min_i64(splits, MOST_SPLITS), 1);
 }
 
 /* Sorting all tiles by cost balances best, but has all the heads' keys in use at once. */

@@ -5,11 +5,11 @@
 
 #define CONSTANTS                                                                                  \
     "WIDE", "TILE_Q", "TILE_KV", "STAGES", "HEAD", "HEAD_V", "SCORED", "MASKED", "LAB"
-enum { WIDE, TILE_Q, TILE_KV, STAGES, HEAD, HEAD_V, SCORED, MASKED, LAB, Q_STAGES, BUFFERS };
+enum { WIDE, TILE_Q, TILE_KV, STAGES, HEAD, HEAD_V, SCORED, MASKED, LAB, HOLDS_Q, BUFFERS };
 
 static void fill_products(text *out, const spec *op, const variant *kernel) {
     (void)op;
-    print_product(out, kernel->constants[TILE_KV], (kiln_dtype)kernel->dtype, true, true, false);
+    print_product(out, kernel->constants[TILE_KV], (kiln_dtype)kernel->dtype, true, true, kernel->constants[HOLDS_Q]);
     print_product(out, kernel->constants[HEAD_V], (kiln_dtype)kernel->dtype, true, false, true);
 }
 
@@ -25,7 +25,7 @@ static const strategy strategies[KERNEL_END] = {
     [KERNEL_DECODE] = {"decode", "attention/mma.cu", "attention_mma", {CONSTANTS}, scoring_slots,
                        false},
     [KERNEL_WGMMA] = {"wgmma", "attention/wgmma.cu", "attention_wgmma",
-                      {CONSTANTS, "Q_STAGES", "BUFFERS"}, hopper_slots, true},
+                      {CONSTANTS, "HOLDS_Q", "BUFFERS"}, hopper_slots, true},
 };
 
 static const strategy merge = {"merge",  "attention/merge.cu", "attention_merge",
@@ -86,24 +86,20 @@ void attention_add_general(plan *made, layout *cut, const target *gpu) {
     push_problem(launch, cut);
 }
 
-typedef struct buffering {
-    int q_stages, buffers, bytes;
-} buffering;
+/* As Shared in attention/wgmma.cu. */
+static int hopper_bytes(const layout *cut, const int32_t *values, int buffers) {
+    return 2 * values[AT_Q] * cut->head + 16 + buffers * values[AT_Q] * LINE_BYTES +
+           values[AT_STAGES] * (2 * values[AT_KV] * (cut->head + cut->head_v) + 32);
+}
 
-/* As Shared in attention/wgmma.cu. Spare memory goes to a second Q, then to a second piece. */
-static buffering buffer_hopper(const layout *cut, const int32_t *values, int limit) {
-    const int q = 2 * values[AT_Q] * cut->head + 16, piece = values[AT_Q] * LINE_BYTES;
-    buffering made = {
-        1, 1, q + piece + values[AT_STAGES] * (2 * values[AT_KV] * (cut->head + cut->head_v) + 32)};
-    if (made.bytes + q <= limit && !((values[AT_LAB]) & 4)) made.q_stages++, made.bytes += q;
-    if (made.bytes + piece <= limit && cut->head_v / SLAB_COLUMNS % 2 == 0)
-        made.buffers++, made.bytes += piece;
-    return made;
+/* Slabs of the output take turns in two buffers, where they fit. */
+static int hopper_buffers(const layout *cut, const int32_t *values, int limit) {
+    return cut->head_v / SLAB_COLUMNS % 2 == 0 && hopper_bytes(cut, values, 2) <= limit ? 2 : 1;
 }
 
 int attention_shared_bytes(const layout *cut, const tile *chosen, int limit) {
     const int32_t *values = chosen->values;
-    if (chosen->kernel == KERNEL_WGMMA) return buffer_hopper(cut, values, limit).bytes;
+    if (chosen->kernel == KERNEL_WGMMA) return hopper_bytes(cut, values, hopper_buffers(cut, values, limit));
     /* As Shared and Merging in attention/mma.cu. */
     const int streaming = 2 * (values[AT_Q] * cut->head +
                                values[AT_STAGES] * values[AT_KV] * (cut->head + cut->head_v));
@@ -130,9 +126,8 @@ static step *add_hopper_step(plan *made, const layout *cut, const target *gpu) {
     const int64_t units = divide_up(layout_tiles(cut), cut->order == IN_PAIRS ? 2 : 1);
     step *launch = plan_add_step(made, &strategies[KERNEL_WGMMA],
                                  min_i64(units, gpu->multiprocessors), 2 * values[AT_Q] + 128);
-    const buffering spare = buffer_hopper(cut, values, shared_limit(gpu->arch));
-    launch->kernel.constants[Q_STAGES] = spare.q_stages;
-    launch->kernel.constants[BUFFERS] = spare.buffers;
+    launch->kernel.constants[HOLDS_Q] = (values[AT_LAB] & 4) != 0;
+    launch->kernel.constants[BUFFERS] = hopper_buffers(cut, values, shared_limit(gpu->arch));
     push_map(launch, tensors[Q], cut->pack, values[AT_Q]);
     push_map(launch, tensors[K], 1, values[AT_KV]);
     push_map(launch, tensors[V], 1, values[AT_KV]);

@@ -1,0 +1,56 @@
+/* Shorthand for kiln's calls, given that any failure ends the program. */
+#include "llama.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+kiln_context *kiln;
+kiln_stream stream;
+
+void quit(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fputs("llama: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+    exit(EXIT_FAILURE);
+}
+
+void check(kiln_status status) {
+    if (status != KILN_OK) quit("%s", kiln_last_error());
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count + 1, size);
+    if (!memory) quit("out of memory");
+    return memory;
+}
+
+kiln_tensor device_tensor(kiln_dtype dtype, int rank, const int64_t *shape) {
+    kiln_tensor tensor;
+    check(kiln_tensor_init(&tensor, NULL, dtype, rank, shape));
+    check(kiln_alloc(kiln, kiln_tensor_bytes(&tensor), &tensor.data));
+    return tensor;
+}
+
+kiln_tensor slice(kiln_tensor tensor, int axis, int64_t start, int64_t count) {
+    check(kiln_tensor_slice(&tensor, axis, start, count, 1, &tensor));
+    return tensor;
+}
+
+kiln_tensor reshape(kiln_tensor tensor, int rank, const int64_t *shape) {
+    check(kiln_tensor_reshape(&tensor, rank, shape, &tensor));
+    return tensor;
+}
+
+void upload(kiln_tensor to, const void *from) {
+    check(kiln_copy(kiln, to.data, from, kiln_tensor_bytes(&to), stream));
+    check(kiln_synchronize(kiln, stream));
+}
+
+void download(void *to, kiln_tensor from) {
+    check(kiln_copy(kiln, to, from.data, kiln_tensor_bytes(&from), stream));
+    check(kiln_synchronize(kiln, stream));
+}

@@ -1,0 +1,124 @@
+/* Continues a list of token ids greedily, and prints the new ones. */
+#include "llama.h"
+
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+static const char usage[] =
+    "usage: llama [OPTION]... FOLDER ID...\n"
+    "  --tokens N     how many to add at most (20)\n"
+    "  --endless      go on past the token that ends a text\n"
+    "  --device D     cuda[:N] (the default) or cpu\n"
+    "  --dtype T      f16, bf16 or f32 (that of the weights)\n"
+    "  --logits FILE  save each new token's logits as .npy\n"
+    "  --specs DIR    where the example's own specs are (" LLAMA_SPECS ")\n";
+
+static struct {
+    const char *device, *logits, *specs;
+    kiln_dtype dtype;
+    int64_t tokens;
+    bool endless;
+} asked = {.specs = LLAMA_SPECS, .tokens = 20};
+
+static int64_t whole_number(const char *what, const char *word, int64_t least, int64_t most) {
+    char *rest;
+    const int64_t value = strtoll(word, &rest, 10);
+    if (rest == word || *rest || value < least || value > most)
+        quit("%s %s: want a whole number from %" PRId64 " to %" PRId64, what, word, least, most);
+    return value;
+}
+
+static bool read_options(int argc, char **argv) {
+    static const struct option options[] = {
+        {"tokens", required_argument, NULL, 'n'}, {"endless", no_argument, NULL, 'e'},
+        {"device", required_argument, NULL, 'd'}, {"dtype", required_argument, NULL, 't'},
+        {"logits", required_argument, NULL, 'l'}, {"specs", required_argument, NULL, 's'},
+        {0}};
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (option == '?') return false;
+        if (option == 'n') asked.tokens = whole_number("--tokens", optarg, 1, 1 << 24);
+        if (option == 'e') asked.endless = true;
+        if (option == 'd') asked.device = optarg;
+        if (option == 't') check(kiln_dtype_parse(optarg, &asked.dtype));
+        if (option == 'l') asked.logits = optarg;
+        if (option == 's') asked.specs = optarg;
+    }
+    return argc - optind >= 2;
+}
+
+static double seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static kiln_context_info counters(void) {
+    kiln_context_info info = {.size = sizeof info};
+    check(kiln_context_describe(kiln, &info));
+    return info;
+}
+
+/* Prints the token that the last step chose. False when it is the last. */
+static bool emit(const model *m, const state *s, kiln_tensor *logits) {
+    int64_t token;
+    download(&token, slice(s->tokens, 0, 0, 1));
+    if (logits->data) download((float *)logits->data + logits->shape[0] * m->vocabulary, s->logits);
+    printf("%" PRId64 "\n", token);
+    fflush(stdout);
+    bool more = ++logits->shape[0] < asked.tokens;
+    for (int i = 0; i < m->stop_count; i++) more &= asked.endless || token != m->stops[i];
+    return more;
+}
+
+static void generate(const model *m, const int64_t *prompt, int64_t count) {
+    const state s = start_state(m, prompt, count, count + asked.tokens);
+    kiln_tensor logits; /* a row for each token so far */
+    check(kiln_tensor_init(&logits, NULL, KILN_F32, SHAPE(0, m->vocabulary)));
+    if (asked.logits) logits.data = allocate((size_t)asked.tokens, kiln_tensor_bytes(&s.logits));
+
+    kiln_graph step;
+    check(kiln_capture_begin(kiln, stream));
+    forward(m, &s, 1);
+    check(kiln_capture_end(kiln, stream, &step));
+
+    forward(m, &s, count);
+    bool more = emit(m, &s, &logits);
+    const uint64_t compiles = counters().compiles;
+    const double start = seconds();
+    for (; more; more = emit(m, &s, &logits)) check(kiln_graph_launch(kiln, step, stream));
+    const double rate = (double)(logits.shape[0] - 1) / (seconds() - start);
+
+    const kiln_context_info info = counters();
+    fprintf(stderr,
+            "%.1f tokens/s on %s; kernels compiled: %" PRIu64 " first, %" PRIu64
+            " between tokens; fallbacks: %" PRIu64 "\n",
+            rate, info.device_name, compiles, info.compiles - compiles, info.fallbacks);
+    if (asked.logits) check(kiln_write_npy(asked.logits, &logits));
+    free(logits.data);
+    kiln_graph_free(kiln, step);
+}
+
+int main(int argc, char **argv) {
+    if (!read_options(argc, argv)) {
+        fputs(usage, stderr);
+        return 2;
+    }
+    check(kiln_open(&(kiln_options){.size = sizeof(kiln_options), .device = asked.device}, &kiln));
+    check(kiln_stream_create(kiln, &stream));
+    load_ops(asked.specs);
+    const model m = load_model(argv[optind++], asked.dtype);
+
+    const int count = argc - optind;
+    int64_t *prompt = allocate((size_t)count, sizeof *prompt);
+    for (int i = 0; i < count; i++)
+        prompt[i] = whole_number("token id", argv[optind + i], 0, m.vocabulary - 1);
+    generate(&m, prompt, count);
+    free(prompt);
+    free(m.layers);
+    free(m.norms);
+    return EXIT_SUCCESS;
+}

@@ -16,5 +16,6 @@ test_env = {'KILN_CACHE_DIR': meson.current_build_dir() / 'cache', 'KILN_CACHE_P
 subdir('core')
 subdir('kernels')
 subdir('files')
+subdir('tune')
 subdir('tools')
 subdir('python')

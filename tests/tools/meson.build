@@ -9,6 +9,12 @@ foreach name : ['usage', 'run', 'run_files', 'specs', 'kernels']
        env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)
 endforeach
 
+# The command tunes on a driver that scripts its times, faults and hangs.
+test('tune', python,
+     args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_tune.py')],
+     env: tune_test_env + {'KILN_CLI': kiln_cli.full_path()}, depends: [kiln_cli, tune_test_needs],
+     suite: 'cli', timeout: 300)
+
 # Every test in this file needs a GPU, and run.py tells Meson when all of them were skipped.
 test('gpu', python, args: files('../python/run.py', 'test_gpu.py'),
      env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)

@@ -89,6 +89,7 @@ const char *tensor_json(const kiln_tensor *tensor);
 
 typedef enum option_id {
     OPTION_OUTPUT,
+    OPTION_SPEC_OUTPUT,
     OPTION_ALL,
     OPTION_STAGE,
     OPTION_ARCH,
@@ -96,6 +97,11 @@ typedef enum option_id {
     OPTION_SHAPE,
     OPTION_WORKLOAD,
     OPTION_SEED,
+    OPTION_BUDGET,
+    OPTION_EXHAUSTIVE,
+    OPTION_TIMEOUT,
+    OPTION_REPORT,
+    OPTION_DRY_RUN,
     OPTION_SET,
     OPTION_DTYPE,
     OPTION_DEVICE,
@@ -133,7 +139,8 @@ typedef struct request {
     size_t output_count, shape_count;
     cJSON *overrides;
     uint64_t dtypes, jobs, seed;
-    const char *device, *cache;
+    double budget, timeout; /* in seconds; 0 when not given */
+    const char *device, *cache, *spec_output, *report;
     bool ptx;
 } request;
 
@@ -190,4 +197,4 @@ void free_workloads(workload_list *list);
 typedef outcome command_function(const request *asked);
 
 command_function command_run, command_emit, command_compile, command_check, command_verify,
-    command_bench, command_list, command_info;
+    command_bench, command_tune, command_list, command_info;

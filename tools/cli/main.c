@@ -50,6 +50,16 @@ static const struct command {
      "list.\n"
      "\n"
      "  kiln bench swiglu --shape x=8192x4096 --shape gate=8192x4096 --dtype f16,f32\n"},
+    {"tune", command_tune,
+     COMMON | WORKLOADS | TAKES(SPEC_OUTPUT) | TAKES(ARCH) | TAKES(JOBS) | TAKES(BUDGET) |
+         TAKES(EXHAUSTIVE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(DRY_RUN),
+     1, 1, "SPEC [-o FILE]", "search tile sizes, and write the winners into the spec",
+     "It tunes the calls of --shape and --workload, else the spec's workloads, and changes only\n"
+     "the spec's \"tuned\" list. With -o, the winners go to a spec that extends SPEC; a built-in\n"
+     "needs that. --dtype takes a list. It needs a GPU, except for --dry-run.\n"
+     "\n"
+     "  kiln tune matmul --shape a=4096x1024 --shape b=1024x512 --dtype bf16 -o mine.json\n"
+     "  kiln tune mine.json --dry-run --arch sm_90\n"},
     {"list", command_list, EVERY_COMMAND | TAKES(SET), 0, 1, "[SPEC]",
      "list the built-in ops, or one op's operands", ""},
     {"info", command_info, EVERY_COMMAND | TAKES(CACHE), 0, 0, "",

@@ -1,4 +1,6 @@
-kiln_cli = executable('kiln',
+subdir('tune')
+
+kiln_cli = executable('kiln', tune_command_sources,
                       files(
                         'catalog.c',
                         'compile.c',

@@ -43,6 +43,31 @@ static outcome read_output(request *asked, const char *value) {
     return MISUSE("-o %s: want NAME=FILE, such as out=result.npy", value);
 }
 
+static outcome read_spec_output(request *asked, const char *value) {
+    asked->spec_output = value;
+    return value[0] ? DONE : MISUSE("-o: want the name of a spec file, such as tuned.json");
+}
+
+static outcome read_report(request *asked, const char *value) {
+    asked->report = value;
+    return value[0] ? DONE : MISUSE("--report: want the name of a file, such as tuning.html");
+}
+
+static outcome read_seconds(const char *option, const char *value, double *seconds) {
+    char *end;
+    *seconds = strtod(value, &end);
+    if (!*end && *seconds > 0 && *seconds <= 1e6) return DONE;
+    return MISUSE("--%s %s: want a number of seconds, above 0 and up to a million", option, value);
+}
+
+static outcome read_budget(request *asked, const char *value) {
+    return read_seconds("budget", value, &asked->budget);
+}
+
+static outcome read_timeout(request *asked, const char *value) {
+    return read_seconds("timeout", value, &asked->timeout);
+}
+
 static outcome read_stage(request *asked, const char *value) {
     asked->ptx = strcmp(value, "ptx") == 0;
     if (asked->ptx || strcmp(value, "cuda") == 0) return DONE;
@@ -152,6 +177,8 @@ static const struct option {
 } options[OPTION_END] = {
     [OPTION_OUTPUT] = {"output", 'o', "NAME=FILE", read_output,
                        "write an output to x.npy or x.safetensors[:tensor]"},
+    [OPTION_SPEC_OUTPUT] = {"output", 'o', "FILE", read_spec_output,
+                            "write the winners to this spec (default: SPEC itself)"},
     [OPTION_ALL] = {"all", 0, NULL, NULL, "every built-in op"},
     [OPTION_STAGE] = {"stage", 0, "cuda|ptx", read_stage, "what to print (default: cuda)"},
     [OPTION_ARCH] = {"arch", 0, "ARCH", read_arch, "target sm_90 or the like; needs no GPU"},
@@ -160,6 +187,15 @@ static const struct option {
     [OPTION_WORKLOAD] = {"workload", 0, "JSON", read_workload,
                          "a call, written as in a spec's \"workloads\""},
     [OPTION_SEED] = {"seed", 0, "N", read_seed, "seed of the random data (default: 0)"},
+    [OPTION_BUDGET] = {"budget", 0, "SECONDS", read_budget,
+                       "the most time for all the workloads (default: 45 for each)"},
+    [OPTION_EXHAUSTIVE] = {"exhaustive", 0, NULL, NULL,
+                           "try every candidate, with no time limit but --budget"},
+    [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", read_timeout,
+                        "take a kernel to hang after so long (default: 10)"},
+    [OPTION_REPORT] = {"report", 0, "FILE.html", read_report, "plot every candidate on one page"},
+    [OPTION_DRY_RUN] = {"dry-run", 0, NULL, NULL,
+                        "list candidates with registers and spills; time and change nothing"},
     [OPTION_SET] = {"set", 0, "KEY=VALUE", read_set,
                     "override a spec field, such as tile.threads=128; repeatable"},
     [OPTION_DTYPE] = {"dtype", 0, "T", read_dtype, "the floating type: f16, bf16, f32 or f64"},
@@ -184,25 +220,28 @@ void print_options(unsigned allowed) {
     }
 }
 
-/* Takes --name, --name=value, -x and -xvalue. OPTION_END when there is no such option. */
-static int find_option(const char *word, const char **attached) {
+/* Takes --name, --name=value, -x and -xvalue. OPTION_END when there is no such option. Of two
+ * with one name, it is the one that is `allowed`. */
+static int find_option(const char *word, unsigned allowed, const char **attached) {
     const bool is_long = word[1] == '-';
     const size_t length = is_long ? strcspn(word, "=") : 2;
     *attached = word[length] ? word + length + is_long : NULL;
+    int found = OPTION_END;
     for (int id = 0; id < OPTION_END; id++) {
         const struct option *option = &options[id];
+        if (found != OPTION_END && !(allowed & 1U << id)) continue;
         if (is_long ? strlen(option->name) == length - 2 &&
                           strncmp(option->name, word + 2, length - 2) == 0
                     : option->letter == word[1])
-            return id;
+            found = id;
     }
-    return OPTION_END;
+    return found;
 }
 
 static outcome read_option(char **words, size_t count, size_t *at, unsigned allowed,
                            request *asked) {
     const char *word = words[*at], *value;
-    const int id = find_option(word, &value);
+    const int id = find_option(word, allowed, &value);
     if (id == OPTION_END) return MISUSE("unknown option %s", word);
     const struct option *option = &options[id];
     if (!(allowed & 1U << id))
@@ -220,7 +259,7 @@ static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
 static bool find_help_or_version(char **words, size_t count, request *asked) {
     for (size_t at = 0; at < count && strcmp(words[at], "--") != 0; at++) {
         const char *value = NULL;
-        const int id = is_option(words[at]) ? find_option(words[at], &value) : OPTION_END;
+        const int id = is_option(words[at]) ? find_option(words[at], 0, &value) : OPTION_END;
         if (value || (id != OPTION_HELP && id != OPTION_VERSION)) continue;
         asked->given[id] = true;
         return true;

@@ -1,0 +1,2 @@
+tune_test_env = {}
+tune_test_needs = []

@@ -1,0 +1,1 @@
+tune_command_sources = files('command.c')

@@ -6,6 +6,7 @@
 #include "files/destination.h"
 #include "files/format.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,7 +130,9 @@ kiln_status safetensors_read(const char *bytes, size_t length, catalog *found) {
     /* A copy, because cJSON can look one byte past text that has no terminator. */
     const char *json = arena_copy(&found->pool, bytes + HEADER_AT, header_length), *stop = json;
     if (!json) return KILN_ERROR_MEMORY;
+    errno = 0; /* cJSON gives no other sign that it was memory that it lacked */
     cJSON *header = json_tree_parse(json, header_length, &stop);
+    if (!header && errno == ENOMEM) return FAIL_MEMORY();
     /* Only padding may follow: a length that took in some of the data would shift the rest. */
     if (header) stop += strspn(stop, " \t\r\n");
     const file_piece data = {bytes + HEADER_AT + header_length, length - HEADER_AT - header_length};

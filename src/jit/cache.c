@@ -85,7 +85,7 @@ bool cache_read(cache *store, const char *folder, const cache_key *key, kernel_i
     text path = {0}, content = {0};
     bool found =
         entry_path(&path, folder, key) == KILN_OK && read_entry(store, folder, path.data, &content);
-    if (found && !entry_decode(text_string(&content), content.length, key, image)) {
+    if (found && entry_decode(text_string(&content), content.length, key, image)) {
         found = false;
         atomic_fetch_add(&store->damaged, 1);
         log_say(store->log, KILN_LOG_NOTICE, "the cache entry %s is damaged, and counts as a miss",

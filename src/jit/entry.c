@@ -69,19 +69,34 @@ kiln_status entry_write(const char *path, const cache_key *key, const char *labe
     return file_replace(path, pieces, COUNT_OF(pieces));
 }
 
-bool entry_decode(const char *bytes, size_t length, const cache_key *key, kernel_image *image) {
+const char entry_other_format[] = "it is in the format of another version of kiln";
+
+static bool is_string(const char *bytes, size_t size) {
+    return size > 0 && memchr(bytes, '\0', size) == bytes + size - 1;
+}
+
+const char *entry_decode(const char *bytes, size_t length, const cache_key *key,
+                         kernel_image *image) {
     header head;
-    if (length < sizeof head) return false;
+    if (length < sizeof head) return "it is shorter than a header";
     memcpy(&head, bytes, sizeof head);
+    if (memcmp(head.magic, magic, sizeof magic) != 0) return "it does not start as an entry does";
     unsigned char checksum[HASH_BYTES];
     hash_pieces(&(file_piece){bytes + CHECKED_FROM, length - CHECKED_FROM}, 1, checksum);
-    if (memcmp(head.magic, magic, sizeof magic) != 0 || head.format != CACHE_FORMAT ||
-        memcmp(head.checksum, checksum, HASH_BYTES) != 0 ||
-        memcmp(&head.key, key, HASH_BYTES) != 0 ||
-        length != sizeof head + head.cubin_size + head.ptx_size + head.label_size)
-        return false;
+    const size_t promised = sizeof head + head.cubin_size + head.ptx_size + head.label_size;
+    if (memcmp(head.checksum, checksum, HASH_BYTES) != 0)
+        return length < promised ? "it is cut short" : "its checksum is wrong";
+    if (head.format != CACHE_FORMAT) return entry_other_format;
+    if (memcmp(&head.key, key, HASH_BYTES) != 0) return "it holds the kernel of another key";
+    if (length != promised) return "its parts do not add up to its length";
     const char *cubin = bytes + sizeof head, *ptx = cubin + head.cubin_size;
-    if (head.ptx_size == 0 || ptx[head.ptx_size - 1] != '\0') return false;
-    *image = (kernel_image){NULL, cubin, ptx, head.cubin_size, head.ptx_size, (int)head.compiler};
-    return true;
+    if (!is_string(ptx, head.ptx_size) || !is_string(ptx + head.ptx_size, head.label_size))
+        return "its PTX or its label is not a string";
+    *image = (kernel_image){.cubin = cubin,
+                            .ptx = ptx,
+                            .label = ptx + head.ptx_size,
+                            .cubin_size = head.cubin_size,
+                            .ptx_size = head.ptx_size,
+                            .compiler = (int)(head.compiler & INT32_MAX)};
+    return NULL;
 }

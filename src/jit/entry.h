@@ -19,8 +19,11 @@ cache_key entry_key(const char *source, size_t length, int arch);
 kiln_status entry_write(const char *path, const cache_key *key, const char *label,
                         const kernel_image *image);
 
-/* False unless `bytes` is a whole entry for this key. The image points into `bytes`, and does not
- * own it. */
-bool entry_decode(const char *bytes, size_t length, const cache_key *key, kernel_image *image);
+/* NULL when `bytes` is a whole entry for this key; else why not. The image points into `bytes`, and
+ * does not own it. */
+const char *entry_decode(const char *bytes, size_t length, const cache_key *key,
+                         kernel_image *image);
+/* The one reason that is no damage. */
+extern const char entry_other_format[];
 
 uint64_t hash_bytes(const void *bytes, size_t length);

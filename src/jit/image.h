@@ -4,9 +4,10 @@
 #include <stdlib.h>
 
 typedef struct kernel_image {
-    void *storage; /* the one allocation behind both */
+    void *storage; /* the one allocation behind them all */
     const void *cubin;
     const char *ptx;
+    const char *label; /* of one that came from a cache; else NULL */
     size_t cubin_size; /* 0: there is only PTX */
     size_t ptx_size;   /* with its NUL */
     int compiler;      /* NVRTC's version: 13000 for 13.0 */

@@ -166,8 +166,12 @@ static nvrtcResult read_image(nvrtcProgram program, kernel_image *image) {
     if (result != NVRTC_SUCCESS) return result;
     char *storage = malloc(cubin_size + ptx_size);
     if (!storage) return NVRTC_ERROR_OUT_OF_MEMORY;
-    *image =
-        (kernel_image){storage, storage, storage + cubin_size, cubin_size, ptx_size, facts.version};
+    *image = (kernel_image){.storage = storage,
+                            .cubin = storage,
+                            .ptx = storage + cubin_size,
+                            .cubin_size = cubin_size,
+                            .ptx_size = ptx_size,
+                            .compiler = facts.version};
     result = api.nvrtcGetCUBIN(program, storage);
     if (result == NVRTC_SUCCESS) result = api.nvrtcGetPTX(program, storage + cubin_size);
     if (result != NVRTC_SUCCESS) image_free(image);

@@ -16,6 +16,7 @@ test_env = {'KILN_CACHE_DIR': meson.current_build_dir() / 'cache', 'KILN_CACHE_P
 subdir('core')
 subdir('kernels')
 subdir('files')
+subdir('fuzz')
 subdir('tune')
 subdir('tools')
 subdir('python')

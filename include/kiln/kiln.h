@@ -163,7 +163,7 @@ typedef struct kiln_system_info {
     int32_t driver_version;
     int32_t nvrtc_version;
     const char *driver_problem; /* why there is no usable GPU; else NULL */
-    const char *nvrtc_problem;  /* where kiln looked in vain; else NULL */
+    const char *nvrtc_problem;  /* where kiln looked in vain, or why it is broken; else NULL */
     const char *nvrtc_path;
     int64_t gpu_count;
 } kiln_system_info;
@@ -316,12 +316,16 @@ KILN_API const char *kiln_workload_text(const kiln_workload *workload);
 
 typedef struct kiln_precompile_options {
     size_t size;
-    uint64_t dtypes; /* only these KILN_DTYPE_BITs; 0: all the spec allows */
+    uint64_t dtypes;  /* only these KILN_DTYPE_BITs; 0: all the spec allows */
+    int64_t ptx_only; /* non-zero: entries hold no cubin, and lose one that they had */
+    /* Only the kernels whose hash is `shard` modulo `shard_count`; 0 and 0: all. A kernel is in the
+     * same shard whichever op needs it, so calls for different shards never write one file. */
+    uint32_t shard, shard_count;
 } kiln_precompile_options;
 
 typedef struct kiln_precompile_result {
     size_t size;
-    uint64_t kernels;       /* how many the op needs */
+    uint64_t kernels;       /* how many the op needs, in this shard */
     uint64_t compiled;      /* how many of them the cache lacked */
     int64_t driver_version; /* the oldest driver that loads all their PTX: 13000 for 13.0 */
 } kiln_precompile_result;
@@ -360,6 +364,34 @@ typedef struct kiln_bench_result {
 /* Times the workload on random data, over enough copies that none stays in the L2 cache. */
 KILN_API kiln_status kiln_bench(kiln_op *op, const kiln_workload *workload,
                                 kiln_bench_result *result);
+
+/* ---- The files of a cache folder ------------------------------------------------------------- */
+
+typedef enum kiln_entry_state {
+    KILN_ENTRY_WHOLE = 0,
+    KILN_ENTRY_DAMAGED = 1,
+    KILN_ENTRY_UNFINISHED = 2, /* a temporary file: its writer is at work, or has died */
+    KILN_ENTRY_UNCHECKED = 3   /* it cannot be read, or is in another version's format */
+} kiln_entry_state;
+
+typedef struct kiln_cache_entry {
+    size_t size; /* set by kiln */
+    const char *path;
+    const char *problem; /* why it is not whole; else NULL */
+    kiln_entry_state state;
+    /* The rest is zero unless it is whole. */
+    int32_t nvrtc_version;
+    const char *label; /* JSON that names its spec, dtype, architecture and tile */
+    const char *ptx;
+    uint64_t cubin_bytes;
+} kiln_cache_entry;
+
+/* The entry and its strings last until this returns. It may delete the file. */
+typedef void (*kiln_cache_function)(void *user, const kiln_cache_entry *entry);
+
+/* Checks each file in `folder` whose name is one that kiln gives, in the order of their names, and
+ * passes it to `visit`. kiln_context_describe gives a context's folders. */
+KILN_API kiln_status kiln_cache_visit(const char *folder, kiln_cache_function visit, void *user);
 
 /* ---- Device helpers, for programs that use no CUDA API of their own -------------------------- */
 

@@ -34,9 +34,14 @@ kiln_status kiln_open(const kiln_options *options, kiln_context **context) {
     return context_create(opened, &chosen, context);
 }
 
+void context_warn(const kiln_context *context, kiln_status status) {
+    if (status != KILN_OK)
+        log_say(&context->log, KILN_LOG_WARNING, "while freeing: %s", kiln_last_error());
+}
+
 void kiln_close(kiln_context *context) {
     if (!context) return;
-    device_close(context->device);
+    KEEPING_ERROR(context_warn(context, device_close(context->device)));
     cache_close(&context->cache);
     arena_free(&context->pool);
     pthread_mutex_destroy(&context->lock);

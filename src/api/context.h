@@ -39,6 +39,9 @@ struct kiln_context {
 kiln_status context_create(device *opened, const kiln_options *options, kiln_context **context);
 kiln_status context_tag(kiln_context *context, const char *name, unsigned *tag);
 
+/* Logs a failure of a function that frees, and so has no status to give. */
+void context_warn(const kiln_context *context, kiln_status status);
+
 /* Refuses NULL, and a context that has only an architecture. */
 kiln_status context_need_device(const kiln_context *context);
 /* Refuses the CPU device. */

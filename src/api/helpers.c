@@ -8,10 +8,29 @@
         return context->device->ops->function(context->device, __VA_ARGS__);                       \
     } while (0)
 
+/* The message of the failure that the caller is cleaning up after stays. */
 #define FREE_ON_DEVICE(function, object)                                                           \
     do {                                                                                           \
         if ((object) && context_need_device(context) == KILN_OK)                                   \
-            context->device->ops->function(context->device, object);                               \
+            KEEPING_ERROR(                                                                         \
+                context_warn(context, context->device->ops->function(context->device, object)));   \
+    } while (0)
+
+/* A device may fail after it has made the object, as it puts the thread back as it was. */
+static kiln_status keep_or_free(kiln_context *context, kiln_status status, void **object,
+                                void (*free_object)(kiln_context *, void *)) {
+    if (status == KILN_OK) return KILN_OK;
+    free_object(context, *object);
+    *object = NULL;
+    return status;
+}
+
+/* For a function that makes `object`, which is its last argument. */
+#define RETURN_MADE(object, free_object, function, ...)                                            \
+    do {                                                                                           \
+        TRY(context_need_device(context));                                                         \
+        return keep_or_free(context, context->device->ops->function(context->device, __VA_ARGS__), \
+                            object, free_object);                                                  \
     } while (0)
 
 kiln_status kiln_alloc(kiln_context *context, size_t bytes, void **memory) {
@@ -22,7 +41,7 @@ kiln_status kiln_alloc(kiln_context *context, size_t bytes, void **memory) {
     const kiln_status status = context->device->ops->alloc(context->device, bytes, memory);
     if (status != KILN_OK)
         error_prefix("cannot allocate %zu bytes on %s: ", bytes, context->device->label);
-    return status;
+    return keep_or_free(context, status, memory, kiln_free);
 }
 
 void kiln_free(kiln_context *context, void *memory) { FREE_ON_DEVICE(free, memory); }
@@ -45,7 +64,7 @@ kiln_status kiln_fill(kiln_context *context, void *to, uint8_t byte, size_t byte
 kiln_status kiln_stream_create(kiln_context *context, kiln_stream *stream) {
     REQUIRE(stream);
     *stream = NULL;
-    RETURN_FROM_DEVICE(stream_create, stream);
+    RETURN_MADE(stream, kiln_stream_free, stream_create, stream);
 }
 
 void kiln_stream_free(kiln_context *context, kiln_stream stream) {
@@ -55,7 +74,7 @@ void kiln_stream_free(kiln_context *context, kiln_stream stream) {
 kiln_status kiln_event_create(kiln_context *context, kiln_event *event) {
     REQUIRE(event);
     *event = NULL;
-    RETURN_FROM_DEVICE(event_create, event);
+    RETURN_MADE(event, kiln_event_free, event_create, event);
 }
 
 void kiln_event_free(kiln_context *context, kiln_event event) { FREE_ON_DEVICE(event_free, event); }
@@ -87,7 +106,7 @@ kiln_status kiln_capture_end(kiln_context *context, kiln_stream stream, kiln_gra
     REQUIRE(graph);
     *graph = NULL;
     REQUIRE(stream);
-    RETURN_FROM_DEVICE(capture_end, stream, graph);
+    RETURN_MADE(graph, kiln_graph_free, capture_end, stream, graph);
 }
 
 kiln_status kiln_graph_launch(kiln_context *context, kiln_graph graph, kiln_stream stream) {

@@ -27,7 +27,7 @@ kiln_status kernel_compile(const kernel_job *job, kernel_image *image) {
     return KILN_OK;
 }
 
-static char *make_label(const kernel_job *job) {
+char *kernel_label(const kernel_job *job) {
     const spec *op = job->op->spec;
     text chosen = {0}, arch = {0};
     tile_print(&chosen, op->form->tile, &job->plan->tile);
@@ -51,8 +51,8 @@ static char *make_label(const kernel_job *job) {
     return printed;
 }
 
-kiln_status kernel_save(const kernel_job *job, const kernel_image *image) {
-    char *label = make_label(job);
+static kiln_status save(const kernel_job *job, const kernel_image *image) {
+    char *label = kernel_label(job);
     if (!label) return FAIL_MEMORY();
     const kiln_status status = cache_write(&job->op->context->cache, &job->key, label, image);
     cJSON_free(label);
@@ -69,31 +69,43 @@ static kiln_status accept(const kernel_job *job, kernel_image *image, void **fun
     return status;
 }
 
-/* What was compiled is used as it is in memory, whatever becomes of the file. */
-static kiln_status obtain(const kernel_job *job, kernel_image *image, void **function) {
+bool kernel_is_absent(kiln_status status) {
+    return status == KILN_ERROR_NO_KERNEL || (status == KILN_ERROR_COMPILE && nvrtc_breakage());
+}
+
+/* KILN_ERROR_NO_KERNEL when no folder has it; else why the device refused the last one found. */
+static kiln_status take_from_cache(const kernel_job *job, kernel_image *image, void **function) {
     kiln_context *context = job->op->context;
     cache *store = &context->cache;
-    kiln_status refusal = KILN_OK;
-    text reason = {0};
+    kiln_status status = KILN_ERROR_NO_KERNEL;
+    error_text reason = {""};
     for (size_t i = 0; i < store->folder_count; i++) {
-        if (!cache_read(store, store->folders[i], &job->key, image)) continue;
-        refusal = accept(job, image, function);
-        text_free(&reason);
-        if (refusal == KILN_OK) {
+        TRY(cache_read(store, store->folders[i], &job->key, image));
+        if (!image->ptx) continue;
+        status = accept(job, image, function);
+        if (status == KILN_ERROR_MEMORY) return status; /* no fault of the entry's */
+        if (status == KILN_OK) {
             atomic_fetch_add(&context->cache_hits, 1);
             say(job, "cache hit for");
             return KILN_OK;
         }
-        if (refusal == KILN_ERROR_MEMORY) return refusal; /* no fault of the entry's */
-        text_add(&reason, kiln_last_error());
+        reason = error_copy();
     }
-    kiln_status status = kernel_compile(job, image);
-    if (status == KILN_ERROR_NO_KERNEL && refusal != KILN_OK)
-        status = FAIL(refusal, "%s; and it cannot be compiled afresh: %s", text_string(&reason),
-                      kiln_last_error());
-    text_free(&reason);
+    return FAIL(status, "%s", reason.text);
+}
+
+/* What was compiled is used as it is in memory, whatever becomes of the file. */
+static kiln_status obtain(const kernel_job *job, kernel_image *image, void **function) {
+    cache *store = &job->op->context->cache;
+    const kiln_status cached = take_from_cache(job, image, function);
+    if (cached == KILN_OK || cached == KILN_ERROR_MEMORY) return cached;
+    const error_text reason = error_copy();
+    const kiln_status status = kernel_compile(job, image);
+    if (kernel_is_absent(status) && cached != KILN_ERROR_NO_KERNEL)
+        return FAIL(cached, "%s; and it cannot be compiled afresh: %s", reason.text,
+                    kiln_last_error());
     TRY(status);
-    if (store->folder && kernel_save(job, image) != KILN_OK) cache_warn(store);
+    if (store->folder && save(job, image) != KILN_OK) cache_warn(store);
     return accept(job, image, function);
 }
 

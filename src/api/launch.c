@@ -15,7 +15,9 @@ static kiln_status launch_call(kiln_op *op, const kiln_arg *args, size_t count,
         if (steps.scratch_bytes > 0 && bound.workspace)
             TRY(call_check_workspace(&bound, steps.scratch_bytes));
     }
-    return on->ops->launch(on, &work, stream);
+    TRY(on->ops->launch(on, &work, stream));
+    if (work.fell_back) atomic_fetch_add(&op->context->fallbacks, 1);
+    return KILN_OK;
 }
 
 kiln_status kiln_launch(kiln_op *op, const kiln_arg *args, size_t count, kiln_stream stream) {

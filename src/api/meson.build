@@ -1,4 +1,5 @@
 sources += files(
+  'cache_files.c',
   'context.c',
   'helpers.c',
   'inspect.c',

@@ -31,7 +31,7 @@ static kiln_status add_kernel(kiln_op *op, const plan *steps, int index, void **
     *function = entry ? atomic_load(&entry->function) : NULL;
     if (*function) return KILN_OK;
     const kiln_status status = kernel_fetch_function(op, steps, index, function);
-    if (status != KILN_OK && status != KILN_ERROR_NO_KERNEL) return status;
+    if (status != KILN_OK && !kernel_is_absent(status)) return status;
     if (!entry) {
         entry = arena_alloc(&op->pool, 1, sizeof *entry);
         if (!entry) return KILN_ERROR_MEMORY;
@@ -41,7 +41,7 @@ static kiln_status add_kernel(kiln_op *op, const plan *steps, int index, void **
         atomic_store(bucket_of(op, key), entry);
     }
     atomic_store(&entry->function, *function);
-    return status;
+    return status == KILN_OK ? KILN_OK : KILN_ERROR_NO_KERNEL;
 }
 
 /* KILN_ERROR_NO_KERNEL comes with no message. With `retry`, what was absent is looked for again. */
@@ -86,13 +86,15 @@ static void add_shell_word(text *out, const char *word) {
 static void add_overrides(text *out, const char *overrides) {
     json_source source = {0};
     cJSON *patch = NULL;
-    (void)json_parse(&source, "overrides", overrides, strlen(overrides), &patch);
+    out->failed |=
+        json_parse(&source, "overrides", overrides, strlen(overrides), &patch) != KILN_OK;
     for (const cJSON *member = patch ? patch->child : NULL; member; member = member->next) {
         char *value = cJSON_PrintUnformatted(member);
         text setting = {0};
         text_format(&setting, "%s=%s", member->string, value ? value : "");
         text_add(out, " --set");
         add_shell_word(out, text_string(&setting));
+        out->failed |= !value || setting.failed;
         text_free(&setting);
         cJSON_free(value);
     }
@@ -100,9 +102,14 @@ static void add_overrides(text *out, const char *overrides) {
     arena_free(&source.pool);
 }
 
+static const char *why_no_compiler(const kiln_context *context) {
+    const nvrtc_facts *nvrtc = nvrtc_open(context->device->driver_version);
+    if (!nvrtc->version) return nvrtc->problem;
+    return nvrtc_breakage() ? nvrtc_breakage() : "NVRTC knows no architecture that this GPU runs";
+}
+
 static kiln_status no_kernel(const kiln_op *op) {
     const kiln_context *context = op->context;
-    const nvrtc_facts *nvrtc = nvrtc_open(context->device->driver_version);
     text command = {0};
     text_add(&command, "kiln compile");
     add_shell_word(&command, op->reference ? op->reference : "SPEC");
@@ -115,11 +122,13 @@ static kiln_status no_kernel(const kiln_op *op) {
     error_set(
         "the %s is not in the cache, and cannot be compiled (%s). Where there is NVRTC, %srun: %s",
         context->strict ? "fast kernel that strict mode demands" : "kernel",
-        nvrtc->version ? "NVRTC knows no architecture that this GPU runs" : nvrtc->problem,
+        why_no_compiler(context),
         context->strict ? "add the call to the spec's \"workloads\" and " : "",
         text_string(&command));
+    const kiln_status status = text_status(&command);
     text_free(&command);
-    return KILN_ERROR_NO_KERNEL;
+    TRY(status);
+    return nvrtc_breakage() ? KILN_ERROR_COMPILE : KILN_ERROR_NO_KERNEL;
 }
 
 static kiln_status fall_back(kiln_op *op, launch *work, bool retry) {
@@ -128,13 +137,12 @@ static kiln_status fall_back(kiln_op *op, launch *work, bool retry) {
     if (status != KILN_ERROR_NO_KERNEL || context->strict) return status;
     status = try_each_arch(op, work, retry, plan_standby);
     TRY(status == KILN_ERROR_NO_KERNEL ? try_each_arch(op, work, retry, plan_general) : status);
-    atomic_fetch_add(&context->fallbacks, 1);
+    work->fell_back = true;
     if (!atomic_exchange(&op->told_fallback, true))
         log_say(&context->log, KILN_LOG_WARNING,
-                "%s: a call's fast kernel is not in the cache and there is no NVRTC, so a standby "
-                "or the slow "
-                "general kernel runs; add the call to the spec's \"workloads\" and compile again",
-                op->spec->name);
+                "%s: a call's fast kernel is not in the cache, so a standby or the slow general "
+                "kernel runs; add the call to the spec's \"workloads\" and compile again (%s)",
+                op->spec->name, why_no_compiler(context));
     return KILN_OK;
 }
 

@@ -43,6 +43,12 @@ void error_append(const char *format, ...) {
     va_end(args);
 }
 
+error_text error_copy(void) {
+    error_text copy;
+    memcpy(copy.text, message, sizeof message);
+    return copy;
+}
+
 const char *kiln_last_error(void) { return message; }
 
 const char *kiln_status_name(kiln_status status) {

@@ -24,6 +24,20 @@ __attribute__((cold)) PRINTF(1, 2) void error_append(const char *format, ...);
         if (tried != KILN_OK) return tried;                                                        \
     } while (0)
 
+typedef struct error_text {
+    char text[ERROR_CAPACITY];
+} error_text;
+
+error_text error_copy(void);
+
+/* Cleans up after a failure, whose message stays whatever `work` does. */
+#define KEEPING_ERROR(work)                                                                        \
+    do {                                                                                           \
+        const error_text kept = error_copy();                                                      \
+        (void)(work);                                                                              \
+        error_set("%s", kept.text);                                                                \
+    } while (0)
+
 /* Refuses a NULL parameter of a public function. */
 #define REQUIRE(pointer)                                                                           \
     do {                                                                                           \

@@ -18,8 +18,7 @@ kiln_status file_failure(const char *action, const char *path) {
     return KILN_ERROR_FILE;
 }
 
-kiln_status file_read(const char *path, size_t limit, text *content) {
-    const int file = open(path, O_RDONLY | O_CLOEXEC);
+static kiln_status read_and_close(int file, const char *path, size_t limit, text *content) {
     if (file < 0) return file_failure("read", path);
     kiln_status status = KILN_OK;
     char chunk[16384];
@@ -43,6 +42,16 @@ kiln_status file_read(const char *path, size_t limit, text *content) {
     return status;
 }
 
+kiln_status file_read(const char *path, size_t limit, text *content) {
+    return read_and_close(open(path, O_RDONLY | O_CLOEXEC), path, limit, content);
+}
+
+kiln_status file_peek(const char *path, size_t limit, text *content) {
+    const int file = open(path, O_RDONLY | O_CLOEXEC | O_NOATIME);
+    if (file < 0 && errno == EPERM) return file_read(path, limit, content);
+    return read_and_close(file, path, limit, content);
+}
+
 static bool write_all(int file, file_piece piece) {
     for (size_t done = 0; done < piece.length;) {
         const ssize_t wrote = write(file, (const char *)piece.bytes + done, piece.length - done);
@@ -61,6 +70,12 @@ static void name_temporary(text *name, const char *path) {
     text_add_bytes(name, path, slash ? (size_t)(slash + 1 - path) : 0);
     text_format(name, ".kiln-%ld-%u-%ld.tmp", (long)getpid(), atomic_fetch_add(&serial, 1),
                 now.tv_nsec);
+}
+
+bool file_is_temporary(const char *name) {
+    int end = 0;
+    sscanf(name, ".kiln-%*[0-9]-%*[0-9]-%*[0-9].tmp%n", &end);
+    return end > 0 && name[end] == '\0';
 }
 
 static kiln_status write_and_rename(const char *temporary, const char *path,

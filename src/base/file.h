@@ -9,6 +9,8 @@ kiln_status file_failure(const char *action, const char *path);
 /* Appends the file, which may be a pipe, to `content`. Refuses more than `limit` bytes.
  * On KILN_ERROR_FILE, errno says why. */
 kiln_status file_read(const char *path, size_t limit, text *content);
+/* The same, but the time of the file's last use stays as it was, if this user owns the file. */
+kiln_status file_peek(const char *path, size_t limit, text *content);
 
 typedef struct file_piece {
     const void *bytes;
@@ -17,6 +19,8 @@ typedef struct file_piece {
 
 /* Writes the pieces under a temporary name beside `path`, then renames. */
 kiln_status file_replace(const char *path, const file_piece *pieces, size_t count);
+/* Whether that is such a temporary name, without its folder. */
+bool file_is_temporary(const char *name);
 
 /* Makes the folder and its missing parents, open to their owner alone. */
 kiln_status folder_make(const char *path);

@@ -28,7 +28,8 @@ typedef struct visit {
     CUstreamCaptureMode mode;
 } visit;
 
-/* A call that is no stream work must not upset a capture in progress, on this thread or another. */
+/* A call that is no stream work must not upset a capture in progress, on this thread or another.
+ * Nor must allocating in stream order, which the driver counts as unsafe too. */
 enum { STREAM_WORK = false, SETUP_WORK = true };
 
 static kiln_status check(device *self) {
@@ -36,11 +37,18 @@ static kiln_status check(device *self) {
     return driver.forked ? FAIL(KILN_ERROR_NO_DEVICE, "%s", driver_open()) : KILN_OK;
 }
 
+/* The first of two failures is the one to report. */
+static kiln_status first_failure(kiln_status status, const char *name, CUresult result) {
+    return status == KILN_OK ? driver_status(name, result) : status;
+}
+
+/* Calls a driver function whatever `status` is, to undo something. */
+#define UNDO(status, function, ...) first_failure(status, #function, driver.function(__VA_ARGS__))
+
 static kiln_status leave(visit *stay, kiln_status status) {
     CUcontext popped;
-    if (stay->relaxed) driver.cuThreadExchangeStreamCaptureMode(&stay->mode);
-    if (stay->pushed) driver.cuCtxPopCurrent(&popped);
-    return status;
+    if (stay->relaxed) status = UNDO(status, cuThreadExchangeStreamCaptureMode, &stay->mode);
+    return stay->pushed ? UNDO(status, cuCtxPopCurrent, &popped) : status;
 }
 
 static kiln_status enter(device *self, bool setup, visit *stay) {
@@ -157,9 +165,13 @@ static kiln_status launch_step(step *each, CUfunction function, CUstream stream)
     return DRIVER(cuLaunchKernelEx, &config, function, parameters, NULL);
 }
 
+static bool uses_pool(const launch *work) {
+    return work->plan->scratch_bytes > 0 && !work->call->workspace;
+}
+
 static kiln_status launch_steps(cuda_device *gpu, const launch *work, CUstream stream) {
     plan *steps = work->plan;
-    const bool pooled = steps->scratch_bytes > 0 && !work->call->workspace;
+    const bool pooled = uses_pool(work);
     CUdeviceptr scratch = work->call->workspace ? address(work->call->workspace->data) : 0;
     if (pooled && !gpu->pool)
         return FAIL(KILN_ERROR_UNSUPPORTED,
@@ -171,12 +183,12 @@ static kiln_status launch_steps(cuda_device *gpu, const launch *work, CUstream s
     kiln_status status = KILN_OK;
     for (int s = 0; s < steps->step_count && status == KILN_OK; s++)
         status = launch_step(&steps->steps[s], work->functions[s], stream);
-    const CUresult freed = pooled ? driver.cuMemFreeAsync(scratch, stream) : CUDA_SUCCESS;
-    return status == KILN_OK ? driver_status("cuMemFreeAsync", freed) : status;
+    return pooled ? UNDO(status, cuMemFreeAsync, scratch, stream) : status;
 }
 
 static kiln_status launch_plan(device *self, const launch *work, kiln_stream stream) {
-    RETURN_WITHIN(self, STREAM_WORK, launch_steps((cuda_device *)self, work, stream));
+    RETURN_WITHIN(self, uses_pool(work) ? SETUP_WORK : STREAM_WORK,
+                  launch_steps((cuda_device *)self, work, stream));
 }
 
 static kiln_status synchronize(device *self, kiln_stream stream) {
@@ -187,9 +199,9 @@ static kiln_status alloc(device *self, size_t bytes, void **memory) {
     visit stay;
     CUdeviceptr pointer = 0;
     TRY(enter(self, SETUP_WORK, &stay));
-    TRY(leave(&stay, DRIVER(cuMemAlloc, &pointer, bytes)));
-    *memory = (void *)(uintptr_t)pointer;
-    return KILN_OK;
+    const kiln_status status = DRIVER(cuMemAlloc, &pointer, bytes);
+    if (status == KILN_OK) *memory = (void *)(uintptr_t)pointer;
+    return leave(&stay, status);
 }
 
 static kiln_status free_memory(device *self, void *memory) {
@@ -253,8 +265,7 @@ static kiln_status instantiate(CUstream stream, CUgraphExec *executable) {
     CUgraph graph;
     TRY(DRIVER(cuStreamEndCapture, stream, &graph));
     const kiln_status status = DRIVER(cuGraphInstantiateWithFlags, executable, graph, 0);
-    driver.cuGraphDestroy(graph);
-    return status;
+    return UNDO(status, cuGraphDestroy, graph);
 }
 
 static kiln_status capture_end(device *self, kiln_stream stream, kiln_graph *graph) {
@@ -270,21 +281,24 @@ static kiln_status graph_free(device *self, kiln_graph graph) {
 }
 
 /* In a forked child only the host memory goes: the driver's state is the parent's. */
-static void close_device(device *self) {
+static kiln_status close_device(device *self) {
     cuda_device *gpu = (cuda_device *)self;
     visit stay = {0};
-    const bool inside = gpu->context && enter(self, SETUP_WORK, &stay) == KILN_OK;
-    if (inside) driver.cuCtxSynchronize();
+    const bool held = gpu->context && !driver.forked;
+    kiln_status status = held ? enter(self, SETUP_WORK, &stay) : KILN_OK;
+    const bool inside = held && status == KILN_OK;
+    if (inside) status = driver_status("cuCtxSynchronize", driver.cuCtxSynchronize());
     for (module *loaded = atomic_load(&gpu->modules), *next; loaded; loaded = next) {
         next = loaded->next;
-        if (inside) driver.cuModuleUnload(loaded->handle);
+        if (inside) status = UNDO(status, cuModuleUnload, loaded->handle);
         free(loaded);
     }
-    if (inside && gpu->pool) driver.cuMemPoolDestroy(gpu->pool);
-    if (inside && self->fault) driver.cuMemFreeHost(self->fault);
-    if (inside) leave(&stay, KILN_OK);
-    if (gpu->context && !driver.forked) driver.cuDevicePrimaryCtxRelease(gpu->handle);
+    if (inside && gpu->pool) status = UNDO(status, cuMemPoolDestroy, gpu->pool);
+    if (inside && self->fault) status = UNDO(status, cuMemFreeHost, self->fault);
+    if (inside) status = leave(&stay, status);
+    if (held) status = UNDO(status, cuDevicePrimaryCtxRelease, gpu->handle);
     free(gpu);
+    return status;
 }
 
 static const device_ops cuda_ops = {
@@ -339,6 +353,6 @@ kiln_status cuda_open(int index, device **opened) {
     if (status == KILN_OK)
         *opened = &gpu->base;
     else
-        close_device(&gpu->base);
+        KEEPING_ERROR(close_device(&gpu->base));
     return status;
 }

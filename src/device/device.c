@@ -30,11 +30,10 @@ kiln_status device_open(const char *name, device **opened) {
                 name);
 }
 
-void device_close(device *self) {
-    if (self && self->ops)
-        self->ops->close(self);
-    else
-        free(self);
+kiln_status device_close(device *self) {
+    if (self && self->ops) return self->ops->close(self);
+    free(self);
+    return KILN_OK;
 }
 
 void launch_complete(const launch *work, uint64_t scratch, uint64_t fault) {

@@ -17,11 +17,13 @@ typedef struct launch {
     const call *call;
     plan *plan; /* NULL on a device that runs the reference */
     void *functions[MAX_STEPS];
-    unsigned tag; /* names the op in a fault_record */
+    unsigned tag;   /* names the op in a fault_record */
+    bool fell_back; /* the plan is not the best, whose kernels could not be had */
 } launch;
 
 typedef struct device_ops {
-    void (*close)(device *self);
+    /* The device is gone even when this fails. */
+    kiln_status (*close)(device *self);
     /* Fails when the process can no longer use the device. */
     kiln_status (*check)(device *self);
     /* The function lives until `close`. */
@@ -61,7 +63,7 @@ struct device {
 
 /* `name` is kiln_options.device. */
 kiln_status device_open(const char *name, device **opened);
-void device_close(device *self);
+kiln_status device_close(device *self);
 
 kiln_status cuda_open(int index, device **opened);
 kiln_status cpu_open(device **opened);

@@ -194,7 +194,7 @@ static kiln_status load(device *self, const kernel_code *code, void **function) 
     return ((host_device *)self)->load(self, code, function);
 }
 
-static void close_device(device *self) { free(self); }
+static kiln_status close_device(device *self) { return release(self, self); }
 
 static const device_ops host_ops = {
     close_device, check,         load,          launch_work, synchronize,  alloc,        release,

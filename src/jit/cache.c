@@ -16,6 +16,7 @@ static const char *setting(const char *name) {
 static const char *keep_folder(cache *store, const char *start, size_t length, const char *below) {
     text path = {0};
     char *current = start[0] == '/' ? NULL : getcwd(NULL, 0);
+    path.failed = start[0] != '/' && !current && errno == ENOMEM;
     if (current) text_format(&path, "%s/", current);
     free(current);
     text_add_bytes(&path, start, length);
@@ -63,40 +64,43 @@ void cache_close(cache *store) { arena_free(&store->pool); }
 
 static kiln_status entry_path(text *path, const char *folder, const cache_key *key) {
     text_format(path, "%s/", folder);
-    for (size_t i = 0; i < HASH_BYTES; i++) text_format(path, "%02x", key->bytes[i]);
-    text_add(path, ".kiln");
+    entry_add_name(path, key);
     return text_status(path);
 }
 
-static bool read_entry(cache *store, const char *folder, const char *path, text *content) {
+/* KILN_ERROR_FILE is a miss. */
+static kiln_status read_entry(cache *store, const char *folder, const char *path, text *content) {
     struct stat facts;
     const bool listed = stat(path, &facts) == 0;
-    if (listed && !S_ISREG(facts.st_mode)) return false;
+    if (listed && !S_ISREG(facts.st_mode)) return KILN_ERROR_FILE;
     const kiln_status status =
         listed ? file_read(path, MAX_ENTRY_BYTES, content) : file_failure("read", path);
     if (status == KILN_ERROR_FILE && errno != ENOENT && errno != ENOTDIR &&
         !atomic_exchange(folder == store->folder ? &store->warned : &store->warned_of_path, true))
         log_say(store->log, KILN_LOG_WARNING, "%s; such cache entries count as misses",
                 kiln_last_error());
-    return status == KILN_OK;
+    return status;
 }
 
-bool cache_read(cache *store, const char *folder, const cache_key *key, kernel_image *image) {
+kiln_status cache_read(cache *store, const char *folder, const cache_key *key,
+                       kernel_image *image) {
     text path = {0}, content = {0};
-    bool found =
-        entry_path(&path, folder, key) == KILN_OK && read_entry(store, folder, path.data, &content);
-    if (found && entry_decode(text_string(&content), content.length, key, image)) {
-        found = false;
+    *image = (kernel_image){0};
+    kiln_status status = entry_path(&path, folder, key);
+    if (status == KILN_OK) status = read_entry(store, folder, path.data, &content);
+    const char *damage =
+        status == KILN_OK ? entry_decode(text_string(&content), content.length, key, image) : NULL;
+    if (damage) {
         atomic_fetch_add(&store->damaged, 1);
-        log_say(store->log, KILN_LOG_NOTICE, "the cache entry %s is damaged, and counts as a miss",
-                path.data);
+        log_say(store->log, KILN_LOG_NOTICE,
+                "the cache entry %s is damaged, and counts as a miss: %s", path.data, damage);
     }
-    if (found)
+    if (image->ptx)
         image->storage = content.data;
     else
         text_free(&content);
     text_free(&path);
-    return found;
+    return status == KILN_ERROR_FILE ? KILN_OK : status;
 }
 
 kiln_status cache_need_folder(const cache *store) {

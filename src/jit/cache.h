@@ -22,8 +22,9 @@ typedef struct cache {
 kiln_status cache_open(cache *store, const char *folder, const logger *log);
 void cache_close(cache *store);
 
-/* False for an entry that is absent, unreadable or damaged. */
-bool cache_read(cache *store, const char *folder, const cache_key *key, kernel_image *image);
+/* The image stays empty for an entry that is absent, unreadable or damaged. Fails only for lack of
+ * memory, which must not pass for a miss. */
+kiln_status cache_read(cache *store, const char *folder, const cache_key *key, kernel_image *image);
 kiln_status cache_need_folder(const cache *store);
 kiln_status cache_write(cache *store, const cache_key *key, const char *label,
                         const kernel_image *image);

@@ -9,7 +9,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static const char magic[8] = "KILNPTX";
+static const char magic[8] = "KILNPTX", extension[] = ".kiln";
 
 /* The cubin, the PTX and the label follow, in that order. */
 typedef struct header {
@@ -47,6 +47,27 @@ cache_key entry_key(const char *source, size_t length, int arch) {
     cache_key key;
     hash_pieces(pieces, COUNT_OF(pieces), key.bytes);
     return key;
+}
+
+uint32_t entry_shard(const cache_key *key, uint32_t count) {
+    uint64_t low = 0;
+    for (size_t i = HASH_BYTES - sizeof low; i < HASH_BYTES; i++) low = low << 8 | key->bytes[i];
+    return (uint32_t)(low % count);
+}
+
+void entry_add_name(text *path, const cache_key *key) {
+    for (size_t i = 0; i < HASH_BYTES; i++) text_format(path, "%02x", key->bytes[i]);
+    text_add(path, extension);
+}
+
+bool entry_parse_name(const char *name, cache_key *key) {
+    static const char digits[] = "0123456789abcdef";
+    const size_t length = strspn(name, digits);
+    if (length != 2 * sizeof *key || strcmp(name + length, extension) != 0) return false;
+    for (size_t i = 0; i < HASH_BYTES; i++, name += 2)
+        key->bytes[i] = (unsigned char)(16 * (strchr(digits, name[0]) - digits) +
+                                        (strchr(digits, name[1]) - digits));
+    return true;
 }
 
 kiln_status entry_write(const char *path, const cache_key *key, const char *label,

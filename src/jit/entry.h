@@ -1,7 +1,7 @@
 /* One file of the cache. docs/cache.md gives the format. */
 #pragma once
 
-#include "base/error.h"
+#include "base/text.h"
 #include "jit/image.h"
 
 #include <stdbool.h>
@@ -14,6 +14,13 @@ typedef struct cache_key {
 
 /* Covers the source, the options that change code, the architecture and the format. */
 cache_key entry_key(const char *source, size_t length, int arch);
+
+/* Which of `count` shards has the key: its last eight bytes, high byte first, modulo `count`. */
+uint32_t entry_shard(const cache_key *key, uint32_t count);
+
+/* "KEY.kiln", and back. False for any other name. */
+void entry_add_name(text *path, const cache_key *key);
+bool entry_parse_name(const char *name, cache_key *key);
 
 /* `label` is JSON that says what the kernel is. */
 kiln_status entry_write(const char *path, const cache_key *key, const char *label,

@@ -178,9 +178,8 @@ static nvrtcResult read_image(nvrtcProgram program, kernel_image *image) {
     return result;
 }
 
-kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool specific,
-                          kernel_image *image, text *report) {
-    TRY(check_arch(arch));
+static kiln_status compile(const char *source, const char *name, int arch, bool specific,
+                           kernel_image *image, text *report) {
     nvrtcProgram program = NULL;
     text log = {0};
     nvrtcResult result = api.nvrtcCreateProgram(&program, source, name, 0, NULL, NULL);
@@ -198,4 +197,29 @@ kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool s
     text_free(&log);
     if (result == NVRTC_ERROR_OUT_OF_MEMORY) return KILN_ERROR_MEMORY;
     return result == NVRTC_SUCCESS ? KILN_OK : KILN_ERROR_COMPILE;
+}
+
+static _Atomic(char *) breakage;
+
+const char *nvrtc_breakage(void) { return atomic_load(&breakage); }
+
+const char *nvrtc_examine(void) {
+    if (!facts.version || arch_count == 0 || nvrtc_breakage()) return nvrtc_breakage();
+    kernel_image image = {0};
+    if (compile("extern \"C\" __global__ void nothing() {}", "an empty kernel",
+                archs[arch_count - 1], false, &image, NULL) == KILN_ERROR_COMPILE) {
+        char *found = strdup(kiln_last_error()), *none = NULL;
+        if (!atomic_compare_exchange_strong(&breakage, &none, found)) free(found);
+    }
+    image_free(&image);
+    return nvrtc_breakage();
+}
+
+kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool specific,
+                          kernel_image *image, text *report) {
+    if (nvrtc_breakage()) return FAIL(KILN_ERROR_COMPILE, "%s", nvrtc_breakage());
+    TRY(check_arch(arch));
+    const kiln_status status = compile(source, name, arch, specific, image, report);
+    if (status == KILN_ERROR_COMPILE) KEEPING_ERROR(nvrtc_examine());
+    return status;
 }

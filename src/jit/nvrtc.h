@@ -20,3 +20,9 @@ const nvrtc_facts *nvrtc_open(int driver_version);
  * Unless `report` is NULL, it gets what ptxas says of registers and spills. */
 kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool specific,
                           kernel_image *image, text *report);
+
+/* Why NVRTC cannot compile even an empty kernel, with its log; else NULL. The first tries that,
+ * after nvrtc_open. The second only says what has been found:
+ * every failed compile makes the trial. */
+const char *nvrtc_examine(void);
+const char *nvrtc_breakage(void);

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["run", "emit", "compile", "check", "verify", "bench", "tune", "list", "info"]
+COMMANDS = ["run", "emit", "compile", "cache", "check", "verify", "bench", "tune", "list", "info"]
 
 
 def test_the_overview_lists_every_command(kiln):

@@ -30,6 +30,8 @@ void *keep(void *block);
 /* malloc for cJSON, so that building JSON needs no checks. */
 void *malloc_or_exit(size_t size);
 void release_memory(void);
+/* The items of a list that grows by this alone, with room for one more. */
+void *make_room(void *items, size_t count, size_t size);
 
 typedef struct string_list {
     const char **items;
@@ -94,6 +96,12 @@ typedef enum option_id {
     OPTION_STAGE,
     OPTION_ARCH,
     OPTION_JOBS,
+    OPTION_SHARD,
+    OPTION_PTX_ONLY,
+    OPTION_MAX_SIZE,
+    OPTION_OLDER_THAN,
+    OPTION_INTO,
+    OPTION_PRETEND,
     OPTION_SHAPE,
     OPTION_WORKLOAD,
     OPTION_SEED,
@@ -113,6 +121,9 @@ typedef enum option_id {
     OPTION_VERSION,
     OPTION_END
 } option_id;
+
+#define TAKES(name) (1U << OPTION_##name)
+_Static_assert(OPTION_END <= 32, "a set of options is a mask of 32 bits");
 
 /* NAME=VALUE. */
 typedef struct assignment {
@@ -142,11 +153,15 @@ typedef struct request {
     double budget, timeout; /* in seconds; 0 when not given */
     const char *device, *cache, *spec_output, *report;
     bool ptx;
+    uint64_t shard, shard_count; /* from 0; both 0 when not given */
+    double max_bytes, max_seconds;
+    const char *into;
 } request;
 
 /* `allowed` has bit 1 << id of each option that the command takes. */
 outcome read_options(char **words, size_t count, unsigned allowed, request *asked);
 void print_options(unsigned allowed);
+const char *option_name(option_id id);
 /* For a command that takes one dtype at most. KILN_NO_DTYPE when none was given. */
 outcome single_dtype(const request *asked, kiln_dtype *dtype);
 
@@ -192,9 +207,34 @@ static inline bool names_workloads(const request *asked) {
 kiln_status load_workloads(const request *asked, const kiln_op *op, workload_list *list);
 void free_workloads(workload_list *list);
 
+/* ---- cache_scan.c ---------------------------------------------------------------------------- */
+
+/* A file of a cache folder. What its label does not say is NULL. */
+typedef struct cache_file {
+    const char *path, *key; /* an unfinished one has no key */
+    kiln_entry_state state;
+    const char *problem;
+    const char *spec, *kernel, *dtype, *arch, *tile, *kiln;
+    const char *ptx; /* only when asked for */
+    int nvrtc_version;
+    uint64_t bytes, cubin_bytes;
+    double idle_seconds; /* since it was last read or written */
+    bool is_link;
+} cache_file;
+
+typedef struct cache_files {
+    cache_file *items;
+    size_t count;
+} cache_files;
+
+/* Those that are for one of `names` (specs or keys) and one of `archs`; an empty list means any.
+ * They come in the order of their specs. */
+outcome scan_cache(const char *folder, const string_list *names, const string_list *archs,
+                   bool with_ptx, cache_files *found);
+
 /* ---- The commands ---------------------------------------------------------------------------- */
 
 typedef outcome command_function(const request *asked);
 
-command_function command_run, command_emit, command_compile, command_check, command_verify,
-    command_bench, command_tune, command_list, command_info;
+command_function command_run, command_emit, command_compile, command_cache, command_check,
+    command_verify, command_bench, command_tune, command_list, command_info;

@@ -1,37 +1,62 @@
-/* kiln compile: fills the cache. A job is one spec for one architecture. */
+/* kiln compile: fills the cache. A job is one spec for one architecture. The kernels are dealt into
+ * lanes by their keys, and each lane goes through the jobs in order. So threads share even one
+ * spec's work, no kernel is compiled twice, and neither the files nor the counts depend on timing.
+ */
 #include "cli.h"
 
 #include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { MOST_THREADS = 256, LANES_A_THREAD = 2, SECONDS_BETWEEN_LINES = 5 };
 
 typedef struct job {
     const char *spec;
     kiln_context *context;
+    kiln_op *op;
     kiln_precompile_result counts;
     const char *error; /* NULL unless it failed */
-    bool finished;
+    size_t lanes_done;
 } job;
+
+typedef struct lane {
+    size_t next_job;
+    bool busy;
+} lane;
 
 typedef struct batch {
     const request *asked;
     job *jobs;
-    size_t count;
-    atomic_size_t next;
-    pthread_mutex_t reporting; /* guards `reported` and each job's `finished` */
+    lane *lanes;
+    size_t count, lane_count;
+    bool on_terminal;
+    pthread_mutex_t lock; /* for the jobs' results, the lanes and what follows */
     size_t reported;
+    uint64_t compiled;
+    time_t progress_time;
 } batch;
 
-static void run_job(const request *asked, job *work) {
-    const kiln_precompile_options options = {.size = sizeof options, .dtypes = asked->dtypes};
-    work->counts.size = sizeof work->counts;
-    kiln_op *op = NULL;
-    if (load_op(asked, work->context, work->spec, &op) != KILN_OK ||
-        kiln_precompile(op, &options, &work->counts) != KILN_OK)
-        work->error = format_string("%s", kiln_last_error());
-    kiln_op_free(op);
+static void add_to(kiln_precompile_result *total, const kiln_precompile_result *part) {
+    total->kernels += part->kernels;
+    total->compiled += part->compiled;
+    if (part->driver_version > total->driver_version) total->driver_version = part->driver_version;
+}
+
+/* A lane is a shard of the command's own shard. */
+static kiln_status run_part(const batch *all, const job *work, size_t lane_index,
+                            kiln_precompile_result *counts) {
+    const request *asked = all->asked;
+    const uint64_t shards = asked->shard_count ? asked->shard_count : 1;
+    const kiln_precompile_options options = {.size = sizeof options,
+                                             .dtypes = asked->dtypes,
+                                             .ptx_only = asked->given[OPTION_PTX_ONLY],
+                                             .shard =
+                                                 (uint32_t)(asked->shard + shards * lane_index),
+                                             .shard_count = (uint32_t)(shards * all->lane_count)};
+    return work->op ? kiln_precompile(work->op, &options, counts) : KILN_OK;
 }
 
 static void print_counts(const kiln_precompile_result *counts) {
@@ -54,17 +79,51 @@ static void report_job(const batch *all, size_t index) {
     fflush(stdout);
 }
 
+/* On a terminal, one line that is written over; in a log, a line now and then. */
+static void show_progress(batch *all) {
+    const time_t now = time(NULL);
+    if (all->reported == all->count ||
+        (!all->on_terminal && now - all->progress_time < SECONDS_BETWEEN_LINES))
+        return;
+    all->progress_time = now;
+    fprintf(stderr, "kiln: %zu of %zu done, %" PRIu64 " kernel%s compiled%s", all->reported,
+            all->count, all->compiled, plural(all->compiled), all->on_terminal ? "\r" : "\n");
+}
+
 /* Jobs are reported as they finish, but in their own order, so that output does not vary. */
+static void report_finished(batch *all) {
+    if (all->on_terminal) fputs("\033[K", stderr);
+    while (all->reported < all->count && all->jobs[all->reported].lanes_done == all->lane_count)
+        report_job(all, all->reported++);
+    show_progress(all);
+}
+
+/* The free one that is furthest behind; NULL when none has work left. */
+static lane *choose_lane(const batch *all) {
+    lane *chosen = NULL;
+    for (lane *each = all->lanes; each < all->lanes + all->lane_count; each++)
+        if (!each->busy && each->next_job < (chosen ? chosen->next_job : all->count)) chosen = each;
+    return chosen;
+}
+
 static void *run_jobs(void *shared) {
     batch *all = shared;
-    for (size_t index; (index = atomic_fetch_add(&all->next, 1)) < all->count;) {
-        run_job(all->asked, &all->jobs[index]);
-        pthread_mutex_lock(&all->reporting);
-        all->jobs[index].finished = true;
-        while (all->reported < all->count && all->jobs[all->reported].finished)
-            report_job(all, all->reported++);
-        pthread_mutex_unlock(&all->reporting);
+    pthread_mutex_lock(&all->lock);
+    for (lane *own; (own = choose_lane(all));) {
+        job *work = &all->jobs[own->next_job++];
+        own->busy = true;
+        pthread_mutex_unlock(&all->lock);
+        kiln_precompile_result counts = {.size = sizeof counts};
+        const kiln_status status = run_part(all, work, (size_t)(own - all->lanes), &counts);
+        pthread_mutex_lock(&all->lock);
+        own->busy = false;
+        if (status != KILN_OK && !work->error) work->error = format_string("%s", kiln_last_error());
+        add_to(&work->counts, &counts);
+        all->compiled += counts.compiled;
+        work->lanes_done++;
+        report_finished(all);
     }
+    pthread_mutex_unlock(&all->lock);
     return NULL;
 }
 
@@ -77,7 +136,9 @@ static size_t count_cores(void) {
 /* This thread works too, so the batch finishes however few others can be started. */
 static void run_batch(batch *all) {
     size_t wanted = all->asked->jobs ? all->asked->jobs : count_cores(), started = 0;
-    if (wanted > all->count) wanted = all->count;
+    if (wanted > MOST_THREADS) wanted = MOST_THREADS;
+    all->lane_count = wanted > 1 ? LANES_A_THREAD * wanted : 1;
+    all->lanes = allocate(all->lane_count, sizeof *all->lanes);
     pthread_t *others = allocate(wanted, sizeof *others);
     while (started + 1 < wanted && pthread_create(&others[started], NULL, run_jobs, all) == 0)
         started++;
@@ -113,11 +174,7 @@ static outcome summarise(const batch *all, const char *cache_dir) {
     for (size_t i = 0; i < all->count; i++) {
         const job *work = &all->jobs[i];
         failures += work->error != NULL;
-        if (work->error) continue;
-        total.kernels += work->counts.kernels;
-        total.compiled += work->counts.compiled;
-        if (work->counts.driver_version > total.driver_version)
-            total.driver_version = work->counts.driver_version;
+        if (!work->error) add_to(&total, &work->counts);
     }
     if (all->asked->given[OPTION_JSON]) {
         print_as_json(all, &total, cache_dir);
@@ -137,21 +194,32 @@ static outcome open_targets(const request *asked, kiln_context **contexts) {
     return DONE;
 }
 
+static outcome compile_all(const request *asked, const string_list *specs, kiln_context **contexts,
+                           size_t targets) {
+    batch all = {.asked = asked,
+                 .count = specs->count * targets,
+                 .on_terminal = isatty(STDERR_FILENO),
+                 .lock = PTHREAD_MUTEX_INITIALIZER,
+                 .progress_time = time(NULL)};
+    all.jobs = allocate(all.count, sizeof *all.jobs);
+    for (size_t i = 0; i < all.count; i++) {
+        job *work = &all.jobs[i];
+        *work = (job){.spec = specs->items[i / targets], .context = contexts[i % targets]};
+        if (load_op(asked, work->context, work->spec, &work->op) != KILN_OK)
+            work->error = format_string("%s", kiln_last_error());
+    }
+    run_batch(&all);
+    for (size_t i = 0; i < all.count; i++) kiln_op_free(all.jobs[i].op);
+    return summarise(&all, describe_context(contexts[0]).cache_dir);
+}
+
 outcome command_compile(const request *asked) {
     string_list specs = {0};
     TRY(gather_specs(asked, &specs));
     const size_t targets = asked->archs.count ? asked->archs.count : 1;
     kiln_context **contexts = allocate(targets, sizeof(kiln_context *));
     outcome result = open_targets(asked, contexts);
-    if (result == DONE) {
-        batch all = {
-            .asked = asked, .count = specs.count * targets, .reporting = PTHREAD_MUTEX_INITIALIZER};
-        all.jobs = allocate(all.count, sizeof *all.jobs);
-        for (size_t i = 0; i < all.count; i++)
-            all.jobs[i] = (job){.spec = specs.items[i / targets], .context = contexts[i % targets]};
-        run_batch(&all);
-        result = summarise(&all, describe_context(contexts[0]).cache_dir);
-    }
+    if (result == DONE) result = compile_all(asked, &specs, contexts, targets);
     for (size_t i = 0; i < targets; i++) kiln_close(contexts[i]);
     return result;
 }

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TAKES(name) (1U << OPTION_##name)
 #define EVERY_COMMAND (TAKES(JSON) | TAKES(VERBOSE) | TAKES(HELP) | TAKES(VERSION))
 #define COMMON (EVERY_COMMAND | TAKES(SET) | TAKES(DTYPE) | TAKES(DEVICE) | TAKES(CACHE))
 #define WORKLOADS (TAKES(SHAPE) | TAKES(WORKLOAD))
@@ -31,12 +30,25 @@ static const struct command {
      "contiguous one. The target is --arch, else the GPU, else sm_90.\n"
      "\n"
      "  kiln emit add --shape a=4096x1024 --shape b=1024 --dtype bf16 --stage ptx\n"},
-    {"compile", command_compile, COMMON | TAKES(ALL) | TAKES(ARCH) | TAKES(JOBS), 0, SIZE_MAX,
+    {"compile", command_compile,
+     COMMON | TAKES(ALL) | TAKES(ARCH) | TAKES(JOBS) | TAKES(SHARD) | TAKES(PTX_ONLY), 0, SIZE_MAX,
      "(SPEC|DIR)...|--all [--arch sm_80,sm_90] [-j N]", "fill the kernel cache",
      "Every valid call of these specs then runs from the cache with no compiler. Without --arch\n"
-     "the target is the GPU. --arch and --dtype take lists.\n"
+     "the target is the GPU. --arch and --dtype take lists. The folders that --shard 1/N to N/N\n"
+     "fill merge by copying.\n"
      "\n"
      "  kiln compile --all my-specs/ --arch sm_80,sm_90 --cache ./kernels\n"},
+    {"cache", command_cache,
+     EVERY_COMMAND | TAKES(CACHE) | TAKES(ARCH) | TAKES(MAX_SIZE) | TAKES(OLDER_THAN) |
+         TAKES(INTO) | TAKES(PRETEND),
+     0, SIZE_MAX, "list|verify|export|prune|clear [NAME|KEY]...",
+     "inspect and bound the kernel cache",
+     "list shows each entry, verify checks them all, and export prints one's PTX. prune deletes\n"
+     "what is damaged or abandoned, and what --max-size and --older-than rule out; clear deletes\n"
+     "every entry. Other files stay. Names of specs, keys and --arch choose among the entries.\n"
+     "\n"
+     "  kiln cache list matmul --arch sm_90\n"
+     "  kiln cache prune --max-size 500M --older-than 30d\n"},
     {"check", command_check, EVERY_COMMAND | TAKES(SET) | TAKES(ALL), 0, SIZE_MAX,
      "(SPEC|DIR)...|--all", "validate specs",
      "Errors read file:line:column: message. It needs no GPU and no compiler.\n"},

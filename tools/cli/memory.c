@@ -50,13 +50,15 @@ void release_memory(void) {
     }
 }
 
-void list_add(string_list *list, const char *item) {
+void *make_room(void *items, size_t count, size_t size) {
     /* The capacity is the next power of two, so it needs no field. */
-    if ((list->count & (list->count - 1)) == 0) {
-        const char **grown = allocate(2 * list->count, sizeof *grown);
-        for (size_t i = 0; i < list->count; i++) grown[i] = list->items[i];
-        list->items = grown;
-    }
+    if (count & (count - 1)) return items;
+    void *grown = allocate(2 * count, size);
+    return count ? memcpy(grown, items, count * size) : grown;
+}
+
+void list_add(string_list *list, const char *item) {
+    list->items = make_room(list->items, list->count, sizeof item);
     list->items[list->count++] = item;
 }
 

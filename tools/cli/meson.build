@@ -2,6 +2,8 @@ subdir('tune')
 
 kiln_cli = executable('kiln', tune_command_sources,
                       files(
+                        'cache.c',
+                        'cache_scan.c',
                         'catalog.c',
                         'compile.c',
                         'emit.c',

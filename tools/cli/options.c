@@ -90,6 +90,53 @@ static outcome read_jobs(request *asked, const char *value) {
     return MISUSE("-j %s: want a number of threads, 1 or more", value);
 }
 
+/* Some schedulers count tasks from 0 and some from 1, so N/N is 0/N. */
+static outcome read_shard(request *asked, const char *value) {
+    enum { MOST_SHARDS = 1000000 };
+    const char *slash = scan_count(value, &asked->shard);
+    if (!slash || *slash != '/' || !is_count(slash + 1, &asked->shard_count) ||
+        asked->shard_count == 0 || asked->shard_count > MOST_SHARDS ||
+        asked->shard > asked->shard_count)
+        return MISUSE("--shard %s: want I/N such as 3/16, with I up to N and N from 1 to a million",
+                      value);
+    asked->shard %= asked->shard_count;
+    return DONE;
+}
+
+typedef struct unit {
+    const char *name;
+    double size;
+} unit;
+
+/* A plain decimal number and one of `units`, which end with a NULL name. */
+static bool is_amount(const char *value, const unit *units, double *amount) {
+    const char *name = value + strspn(value, "0123456789.");
+    char *end;
+    *amount = strtod(value, &end);
+    while (units->name && strcasecmp(name, units->name) != 0) units++;
+    *amount *= units->size;
+    return end == name && end > value && units->name;
+}
+
+static outcome read_max_size(request *asked, const char *value) {
+    static const unit units[] = {{"", 1},         {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},
+                                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"KB", 1e3},
+                                 {"MB", 1e6},     {"GB", 1e9},     {NULL, 0}};
+    if (is_amount(value, units, &asked->max_bytes)) return DONE;
+    return MISUSE("--max-size %s: want bytes, or a size such as 500M or 2G", value);
+}
+
+static outcome read_older_than(request *asked, const char *value) {
+    static const unit units[] = {{"h", 3600}, {"d", 86400}, {"w", 7 * 86400}, {NULL, 0}};
+    if (is_amount(value, units, &asked->max_seconds)) return DONE;
+    return MISUSE("--older-than %s: want hours, days or weeks, such as 12h, 30d or 4w", value);
+}
+
+static outcome read_into(request *asked, const char *value) {
+    asked->into = value;
+    return value[0] ? DONE : MISUSE("--into: want the name of a folder");
+}
+
 static outcome read_seed(request *asked, const char *value) {
     if (is_count(value, &asked->seed)) return DONE;
     return MISUSE("--seed %s: want a whole number from 0 to 2^64 - 1", value);
@@ -183,6 +230,14 @@ static const struct option {
     [OPTION_STAGE] = {"stage", 0, "cuda|ptx", read_stage, "what to print (default: cuda)"},
     [OPTION_ARCH] = {"arch", 0, "ARCH", read_arch, "target sm_90 or the like; needs no GPU"},
     [OPTION_JOBS] = {"jobs", 'j', "N", read_jobs, "compile on N threads (default: all cores)"},
+    [OPTION_SHARD] = {"shard", 0, "I/N", read_shard, "compile only share I of N of the kernels"},
+    [OPTION_PTX_ONLY] = {"ptx-only", 0, NULL, NULL, "keep no cubins: smaller, and slower to load"},
+    [OPTION_MAX_SIZE] = {"max-size", 0, "SIZE", read_max_size,
+                         "prune the least recently used entries down to 500M or the like"},
+    [OPTION_OLDER_THAN] = {"older-than", 0, "AGE", read_older_than,
+                           "prune entries that have not been used for 30d or the like"},
+    [OPTION_INTO] = {"into", 0, "DIR", read_into, "export each entry to DIR/KEY.ptx"},
+    [OPTION_PRETEND] = {"dry-run", 0, NULL, NULL, "list what would be deleted, and delete nothing"},
     [OPTION_SHAPE] = {"shape", 0, "NAME=AxB", read_shape, "an operand's shape; repeatable"},
     [OPTION_WORKLOAD] = {"workload", 0, "JSON", read_workload,
                          "a call, written as in a spec's \"workloads\""},
@@ -209,6 +264,8 @@ static const struct option {
     [OPTION_HELP] = {"help", 'h', NULL, NULL, "print this help"},
     [OPTION_VERSION] = {"version", 0, NULL, NULL, "print kiln's version"},
 };
+
+const char *option_name(option_id id) { return options[id].name; }
 
 void print_options(unsigned allowed) {
     for (int id = 0; id < OPTION_END; id++) {

@@ -195,7 +195,8 @@ static kiln_status compile(const char *source, const char *name, int arch, bool 
                   VERSION_PARTS(facts.version), facts.path, name, arch,
                   api.nvrtcGetErrorString(result), text_string(&log));
     text_free(&log);
-    if (result == NVRTC_ERROR_OUT_OF_MEMORY) return KILN_ERROR_MEMORY;
+    if (result == NVRTC_ERROR_OUT_OF_MEMORY)
+        return FAIL(KILN_ERROR_MEMORY, "out of host memory while compiling %s", name);
     return result == NVRTC_SUCCESS ? KILN_OK : KILN_ERROR_COMPILE;
 }
 

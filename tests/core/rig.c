@@ -85,6 +85,16 @@ kiln_status launch_unusual(void) {
     return launch_call(rig.op, &call, NULL);
 }
 
+kiln_status prepare_json(const char *quoted) {
+    kiln_workload *shapes;
+    size_t count;
+    assert_ok(kiln_workload_parse(rig.op, json(quoted), &shapes));
+    const kiln_arg *args = kiln_workload_args(shapes, &count);
+    const kiln_status status = kiln_prepare(rig.op, args, count, NULL);
+    kiln_workload_free(shapes);
+    return status;
+}
+
 void use_no_nvrtc(void) { setenv("KILN_NVRTC", "./absent/libnvrtc.so", 1); }
 void use_fake_nvrtc(void) { setenv("KILN_NVRTC", FAKE_NVRTC, 1); }
 

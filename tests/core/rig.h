@@ -42,6 +42,9 @@ kiln_status launch_add(int64_t length, kiln_stream stream);
 /* A call of a kind for which no fast kernel is precompiled. */
 kiln_status launch_unusual(void);
 
+/* Prepares the rig's op for a workload, written with ' for ". */
+kiln_status prepare_json(const char *quoted);
+
 /* These take effect only before the process first needs NVRTC. */
 void use_no_nvrtc(void);
 void use_fake_nvrtc(void);

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -64,6 +65,8 @@ int __wrap_stat64(const char *path, struct stat *facts) {
 /* A full disk still takes a few bytes, as a real one may. */
 ssize_t __wrap_write(int file, const void *bytes, size_t length) {
     spy.file_calls++;
+    if (spy.fatal_write > 0 && --spy.fatal_write == 0 && __real_write(file, bytes, length / 2) >= 0)
+        raise(SIGKILL);
     if (!spy.disk_is_full || lseek(file, 0, SEEK_CUR) == 0)
         return __real_write(file, bytes, length);
     errno = ENOSPC;

@@ -9,6 +9,7 @@ typedef struct spy_state {
     atomic_int allocations, file_calls, locks, source_hashes;
     bool disk_is_full;
     bool renames_vanish; /* a rename succeeds, and nothing is to be seen under either name */
+    int fatal_write;     /* the process is killed halfway through its write of this number */
 } spy_state;
 
 extern spy_state spy;

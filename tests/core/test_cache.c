@@ -1,7 +1,9 @@
 /* The disk cache, under the real load and launch code. */
 #include "rig.h"
 
+#include <signal.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static void a_cache_hit_never_loads_nvrtc(void **state) {
@@ -47,6 +49,51 @@ static void eight_processes_share_one_empty_cache(void **state) {
     assert_ok(launch_add(1000, NULL));
     assert_ok(launch_unusual());
     assert_int_equal(rig_counts().cache_hits, 2);
+}
+
+static void fill_the_cache(void) {
+    rig_open_with((kiln_options){0}, "add", NULL);
+    char byte;
+    close(gate[1]);
+    assert_int_equal(read(gate[0], &byte, 1), 0);
+    assert_ok(launch_unusual());
+    assert_ok(kiln_precompile(rig.op, NULL, NULL));
+    assert_int_equal(rig_counts().cache_damaged + (uint64_t)rig.warnings, 0);
+}
+
+static void count_state(void *counts, const kiln_cache_entry *entry) {
+    ((int *)counts)[entry->state]++;
+}
+
+/* The fake's entries have no cubin, so each process writes every one of them again. */
+static void sixteen_processes_leave_no_bad_entry_though_half_die_while_writing(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    pid_t racers[16];
+    assert_int_equal(pipe(gate), 0);
+    for (int i = 0; i < (int)COUNT_OF(racers); i++) {
+        spy.fatal_write = i % 2 * (1 + 3 * (i / 2));
+        racers[i] = start_child(fill_the_cache);
+    }
+    spy.fatal_write = 0;
+    close(gate[1]);
+    for (size_t i = 0; i < COUNT_OF(racers); i += 2) {
+        int status;
+        finish_child(racers[i]);
+        assert_int_equal(waitpid(racers[i + 1], &status, 0), racers[i + 1]);
+        assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    }
+
+    int counts[KILN_ENTRY_UNCHECKED + 1] = {0};
+    kiln_precompile_result result = {.size = sizeof result};
+    assert_ok(kiln_cache_visit("cache", count_state, counts));
+    assert_int_equal(counts[KILN_ENTRY_UNFINISHED], 8);
+    assert_int_equal(counts[KILN_ENTRY_WHOLE], count_files("cache", NULL) - 8);
+    use_no_nvrtc();
+    rig_open_with((kiln_options){.strict = 1}, "add", NULL);
+    assert_ok(launch_unusual());
+    assert_ok(kiln_precompile(rig.op, NULL, &result));
+    assert_int_equal(result.kernels + 1, counts[KILN_ENTRY_WHOLE]);
 }
 
 static void a_kernel_runs_though_its_file_cannot_be_seen_yet(void **state) {
@@ -211,6 +258,32 @@ static void growing_lengths_compile_a_handful_of_kernels(void **state) {
     assert_int_equal(gpu->launches, 2 * 4096);
 }
 
+static void growing_sequences_compile_few_kernels_in_every_family(void **state) {
+    (void)state;
+    static const struct {
+        const char *spec, *before, *after;
+        uint64_t most;
+    } cases[] = {
+        {"embedding", "'ids': [", "], 'table': [50257, 768]", 4},
+        {"sum", "'x': [8, ", "]", 16},
+        {"softmax", "'x': [8, ", "]", 16},
+        {"rms_norm", "'x': [", ", 4096], 'weight': [4096]", 4},
+        {"linear", "'x': [", ", 4096], 'weight': [4096, 4096]", 24},
+    };
+    use_fake_nvrtc();
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        rig_open_with((kiln_options){.cache_dir = ""}, cases[i].spec, NULL);
+        for (int length = 1; length <= 4096; length++) {
+            text call = {0};
+            text_format(&call, "{'dtype': 'bf16', 'shapes': {%s%d%s}}", cases[i].before, length,
+                        cases[i].after);
+            assert_ok(prepare_json(call.data));
+            text_free(&call);
+        }
+        assert_in_range(rig_counts().compiles, 1, cases[i].most);
+    }
+}
+
 static void ops_with_one_source_share_one_module(void **state) {
     (void)state;
     rig_open_with((kiln_options){.cache_dir = ""}, "add", F32_ONLY);
@@ -240,6 +313,7 @@ int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cache_hit_never_loads_nvrtc),
         cmocka_unit_test(eight_processes_share_one_empty_cache),
+        cmocka_unit_test(sixteen_processes_leave_no_bad_entry_though_half_die_while_writing),
         cmocka_unit_test(a_kernel_runs_though_its_file_cannot_be_seen_yet),
         cmocka_unit_test(a_damaged_entry_is_compiled_again_and_replaced),
         cmocka_unit_test(an_entry_under_another_kernels_name_is_not_loaded),
@@ -248,6 +322,7 @@ int main(void) {
         cmocka_unit_test(the_folder_is_private_and_survives_a_change_of_directory),
         cmocka_unit_test(read_only_caches_are_searched_and_never_written),
         cmocka_unit_test(growing_lengths_compile_a_handful_of_kernels),
+        cmocka_unit_test(growing_sequences_compile_few_kernels_in_every_family),
         cmocka_unit_test(ops_with_one_source_share_one_module),
         cmocka_unit_test(a_shipped_cache_that_cannot_be_read_costs_one_warning),
     };

@@ -1,6 +1,9 @@
 /* Precompiled caches, and machines whose GPU, driver or NVRTC is not the builder's. */
 #include "rig.h"
 
+#include "api/op.h"
+#include "family/sample.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -67,11 +70,18 @@ static void a_matmul_whose_tile_was_not_precompiled_stays_on_the_tensor_cores(vo
     assert_true(rig_counts().fallbacks > 0);
 }
 
+static const struct shipped {
+    const char *arch;
+    bool ptx_only;
+} plain = {"sm_90", false}, *shipped = &plain;
+
 static void precompile_every_builtin(void) {
+    const kiln_precompile_options options = {.size = sizeof options, .ptx_only = shipped->ptx_only};
     use_fake_nvrtc();
+    setenv("FAKE_NVRTC_CUBINS", "1", 1);
     for (size_t i = 0; kiln_builtin_name(i); i++) {
-        rig_open_with((kiln_options){.device = "sm_90"}, kiln_builtin_name(i), NULL);
-        assert_ok(kiln_precompile(rig.op, NULL, NULL));
+        rig_open_with((kiln_options){.device = shipped->arch}, kiln_builtin_name(i), NULL);
+        assert_ok(kiln_precompile(rig.op, &options, NULL));
     }
 }
 
@@ -102,10 +112,113 @@ static void every_builtin_has_its_fast_and_general_kernels_precompiled(void **st
     }
 }
 
+static kiln_status prepare_sample(void *user, const workload *shapes) {
+    kiln_arg args[MAX_OPERANDS];
+    (void)user;
+    return kiln_prepare(rig.op, args, workload_arguments(shapes, rig.op->spec, args), NULL);
+}
+
+static void serve_every_awkward_call(const struct shipped *cache, bool as_cubins) {
+    shipped = cache;
+    in_child(precompile_every_builtin);
+    use_no_nvrtc();
+    setenv("KILN_CACHE_PATH", "cache", 1);
+    for (size_t i = 0; kiln_builtin_name(i); i++) {
+        rig_open_with((kiln_options){.cache_dir = ""}, kiln_builtin_name(i), NULL);
+        const spec *op = rig.op->spec;
+        for (uint32_t dtypes = op->dtypes; dtypes; dtypes &= dtypes - 1) {
+            sampler from = {.spec = op,
+                            .dtype = dtype_first(dtypes),
+                            .gpu = &rig.context->device->target,
+                            .visit = prepare_sample};
+            assert_ok(sample_each(&from, SAMPLE_AWKWARD));
+            assert_true(from.serial > 0);
+        }
+    }
+    assert_int_equal(gpu->cubins_loaded > 0, as_cubins);
+    assert_int_equal(gpu->ptx_loaded > 0, !as_cubins);
+}
+
+static void a_cache_serves_every_builtins_awkward_calls(void **state) {
+    (void)state;
+    serve_every_awkward_call(&plain, true);
+}
+
+static void a_ptx_only_cache_serves_them_too(void **state) {
+    (void)state;
+    serve_every_awkward_call(&(struct shipped){"sm_90", true}, false);
+}
+
+static void an_older_gpus_cache_serves_them_through_its_ptx(void **state) {
+    (void)state;
+    serve_every_awkward_call(&(struct shipped){"sm_80", false}, false);
+}
+
+#define UNUSUAL_CALL                                                                               \
+    "{'shapes': {'a': [30, 50, 70, 90], 'b': [30, 50, 70, 90]}, "                                  \
+    "'strides': {'a': [1575000, 25200, 270, 2]}}"
+
+static void precompile_add_with_fake_nvrtc(void) {
+    use_fake_nvrtc();
+    precompile_elsewhere("sm_90", F32_ONLY);
+}
+
+static void only_a_launch_counts_as_a_fallback(void **state) {
+    (void)state;
+    in_child(precompile_add_with_fake_nvrtc);
+    use_no_nvrtc();
+    rig_open();
+    assert_ok(prepare_json(UNUSUAL_CALL));
+    assert_int_equal(rig.warnings, 1);
+    gpu->failing = "cuLaunchKernelEx";
+    assert_refused(launch_unusual(), KILN_ERROR_DRIVER, "cuLaunchKernelEx");
+    assert_int_equal(rig_counts().fallbacks, 0);
+    gpu->failing = NULL;
+    assert_ok(launch_unusual());
+    assert_int_equal(rig_counts().fallbacks, 1);
+}
+
+static void a_broken_nvrtc_is_as_good_as_none_beside_a_filled_cache(void **state) {
+    (void)state;
+    in_child(precompile_add_with_fake_nvrtc);
+    use_fake_nvrtc();
+    setenv("FAKE_NVRTC_BROKEN", "1", 1);
+    rig_open();
+    assert_ok(launch_unusual());
+    assert_contains(gpu->latest.kernel, "general");
+    assert_int_equal(rig_counts().fallbacks, 1);
+    assert_int_equal(rig.warnings, 1);
+    assert_contains(rig.warning, "failed to open libnvrtc-builtins");
+
+    rig_open_with((kiln_options){.strict = 1}, "add", F32_ONLY);
+    assert_refused(launch_unusual(), KILN_ERROR_COMPILE, "failed to open libnvrtc-builtins");
+    assert_contains(kiln_last_error(), "kiln compile add");
+}
+
+static void a_kernel_that_a_sound_nvrtc_rejects_is_an_error_and_no_fallback(void **state) {
+    (void)state;
+    in_child(precompile_add_with_fake_nvrtc);
+    use_fake_nvrtc();
+    setenv("FAKE_NVRTC_REJECTS", "elementwise_stream", 1);
+    rig_open();
+    assert_refused(launch_unusual(), KILN_ERROR_COMPILE, "the fake rejects this");
+    assert_int_equal(gpu->launches, 0);
+}
+
+static void a_shard_past_the_count_is_refused(void **state) {
+    (void)state;
+    rig_open();
+    for (uint32_t count = 0; count <= 4; count += 4) {
+        const kiln_precompile_options options = {
+            .size = sizeof options, .shard = 4, .shard_count = count};
+        assert_refused(kiln_precompile(rig.op, &options, NULL), KILN_ERROR_ARGUMENT, "no shard 4");
+    }
+    assert_int_equal(count_files("cache", NULL), 0);
+}
+
 static void strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload(void **state) {
     (void)state;
-    const char *listed = "{'dtypes': ['f32'], 'workloads': [{'shapes': {'a': [30, 50, 70, 90], "
-                         "'b': [30, 50, 70, 90]}, 'strides': {'a': [1575000, 25200, 270, 2]}}]}";
+    const char *listed = "{'dtypes': ['f32'], 'workloads': [" UNUSUAL_CALL "]}";
     precompile_elsewhere("sm_90", F32_ONLY);
     setenv("KILN_CACHE_DIR", "listed", 1);
     precompile_elsewhere("sm_90", listed);
@@ -229,6 +342,9 @@ static void a_broken_nvrtc_has_its_log_in_the_message(void **state) {
                    "failed to open libnvrtc-builtins.so.12.0");
     assert_contains(kiln_last_error(), FAKE_NVRTC);
     assert_int_equal(count_files("cache", NULL), 0);
+    kiln_system_info system = {.size = sizeof system};
+    assert_ok(kiln_system_describe(&system));
+    assert_contains(system.nvrtc_problem, "failed to open libnvrtc-builtins.so.12.0");
 }
 
 static void a_named_library_that_is_not_nvrtc_ends_the_search(void **state) {
@@ -278,6 +394,13 @@ int main(void) {
         cmocka_unit_test(a_precompiled_cache_serves_every_call_without_nvrtc),
         cmocka_unit_test(a_matmul_whose_tile_was_not_precompiled_stays_on_the_tensor_cores),
         cmocka_unit_test(every_builtin_has_its_fast_and_general_kernels_precompiled),
+        cmocka_unit_test(a_cache_serves_every_builtins_awkward_calls),
+        cmocka_unit_test(a_ptx_only_cache_serves_them_too),
+        cmocka_unit_test(an_older_gpus_cache_serves_them_through_its_ptx),
+        cmocka_unit_test(only_a_launch_counts_as_a_fallback),
+        cmocka_unit_test(a_broken_nvrtc_is_as_good_as_none_beside_a_filled_cache),
+        cmocka_unit_test(a_kernel_that_a_sound_nvrtc_rejects_is_an_error_and_no_fallback),
+        cmocka_unit_test(a_shard_past_the_count_is_refused),
         cmocka_unit_test(strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload),
         cmocka_unit_test(a_miss_prints_the_command_that_mends_it_and_looks_again),
         cmocka_unit_test(a_cache_serves_only_gpus_that_can_run_it),

@@ -229,14 +229,9 @@ static kiln_status use_every_helper(tour *on) {
     return KILN_OK;
 }
 
-/* `failing_call` counts from the tour's first; `calls` gets how many it made before cleaning up. */
-static kiln_status take_tour(int failing_call, int *calls) {
+static kiln_status take_tour(void) {
     tour on = {0};
-    gpu->calls = 0;
-    gpu->failing_call = failing_call;
     const kiln_status status = use_every_helper(&on);
-    *calls = gpu->calls;
-    gpu->failing_call = 0;
     kiln_graph_free(on.context, on.graph);
     kiln_free(on.context, on.memory);
     kiln_event_free(on.context, on.end);
@@ -249,33 +244,15 @@ static kiln_status take_tour(int failing_call, int *calls) {
 
 static void the_callers_context_is_left_as_found(void **state) {
     (void)state;
-    int calls;
-    assert_ok(take_tour(0, &calls));
+    assert_ok(take_tour());
     assert_thread_is_as_found(NULL);
     for (int device = 0; device < FAKE_GPUS; device++) {
         CUcontext own = push_primary(device);
-        assert_ok(take_tour(0, &calls));
+        assert_ok(take_tour());
         assert_int_equal(gpu->latest.device, 0);
         assert_thread_is_as_found(own);
         pop_primary(device);
     }
-}
-
-static void any_driver_call_may_fail_and_nothing_leaks(void **state) {
-    (void)state;
-    use_fake_nvrtc();
-    CUcontext own = push_primary(1);
-    int total, calls, survived = 0;
-    assert_ok(take_tour(0, &total));
-    for (int failing = 1; failing <= total; failing++) {
-        const kiln_status status = take_tour(failing, &calls);
-        if (status != KILN_OK) assert_refused(status, KILN_ERROR_DRIVER, " failed: ");
-        survived += status == KILN_OK;
-        assert_int_equal(gpu->objects, 1);
-        assert_thread_is_as_found(own);
-    }
-    assert_in_range(survived, 0, total / 10); /* a load is tried again */
-    pop_primary(1);
 }
 
 static void a_failed_load_or_launch_leaves_the_op_usable(void **state) {
@@ -404,7 +381,6 @@ int main(void) {
         cmocka_unit_test(a_child_may_use_the_gpu_when_its_parent_only_compiled),
         cmocka_unit_test(a_first_launch_can_be_captured_and_its_graph_outlives_the_op),
         cmocka_unit_test(the_callers_context_is_left_as_found),
-        cmocka_unit_test(any_driver_call_may_fail_and_nothing_leaks),
         cmocka_unit_test(a_failed_load_or_launch_leaves_the_op_usable),
         cmocka_unit_test(scratch_is_the_workspace_or_comes_from_the_pool_and_goes_back),
         cmocka_unit_test(a_machine_without_a_usable_gpu_says_why),

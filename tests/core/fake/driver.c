@@ -8,10 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-driver_state fake_driver = {
-    .version = 13000, .gpu_count = FAKE_GPUS, .arch = 90, .failure = CUDA_ERROR_UNKNOWN};
+driver_state fake_driver = {.version = 13000,
+                            .gpu_count = FAKE_GPUS,
+                            .arch = 90,
+                            .l2_bytes = 40 << 20,
+                            .failure = CUDA_ERROR_UNKNOWN};
 
-enum { MAX_NODES = 8, MAX_MODULES = 1024, MAX_DEPTH = 8 };
+enum { MAX_NODES = 64, MAX_MODULES = 16384, MAX_DEPTH = 8 };
 
 struct CUctx_st {
     int device;
@@ -42,6 +45,7 @@ static bool forked;
 static _Thread_local CUcontext stack[MAX_DEPTH + 1];
 static _Thread_local int depth;
 static _Thread_local CUstreamCaptureMode capture_mode;
+static _Thread_local CUresult after_release; /* what a call that has released something returns */
 
 static CUresult misuse(const char *what, CUresult result) {
     fake_driver.misuse = what;
@@ -56,10 +60,14 @@ CUresult fake_call(const char *name, unsigned traits) {
         return misuse(name, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     }
     if (traits & WAITS) fake_driver.waits++;
-    if (traits & RELEASES) return CUDA_SUCCESS;
+    after_release = CUDA_SUCCESS;
+    if ((traits & RELEASES) && !fake_driver.releases_fail) return CUDA_SUCCESS;
     const bool due = ++fake_driver.calls == fake_driver.failing_call;
     const bool named = fake_driver.failing && strcmp(name, fake_driver.failing) == 0;
-    return due || named ? fake_driver.failure : CUDA_SUCCESS;
+    if (!due && !named) return CUDA_SUCCESS;
+    fake_driver.failed = name;
+    after_release = fake_driver.failure;
+    return traits & RELEASES ? CUDA_SUCCESS : fake_driver.failure;
 }
 
 #define ENTER(traits)                                                                              \
@@ -78,7 +86,7 @@ static void *make(size_t bytes) {
 static CUresult release(void *object) {
     fake_driver.objects--;
     free(object);
-    return CUDA_SUCCESS;
+    return after_release;
 }
 
 /* ---- Devices and contexts -------------------------------------------------------------------- */
@@ -139,7 +147,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = fake_driver.arch / 10; break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = fake_driver.arch % 10; break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 108; break;
-    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = 40 << 20; break;
+    case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: *value = fake_driver.l2_bytes; break;
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: *value = 227 << 10; break;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = !fake_driver.lacks_pools; break;
     default: *value = 1;
@@ -176,7 +184,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 CUresult cuCtxPopCurrent(CUcontext *context) {
     ENTER(IN_CONTEXT | RELEASES);
     *context = stack[depth--];
-    return CUDA_SUCCESS;
+    return after_release;
 }
 
 CUresult cuCtxSynchronize(void) { return fake_call(__func__, IN_CONTEXT | UNSAFE | WAITS); }
@@ -186,7 +194,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     const CUstreamCaptureMode before = capture_mode;
     capture_mode = *mode;
     *mode = before;
-    return CUDA_SUCCESS;
+    return after_release;
 }
 
 /* ---- Modules and launches -------------------------------------------------------------------- */
@@ -342,8 +350,7 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool) {
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPool pool,
                                  CUstream stream) {
-    ENTER(IN_CONTEXT);
-    (void)stream;
+    ENTER(stream && stream->capture ? IN_CONTEXT : IN_CONTEXT | UNSAFE);
     if (!pool) return misuse(__func__, CUDA_ERROR_INVALID_VALUE);
     fake_driver.scratch_allocations++;
     *pointer = (uintptr_t)make(bytes);
@@ -351,8 +358,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPoo
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
-    ENTER(IN_CONTEXT | RELEASES);
-    (void)stream;
+    ENTER(IN_CONTEXT | RELEASES | (stream && stream->capture ? 0 : UNSAFE));
     return release((void *)(uintptr_t)pointer);
 }
 

@@ -18,13 +18,15 @@ typedef struct fake_launch {
 } fake_launch;
 
 typedef struct driver_state {
-    int version, gpu_count, arch;
+    int version, gpu_count, arch, l2_bytes;
     bool refuses_cubins, refuses_ptx, lacks_pools;
     /* The function called `failing`, or call number `failing_call`, returns `failure`. Calls that
-     * release or restore something are not numbered, and never fail. */
+     * release or restore something count only with `releases_fail`, and still do their work. */
     const char *failing;
     int failing_call;
     CUresult failure;
+    bool releases_fail;
+    const char *failed; /* the function that was last made to fail */
 
     atomic_int calls, waits, launches, cubins_loaded, ptx_loaded, scratch_allocations;
     atomic_int objects; /* made and not yet released */

@@ -1,6 +1,12 @@
 /* An NVRTC 12.0 that knows sm_75 to sm_90 and none of the newer options. Its "PTX" is the source
- * under a .target line, and it makes no cubin. With FAKE_NVRTC_BROKEN set, it acts as one does
- * whose builtins library is missing. */
+ * under a .target line. Variables change it:
+ *
+ *     FAKE_NVRTC_CUBINS    it makes a "cubin" too: an ELF header and the source
+ *     FAKE_NVRTC_BROKEN    it acts as one does whose builtins library is missing
+ *     FAKE_NVRTC_FAILING   the function of that name fails
+ *     FAKE_NVRTC_REJECTS   a source that holds this text does not compile
+ */
+#include <elf.h>
 #include <nvrtc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,11 +15,19 @@
 struct _nvrtcProgram {
     char *source, *ptx;
     const char *log;
+    unsigned arch;
 };
 
 static const int archs[] = {75, 80, 86, 89, 90};
 
+#define ENTER()                                                                                    \
+    do {                                                                                           \
+        const char *failing = getenv("FAKE_NVRTC_FAILING");                                        \
+        if (failing && strcmp(failing, __func__) == 0) return NVRTC_ERROR_INTERNAL_ERROR;          \
+    } while (0)
+
 nvrtcResult nvrtcVersion(int *major, int *minor) {
+    ENTER();
     *major = 12;
     *minor = 0;
     return NVRTC_SUCCESS;
@@ -25,11 +39,13 @@ const char *nvrtcGetErrorString(nvrtcResult result) {
 }
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) {
+    ENTER();
     *count = sizeof archs / sizeof *archs;
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *supported) {
+    ENTER();
     memcpy(supported, archs, sizeof archs);
     return NVRTC_SUCCESS;
 }
@@ -37,10 +53,11 @@ nvrtcResult nvrtcGetSupportedArchs(int *supported) {
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *name,
                                int header_count, const char *const *headers,
                                const char *const *header_names) {
+    ENTER();
     (void)name, (void)header_count, (void)headers, (void)header_names;
     *program = malloc(sizeof **program);
     if (!*program) return NVRTC_ERROR_OUT_OF_MEMORY;
-    **program = (struct _nvrtcProgram){strdup(source), NULL, ""};
+    **program = (struct _nvrtcProgram){strdup(source), NULL, "", 0};
     return NVRTC_SUCCESS;
 }
 
@@ -52,6 +69,7 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *options) {
+    ENTER();
     static const char *const unknown[] = {"--minimal", "--no-cache", "--modify-stack-limit"};
     const char *target = "";
     for (int i = 0; i < count; i++) {
@@ -63,6 +81,12 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
         program->log = "nvrtc: error: failed to open libnvrtc-builtins.so.12.0.";
         return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
     }
+    const char *rejected = getenv("FAKE_NVRTC_REJECTS");
+    if (rejected && strstr(program->source, rejected)) {
+        program->log = "kernel.cu(1): error: the fake rejects this";
+        return NVRTC_ERROR_COMPILATION;
+    }
+    program->arch = (unsigned)strtoul(target + strcspn(target, "0123456789"), NULL, 10);
     return asprintf(&program->ptx, ".target %s\n%s", target, program->source) < 0
                ? NVRTC_ERROR_OUT_OF_MEMORY
                : NVRTC_SUCCESS;
@@ -79,24 +103,40 @@ static nvrtcResult give(const char *string, char *to) {
 }
 
 nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) {
+    ENTER();
     return give_size(program->log, size);
 }
 
-nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) { return give(program->log, log); }
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) {
+    ENTER();
+    return give(program->log, log);
+}
 
 nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t *size) {
+    ENTER();
     return give_size(program->ptx, size);
 }
 
-nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx) { return give(program->ptx, ptx); }
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char *ptx) {
+    ENTER();
+    return give(program->ptx, ptx);
+}
+
+static size_t cubin_size(nvrtcProgram program) {
+    return getenv("FAKE_NVRTC_CUBINS") ? sizeof(Elf64_Ehdr) + strlen(program->source) + 1 : 0;
+}
 
 nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) {
-    (void)program;
-    *size = 0;
+    ENTER();
+    *size = cubin_size(program);
     return NVRTC_SUCCESS;
 }
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
-    (void)program, (void)cubin;
-    return NVRTC_SUCCESS;
+    ENTER();
+    const Elf64_Ehdr header = {
+        .e_ident = ELFMAG, .e_flags = program->arch, .e_shoff = cubin_size(program)};
+    if (header.e_shoff == 0) return NVRTC_SUCCESS;
+    memcpy(cubin, &header, sizeof header);
+    return give(program->source, cubin + sizeof header);
 }

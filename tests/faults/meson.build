@@ -1,0 +1,11 @@
+heap_wraps = []
+foreach function : ['malloc', 'calloc', 'realloc', 'free', 'strdup', 'getcwd', 'posix_memalign',
+                    'scandir64']
+  heap_wraps += '-Wl,--wrap=' + function
+endforeach
+
+test('faults',
+     executable('test_faults', 'test_faults.c', 'heap.c', 'tours.c', c_args: rig_args,
+                include_directories: '../core', link_args: spied + heap_wraps, link_whole: rig,
+                link_with: fixture, export_dynamic: true, dependencies: [harness, cuda_headers]),
+     env: fake_driver_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)

@@ -24,12 +24,12 @@ class Command:
         if "CUDA_VISIBLE_DEVICES" in os.environ:
             self.env["CUDA_VISIBLE_DEVICES"] = os.environ["CUDA_VISIBLE_DEVICES"]
 
-    def __call__(self, *words, status=0, env=None, **options):
+    def __call__(self, *words, status=0, env=None, timeout=240, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
         done = subprocess.run(
             [self.path, *map(str, words)],
             env={**self.env, **(env or {})},
-            timeout=240,
+            timeout=timeout,
             check=False,
             **options,
         )
@@ -64,6 +64,14 @@ def command_path():
 def kiln(command_path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Command(command_path, tmp_path / "cache")
+
+
+@pytest.fixture
+def fake_nvrtc(kiln):
+    """Makes `kiln` compile in no time, to code that nothing can run."""
+    if "KILN_FAKE_NVRTC" not in os.environ:
+        pytest.skip("KILN_FAKE_NVRTC is not set; meson test sets it")
+    kiln.env |= {"KILN_NVRTC": os.environ["KILN_FAKE_NVRTC"], "FAKE_NVRTC_CUBINS": "1"}
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,21 @@ foreach name : ['usage', 'run', 'run_files', 'specs', 'kernels']
        env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)
 endforeach
 
+cli_env = {'KILN_CLI': kiln_cli.full_path(), 'KILN_FAKE_NVRTC': fake_nvrtc.full_path()}
+foreach name : ['compile', 'cache']
+  test('cli-' + name, python, args: files('../python/run.py', 'test_' + name + '.py'),
+       env: cli_env,
+       depends: [kiln_cli, fake_nvrtc], suite: 'cli', timeout: 300)
+endforeach
+
+# A sanitizer would add nothing to these but time.
+unsanitized = ['architectures', 'benchmark_calls', 'schema', 'shipped']
+foreach name : get_option('b_sanitize') == 'none' ? unsanitized : []
+  test(name, python, args: files('../python/run.py', 'test_' + name + '.py'),
+       env: cli_env + {'KILN_LIBRARY': libkiln.full_path()},
+       depends: [kiln_cli, fake_nvrtc], suite: 'cli', timeout: 7200)
+endforeach
+
 # The command tunes on a driver that scripts its times, faults and hangs.
 test('tune', python,
      args: ['-m', 'pytest', '-q', '-p', 'no:cacheprovider', files('test_tune.py')],

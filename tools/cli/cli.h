@@ -175,6 +175,8 @@ outcome add_override(cJSON *patch, const char *setting);
 /* The target when there is no GPU and no --arch. */
 #define DEFAULT_ARCH "sm_90"
 
+/* From now on the library's messages go to `listener`, not to stderr. */
+void divert_log(void (*listener)(const char *line));
 kiln_status open_context(const request *asked, const char *device, kiln_context **context);
 /* --device, else the GPU, else `fallback` with a notice. */
 outcome open_gpu_or(const request *asked, const char *fallback, kiln_context **context);
@@ -206,6 +208,29 @@ static inline bool names_workloads(const request *asked) {
  * even after a failure. */
 kiln_status load_workloads(const request *asked, const kiln_op *op, workload_list *list);
 void free_workloads(workload_list *list);
+
+/* ---- workers.c ------------------------------------------------------------------------------- */
+
+typedef struct worker_news {
+    enum { NEWS_DONE, NEWS_FAILED, NEWS_DIED, NEWS_LOGGED } kind; /* all but the last end a task */
+    kiln_precompile_result counts;
+    char text[4096];
+} worker_news;
+
+typedef struct crew {
+    size_t count;
+    /* Runs in a worker, on its copy of what `user` leads to. */
+    kiln_status (*work)(void *user, size_t task, kiln_precompile_result *counts);
+    void *user;
+    struct worker *workers;
+    struct pollfd *sockets;
+} crew;
+
+/* False when all are busy, or no more can be started; errno then says why not. */
+bool crew_assign(crew *all, size_t task);
+/* Waits for news of some task. False when none is under way. */
+bool crew_listen(crew *all, size_t *task, worker_news *news);
+void crew_dismiss(crew *all);
 
 /* ---- cache_scan.c ---------------------------------------------------------------------------- */
 

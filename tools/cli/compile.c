@@ -1,17 +1,17 @@
 /* kiln compile: fills the cache. A job is one spec for one architecture. The kernels are dealt into
- * lanes by their keys, and each lane goes through the jobs in order. So threads share even one
+ * lanes by their keys, and each lane goes through the jobs in order. So workers share even one
  * spec's work, no kernel is compiled twice, and neither the files nor the counts depend on timing.
  */
 #include "cli.h"
 
+#include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <sched.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 256, LANES_A_THREAD = 2, SECONDS_BETWEEN_LINES = 5 };
+enum { MOST_WORKERS = 256, LANES_A_WORKER = 2, SECONDS_BETWEEN_LINES = 5 };
 
 typedef struct job {
     const char *spec;
@@ -33,7 +33,7 @@ typedef struct batch {
     lane *lanes;
     size_t count, lane_count;
     bool on_terminal;
-    pthread_mutex_t lock; /* for the jobs' results, the lanes and what follows */
+    string_list logged;
     size_t reported;
     uint64_t compiled;
     time_t progress_time;
@@ -45,17 +45,18 @@ static void add_to(kiln_precompile_result *total, const kiln_precompile_result *
     if (part->driver_version > total->driver_version) total->driver_version = part->driver_version;
 }
 
-/* A lane is a shard of the command's own shard. */
-static kiln_status run_part(const batch *all, const job *work, size_t lane_index,
-                            kiln_precompile_result *counts) {
+/* A task is one lane of one job, and a lane is a shard of the command's own shard. */
+static kiln_status run_task(void *user, size_t task, kiln_precompile_result *counts) {
+    const batch *all = user;
+    const job *work = &all->jobs[task / all->lane_count];
     const request *asked = all->asked;
     const uint64_t shards = asked->shard_count ? asked->shard_count : 1;
-    const kiln_precompile_options options = {.size = sizeof options,
-                                             .dtypes = asked->dtypes,
-                                             .ptx_only = asked->given[OPTION_PTX_ONLY],
-                                             .shard =
-                                                 (uint32_t)(asked->shard + shards * lane_index),
-                                             .shard_count = (uint32_t)(shards * all->lane_count)};
+    const kiln_precompile_options options = {
+        .size = sizeof options,
+        .dtypes = asked->dtypes,
+        .ptx_only = asked->given[OPTION_PTX_ONLY],
+        .shard = (uint32_t)(asked->shard + shards * (task % all->lane_count)),
+        .shard_count = (uint32_t)(shards * all->lane_count)};
     return work->op ? kiln_precompile(work->op, &options, counts) : KILN_OK;
 }
 
@@ -92,10 +93,8 @@ static void show_progress(batch *all) {
 
 /* Jobs are reported as they finish, but in their own order, so that output does not vary. */
 static void report_finished(batch *all) {
-    if (all->on_terminal) fputs("\033[K", stderr);
     while (all->reported < all->count && all->jobs[all->reported].lanes_done == all->lane_count)
         report_job(all, all->reported++);
-    show_progress(all);
 }
 
 /* The free one that is furthest behind; NULL when none has work left. */
@@ -106,25 +105,31 @@ static lane *choose_lane(const batch *all) {
     return chosen;
 }
 
-static void *run_jobs(void *shared) {
-    batch *all = shared;
-    pthread_mutex_lock(&all->lock);
-    for (lane *own; (own = choose_lane(all));) {
-        job *work = &all->jobs[own->next_job++];
-        own->busy = true;
-        pthread_mutex_unlock(&all->lock);
-        kiln_precompile_result counts = {.size = sizeof counts};
-        const kiln_status status = run_part(all, work, (size_t)(own - all->lanes), &counts);
-        pthread_mutex_lock(&all->lock);
-        own->busy = false;
-        if (status != KILN_OK && !work->error) work->error = format_string("%s", kiln_last_error());
-        add_to(&work->counts, &counts);
-        all->compiled += counts.compiled;
-        work->lanes_done++;
-        report_finished(all);
+static void assign_tasks(batch *all, crew *workers) {
+    for (lane *next; (next = choose_lane(all)); next->busy = true)
+        if (!crew_assign(workers, next->next_job * all->lane_count + (size_t)(next - all->lanes)))
+            return;
+}
+
+static void take_news(batch *all, size_t task, const worker_news *news) {
+    job *work = &all->jobs[task / all->lane_count];
+    if (news->kind == NEWS_LOGGED) {
+        /* Each worker says of an op what the library says once a process. */
+        const bool verbose = all->asked->given[OPTION_VERBOSE];
+        if (!verbose && list_has(&all->logged, news->text)) return;
+        list_add(&all->logged, format_string("%s", news->text));
+        say("%s", news->text);
+        return;
     }
-    pthread_mutex_unlock(&all->lock);
-    return NULL;
+    if (!work->error && news->kind == NEWS_FAILED) work->error = format_string("%s", news->text);
+    if (!work->error && news->kind == NEWS_DIED)
+        work->error =
+            format_string("%s: the process that compiled it died: %s", work->spec, news->text);
+    add_to(&work->counts, &news->counts);
+    all->compiled += news->counts.compiled;
+    all->lanes[task % all->lane_count] = (lane){.next_job = task / all->lane_count + 1};
+    work->lanes_done++;
+    report_finished(all);
 }
 
 /* Those that this process may use, which a cluster's scheduler can make fewer than there are. */
@@ -133,17 +138,26 @@ static size_t count_cores(void) {
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
 }
 
-/* This thread works too, so the batch finishes however few others can be started. */
-static void run_batch(batch *all) {
-    size_t wanted = all->asked->jobs ? all->asked->jobs : count_cores(), started = 0;
-    if (wanted > MOST_THREADS) wanted = MOST_THREADS;
-    all->lane_count = wanted > 1 ? LANES_A_THREAD * wanted : 1;
+static outcome run_batch(batch *all) {
+    crew workers = {.count = all->asked->jobs ? all->asked->jobs : count_cores(),
+                    .work = run_task,
+                    .user = all};
+    if (workers.count > MOST_WORKERS) workers.count = MOST_WORKERS;
+    all->lane_count = workers.count > 1 ? LANES_A_WORKER * workers.count : 1;
     all->lanes = allocate(all->lane_count, sizeof *all->lanes);
-    pthread_t *others = allocate(wanted, sizeof *others);
-    while (started + 1 < wanted && pthread_create(&others[started], NULL, run_jobs, all) == 0)
-        started++;
-    run_jobs(all);
-    while (started) pthread_join(others[--started], NULL);
+    size_t task;
+    worker_news news;
+    for (assign_tasks(all, &workers); crew_listen(&workers, &task, &news);
+         assign_tasks(all, &workers)) {
+        if (all->on_terminal) fputs("\033[K", stderr);
+        take_news(all, task, &news);
+        show_progress(all);
+    }
+    const outcome result = all->reported == all->count
+                               ? DONE
+                               : FAIL("cannot start a process to compile in: %s", strerror(errno));
+    crew_dismiss(&workers);
+    return result;
 }
 
 static void add_counts(cJSON *object, const kiln_precompile_result *counts) {
@@ -199,7 +213,6 @@ static outcome compile_all(const request *asked, const string_list *specs, kiln_
     batch all = {.asked = asked,
                  .count = specs->count * targets,
                  .on_terminal = isatty(STDERR_FILENO),
-                 .lock = PTHREAD_MUTEX_INITIALIZER,
                  .progress_time = time(NULL)};
     all.jobs = allocate(all.count, sizeof *all.jobs);
     for (size_t i = 0; i < all.count; i++) {
@@ -208,8 +221,9 @@ static outcome compile_all(const request *asked, const string_list *specs, kiln_
         if (load_op(asked, work->context, work->spec, &work->op) != KILN_OK)
             work->error = format_string("%s", kiln_last_error());
     }
-    run_batch(&all);
+    const outcome result = run_batch(&all);
     for (size_t i = 0; i < all.count; i++) kiln_op_free(all.jobs[i].op);
+    TRY(result);
     return summarise(&all, describe_context(contexts[0]).cache_dir);
 }
 

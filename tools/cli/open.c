@@ -3,10 +3,18 @@
 
 #include <string.h>
 
+static void (*diverted)(const char *line);
+
+void divert_log(void (*listener)(const char *line)) { diverted = listener; }
+
 static void log_message(void *user, kiln_log_level level, const char *message) {
     const request *asked = user;
     if (level == KILN_LOG_DEBUG && !asked->given[OPTION_VERBOSE]) return;
-    say("%s%s", level == KILN_LOG_WARNING ? "warning: " : "", message);
+    const char *prefix = level == KILN_LOG_WARNING ? "warning: " : "";
+    if (diverted)
+        diverted(format_string("%s%s", prefix, message));
+    else
+        say("%s%s", prefix, message);
 }
 
 kiln_status open_context(const request *asked, const char *device, kiln_context **context) {

@@ -4,10 +4,12 @@
  *     FAKE_NVRTC_CUBINS    it makes a "cubin" too: an ELF header and the source
  *     FAKE_NVRTC_BROKEN    it acts as one does whose builtins library is missing
  *     FAKE_NVRTC_FAILING   the function of that name fails
+ *     FAKE_NVRTC_DIES_ON   a source that holds this text kills the process
  *     FAKE_NVRTC_REJECTS   a source that holds this text does not compile
  */
 #include <elf.h>
 #include <nvrtc.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -81,7 +83,8 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
         program->log = "nvrtc: error: failed to open libnvrtc-builtins.so.12.0.";
         return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
     }
-    const char *rejected = getenv("FAKE_NVRTC_REJECTS");
+    const char *rejected = getenv("FAKE_NVRTC_REJECTS"), *fatal = getenv("FAKE_NVRTC_DIES_ON");
+    if (fatal && strstr(program->source, fatal)) raise(SIGKILL);
     if (rejected && strstr(program->source, rejected)) {
         program->log = "kernel.cu(1): error: the fake rejects this";
         return NVRTC_ERROR_COMPILATION;

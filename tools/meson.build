@@ -1,3 +1,4 @@
 subdir('cli')
 subdir('examples')
 subdir('bench')
+subdir('schema')

@@ -19,6 +19,7 @@ BUILD_PACKAGES=(
 TEST_WHEELS=(
     'numpy==2.2.6; python_version < "3.11"'
     'numpy==2.4.6; python_version >= "3.11"'
+    'jsonschema==4.26.0'
     'ml_dtypes==0.5.4'
     'pytest==9.2.0'
     'safetensors==0.8.0'

@@ -13,6 +13,7 @@ import numpy as np
 BENCH = Path(__file__).resolve().parents[2] / "tools" / "bench"
 FLOATING = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 DTYPES = FLOATING | {"bool": "u8", "uint8": "u8", "int32": "i32", "int64": "i64"}
+TORCH_MODULES = ["torch", "torch.nn.attention", "torch.nn.attention.flex_attention"]
 ORIGIN = np.zeros(1, np.uint8)
 
 
@@ -75,7 +76,7 @@ def describe(row):
 def barred_calls():
     """(name, built-in, fields, workload) for each."""
     with (
-        mock.patch.dict(sys.modules, torch=stand_in()),
+        mock.patch.dict(sys.modules, dict.fromkeys(TORCH_MODULES, stand_in())),
         mock.patch.object(sys, "path", [str(BENCH), *sys.path]),
     ):
         groups = importlib.import_module("groups")

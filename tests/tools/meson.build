@@ -20,8 +20,9 @@ endforeach
 unsanitized = ['architectures', 'benchmark_calls', 'schema', 'shipped']
 foreach name : get_option('b_sanitize') == 'none' ? unsanitized : []
   test(name, python, args: files('../python/run.py', 'test_' + name + '.py'),
-       env: cli_env + {'KILN_LIBRARY': libkiln.full_path()},
-       depends: [kiln_cli, fake_nvrtc], suite: 'cli', timeout: 7200)
+       env: cli_env + {'KILN_LIBRARY': libkiln.full_path(),
+                       'KILN_SCHEMA_TABLES': schema_tables.full_path()},
+       depends: [kiln_cli, fake_nvrtc, schema_tables], suite: 'cli', timeout: 7200)
 endforeach
 
 # The command tunes on a driver that scripts its times, faults and hangs.

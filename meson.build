@@ -8,11 +8,24 @@ fs = import('fs')
 add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', language: 'c')
 strict_args = ['-Wconversion', '-Wshadow', '-Wformat=2', '-Wstrict-prototypes', '-Wvla']
 
+wheel = get_option('wheel')
+if wheel
+  wheel_python = import('python').find_installation()
+endif
+
 cuda_include = get_option('toolkit_include')
 if cuda_include.length() == 0
   nvcc = find_program('nvcc', required: false)
   candidates = nvcc.found() ? [fs.parent(fs.parent(nvcc.full_path())) / 'include'] : []
-  foreach folder : candidates + ['/usr/local/cuda/include', '/opt/cuda/include']
+  candidates += ['/usr/local/cuda/include', '/opt/cuda/include']
+  if wheel
+    # NVIDIA's wheels, which pyproject.toml asks for.
+    sites = run_command(wheel_python, '-c', 'import sys; print(*sys.path, sep=":")', check: true)
+    foreach site : sites.stdout().strip().split(':')
+      candidates += site / 'nvidia/cu13/include'
+    endforeach
+  endif
+  foreach folder : candidates
     if cuda_include.length() == 0 and fs.is_file(folder / 'nvrtc.h')
       cuda_include = [folder]
     endif
@@ -29,19 +42,25 @@ foreach header : ['cuda.h', 'nvrtc.h']
 endforeach
 cuda_headers = declare_dependency(compile_args: cuda_args)
 
-cc.has_header('xxhash.h', required: true)
-cjson = dependency('libcjson')
+if not cc.has_header('xxhash.h')
+  error('xxhash.h not found: install libxxhash-dev (Debian, Ubuntu) or xxhash-devel (Fedora)')
+endif
+cjson = dependency('libcjson', required: false)
+if not cjson.found()
+  error('cJSON not found: install pkg-config and libcjson-dev (Debian, Ubuntu) or cjson-devel')
+endif
 threads = dependency('threads')
 libm = cc.find_library('m', required: false)
 libdl = cc.find_library('dl', required: false)
 
 public_include = include_directories('include')
-install_subdir('include/kiln', install_dir: get_option('includedir'))
 
 subdir('src')
 subdir('tools')
 
-cmocka = dependency('cmocka', required: get_option('tests'))
+# Another project's build gets the tests only by asking for them.
+tests = get_option('tests').disable_auto_if(meson.is_subproject() or wheel)
+cmocka = dependency('cmocka', required: tests)
 if cmocka.found()
   subdir('tests')
 endif

@@ -22,7 +22,7 @@ internal_dep = declare_dependency(link_with: internal, include_directories: inte
 
 libkiln = shared_library('kiln', link_whole: internal, dependencies: library_dependencies,
                          link_args: '-Wl,-Bsymbolic-functions',
-                         version: meson.project_version(), install: true)
+                         version: meson.project_version(), install: not wheel)
 
 # One object with its internal names made local, so that they cannot clash with a program's own.
 joined = custom_target('joined', input: internal, output: 'joined.o',
@@ -31,8 +31,10 @@ joined = custom_target('joined', input: internal, output: 'joined.o',
 sealed = custom_target('sealed', input: joined, output: 'kiln.o',
                        command: [find_program('objcopy'), '--localize-hidden', '@INPUT@',
                                  '@OUTPUT@'])
-libkiln_static = static_library('kiln', sealed, install: true)
+libkiln_static = static_library('kiln', sealed, install: not wheel)
 
 kiln_dep = declare_dependency(link_with: libkiln, include_directories: public_include)
-meson.override_dependency('kiln', kiln_dep)
-import('pkgconfig').generate(libkiln, description: 'A GPU kernel JIT driven by JSON op specs')
+kiln_static_dep = declare_dependency(link_with: libkiln_static, include_directories: public_include,
+                                     dependencies: library_dependencies)
+meson.override_dependency('kiln', kiln_dep, static: false)
+meson.override_dependency('kiln', kiln_static_dep, static: true)

@@ -1,4 +1,8 @@
 subdir('cli')
-subdir('examples')
-subdir('bench')
-subdir('schema')
+subdir(wheel ? 'python' : 'install')
+
+if not wheel and (get_option('tests').enabled() or not meson.is_subproject())
+  subdir('examples')
+  subdir('bench')
+  subdir('schema')
+endif

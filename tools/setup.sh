@@ -1,4 +1,4 @@
-# The set-up that tools/demo, tools/test and .ci/run share. Sourced from the checkout's root.
+# The set-up that tools/demo, tools/test, tools/fuzz and .ci/run share. Sourced from the checkout's root.
 # shellcheck shell=bash
 
 DEPS=$PWD/.deps
@@ -118,6 +118,13 @@ find_cuda() {
     else
         cuda_options=("-Dtoolkit_include=$root/cu13/include" "-Dnvrtc_dir=$root/cu13/lib")
     fi
+}
+
+# For the test that the built-ins also compile with an older NVRTC.
+install_nvrtc_12() {
+    [[ -d $DEPS/nvrtc12 ]] || rm -f "$DEPS/venv/nvrtc12.installed"
+    install_wheels nvrtc12 "${CUDA_12_WHEELS[0]}" --no-deps --upgrade --target "$DEPS/nvrtc12"
+    export KILN_TEST_NVRTC_12=$DEPS/nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 }
 
 install_requirements() {

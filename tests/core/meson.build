@@ -32,6 +32,10 @@ endforeach
 test('symbols', find_program('test_symbols.sh'), suite: 'core',
      args: [meson.project_source_root() / 'include' / 'kiln', libkiln, libkiln_static])
 
+if get_option('b_sanitize') == 'none' and not get_option('b_coverage')
+  test('size', find_program('test_size.sh'), args: libkiln, suite: 'core')
+endif
+
 header_args = ['-pedantic-errors', '-Wall', '-Wextra', '-Werror']
 test('header-c99',
      executable('public_user_c99', 'public_user.c', c_args: header_args,

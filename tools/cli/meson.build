@@ -1,5 +1,8 @@
 subdir('tune')
 
+# The first keeps an installation working after it is moved.
+command_rpath = '$ORIGIN/..' / get_option('libdir') + ':' + get_option('prefix') / get_option('libdir')
+
 kiln_cli = executable('kiln', tune_command_sources,
                       files(
                         'cache.c',
@@ -25,4 +28,4 @@ kiln_cli = executable('kiln', tune_command_sources,
                         'workloads.c',
                       ),
                       c_args: strict_args, dependencies: [kiln_dep, cjson, threads, libm],
-                      install_rpath: get_option('prefix') / get_option('libdir'), install: true)
+                      install_rpath: command_rpath, install: not wheel)

@@ -1,4 +1,4 @@
-# The set-up that tools/demo, tools/test and .ci/run share. Sourced from the checkout's root.
+# The set-up that tools/demo, tools/test, tools/fuzz and .ci/run share. Sourced from the checkout's root.
 # shellcheck shell=bash
 
 DEPS=$PWD/.deps
@@ -19,6 +19,7 @@ BUILD_PACKAGES=(
 TEST_WHEELS=(
     'numpy==2.2.6; python_version < "3.11"'
     'numpy==2.4.6; python_version >= "3.11"'
+    'jsonschema==4.26.0'
     'ml_dtypes==0.5.4'
     'pytest==9.2.0'
     'safetensors==0.8.0'
@@ -117,6 +118,13 @@ find_cuda() {
     else
         cuda_options=("-Dtoolkit_include=$root/cu13/include" "-Dnvrtc_dir=$root/cu13/lib")
     fi
+}
+
+# For the test that the built-ins also compile with an older NVRTC.
+install_nvrtc_12() {
+    [[ -d $DEPS/nvrtc12 ]] || rm -f "$DEPS/venv/nvrtc12.installed"
+    install_wheels nvrtc12 "${CUDA_12_WHEELS[0]}" --no-deps --upgrade --target "$DEPS/nvrtc12"
+    export KILN_TEST_NVRTC_12=$DEPS/nvrtc12/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
 }
 
 install_requirements() {

@@ -9,7 +9,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-static const char magic[8] = "KILNPTX";
+static const char magic[8] = "KILNPTX", extension[] = ".kiln";
 
 /* The cubin, the PTX and the label follow, in that order. */
 typedef struct header {
@@ -49,6 +49,27 @@ cache_key entry_key(const char *source, size_t length, int arch) {
     return key;
 }
 
+uint32_t entry_shard(const cache_key *key, uint32_t count) {
+    uint64_t low = 0;
+    for (size_t i = HASH_BYTES - sizeof low; i < HASH_BYTES; i++) low = low << 8 | key->bytes[i];
+    return (uint32_t)(low % count);
+}
+
+void entry_add_name(text *path, const cache_key *key) {
+    for (size_t i = 0; i < HASH_BYTES; i++) text_format(path, "%02x", key->bytes[i]);
+    text_add(path, extension);
+}
+
+bool entry_parse_name(const char *name, cache_key *key) {
+    static const char digits[] = "0123456789abcdef";
+    const size_t length = strspn(name, digits);
+    if (length != 2 * sizeof *key || strcmp(name + length, extension) != 0) return false;
+    for (size_t i = 0; i < HASH_BYTES; i++, name += 2)
+        key->bytes[i] = (unsigned char)(16 * (strchr(digits, name[0]) - digits) +
+                                        (strchr(digits, name[1]) - digits));
+    return true;
+}
+
 kiln_status entry_write(const char *path, const cache_key *key, const char *label,
                         const kernel_image *image) {
     header head = {.format = CACHE_FORMAT,
@@ -69,19 +90,34 @@ kiln_status entry_write(const char *path, const cache_key *key, const char *labe
     return file_replace(path, pieces, COUNT_OF(pieces));
 }
 
-bool entry_decode(const char *bytes, size_t length, const cache_key *key, kernel_image *image) {
+const char entry_other_format[] = "it is in the format of another version of kiln";
+
+static bool is_string(const char *bytes, size_t size) {
+    return size > 0 && memchr(bytes, '\0', size) == bytes + size - 1;
+}
+
+const char *entry_decode(const char *bytes, size_t length, const cache_key *key,
+                         kernel_image *image) {
     header head;
-    if (length < sizeof head) return false;
+    if (length < sizeof head) return "it is shorter than a header";
     memcpy(&head, bytes, sizeof head);
+    if (memcmp(head.magic, magic, sizeof magic) != 0) return "it does not start as an entry does";
     unsigned char checksum[HASH_BYTES];
     hash_pieces(&(file_piece){bytes + CHECKED_FROM, length - CHECKED_FROM}, 1, checksum);
-    if (memcmp(head.magic, magic, sizeof magic) != 0 || head.format != CACHE_FORMAT ||
-        memcmp(head.checksum, checksum, HASH_BYTES) != 0 ||
-        memcmp(&head.key, key, HASH_BYTES) != 0 ||
-        length != sizeof head + head.cubin_size + head.ptx_size + head.label_size)
-        return false;
+    const size_t promised = sizeof head + head.cubin_size + head.ptx_size + head.label_size;
+    if (memcmp(head.checksum, checksum, HASH_BYTES) != 0)
+        return length < promised ? "it is cut short" : "its checksum is wrong";
+    if (head.format != CACHE_FORMAT) return entry_other_format;
+    if (memcmp(&head.key, key, HASH_BYTES) != 0) return "it holds the kernel of another key";
+    if (length != promised) return "its parts do not add up to its length";
     const char *cubin = bytes + sizeof head, *ptx = cubin + head.cubin_size;
-    if (head.ptx_size == 0 || ptx[head.ptx_size - 1] != '\0') return false;
-    *image = (kernel_image){NULL, cubin, ptx, head.cubin_size, head.ptx_size, (int)head.compiler};
-    return true;
+    if (!is_string(ptx, head.ptx_size) || !is_string(ptx + head.ptx_size, head.label_size))
+        return "its PTX or its label is not a string";
+    *image = (kernel_image){.cubin = cubin,
+                            .ptx = ptx,
+                            .label = ptx + head.ptx_size,
+                            .cubin_size = head.cubin_size,
+                            .ptx_size = head.ptx_size,
+                            .compiler = (int)(head.compiler & INT32_MAX)};
+    return NULL;
 }

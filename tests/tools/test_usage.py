@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-COMMANDS = ["run", "emit", "compile", "check", "verify", "bench", "list", "info"]
+COMMANDS = ["run", "emit", "compile", "cache", "check", "verify", "bench", "tune", "list", "info"]
 
 
 def test_the_overview_lists_every_command(kiln):
@@ -38,6 +38,16 @@ def test_the_manual_names_every_option(kiln):
         ("--json list", "a command comes before --json"),
         ("run", "needs a spec"),
         ("compile --arch sm_90", "a folder of specs or --all"),
+        ("compile add --shard 5/4", "I up to N"),
+        ("compile add --shard 0/0", "want I/N"),
+        ("compile add --shard 2", "want I/N"),
+        ("cache", "one of list, verify, export, prune, clear"),
+        ("cache purge", "one of list"),
+        ("cache clear --max-size 1G", "cache clear does not take --max-size"),
+        ("cache prune --max-size -1", "such as 500M"),
+        ("cache prune --max-size 1.2.3G", "such as 500M"),
+        ("cache prune --max-size G", "such as 500M"),
+        ("cache prune --older-than 30", "such as 12h"),
         ("emit add sub", "unexpected argument sub"),
         ("list --js", "unknown option --js"),
         ("list --arch sm_90", "does not take --arch"),

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define TAKES(name) (1U << OPTION_##name)
 #define EVERY_COMMAND (TAKES(JSON) | TAKES(VERBOSE) | TAKES(HELP) | TAKES(VERSION))
 #define COMMON (EVERY_COMMAND | TAKES(SET) | TAKES(DTYPE) | TAKES(DEVICE) | TAKES(CACHE))
 #define WORKLOADS (TAKES(SHAPE) | TAKES(WORKLOAD))
@@ -31,12 +30,25 @@ static const struct command {
      "contiguous one. The target is --arch, else the GPU, else sm_90.\n"
      "\n"
      "  kiln emit add --shape a=4096x1024 --shape b=1024 --dtype bf16 --stage ptx\n"},
-    {"compile", command_compile, COMMON | TAKES(ALL) | TAKES(ARCH) | TAKES(JOBS), 0, SIZE_MAX,
+    {"compile", command_compile,
+     COMMON | TAKES(ALL) | TAKES(ARCH) | TAKES(JOBS) | TAKES(SHARD) | TAKES(PTX_ONLY), 0, SIZE_MAX,
      "(SPEC|DIR)...|--all [--arch sm_80,sm_90] [-j N]", "fill the kernel cache",
      "Every valid call of these specs then runs from the cache with no compiler. Without --arch\n"
-     "the target is the GPU. --arch and --dtype take lists.\n"
+     "the target is the GPU. --arch and --dtype take lists. The folders that --shard 1/N to N/N\n"
+     "fill merge by copying.\n"
      "\n"
      "  kiln compile --all my-specs/ --arch sm_80,sm_90 --cache ./kernels\n"},
+    {"cache", command_cache,
+     EVERY_COMMAND | TAKES(CACHE) | TAKES(ARCH) | TAKES(MAX_SIZE) | TAKES(OLDER_THAN) |
+         TAKES(INTO) | TAKES(PRETEND),
+     0, SIZE_MAX, "list|verify|export|prune|clear [NAME|KEY]...",
+     "inspect and bound the kernel cache",
+     "list shows each entry, verify checks them all, and export prints one's PTX. prune deletes\n"
+     "what is damaged or abandoned, and what --max-size and --older-than rule out; clear deletes\n"
+     "every entry. Other files stay. Names of specs, keys and --arch choose among the entries.\n"
+     "\n"
+     "  kiln cache list matmul --arch sm_90\n"
+     "  kiln cache prune --max-size 500M --older-than 30d\n"},
     {"check", command_check, EVERY_COMMAND | TAKES(SET) | TAKES(ALL), 0, SIZE_MAX,
      "(SPEC|DIR)...|--all", "validate specs",
      "Errors read file:line:column: message. It needs no GPU and no compiler.\n"},
@@ -50,6 +62,16 @@ static const struct command {
      "list.\n"
      "\n"
      "  kiln bench swiglu --shape x=8192x4096 --shape gate=8192x4096 --dtype f16,f32\n"},
+    {"tune", command_tune,
+     COMMON | WORKLOADS | TAKES(SPEC_OUTPUT) | TAKES(ARCH) | TAKES(JOBS) | TAKES(BUDGET) |
+         TAKES(EXHAUSTIVE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(DRY_RUN),
+     1, 1, "SPEC [-o FILE]", "search tile sizes, and write the winners into the spec",
+     "It tunes the calls of --shape and --workload, else the spec's workloads, and changes only\n"
+     "the spec's \"tuned\" list. With -o, the winners go to a spec that extends SPEC; a built-in\n"
+     "needs that. --dtype takes a list. It needs a GPU, except for --dry-run.\n"
+     "\n"
+     "  kiln tune matmul --shape a=4096x1024 --shape b=1024x512 --dtype bf16 -o mine.json\n"
+     "  kiln tune mine.json --dry-run --arch sm_90\n"},
     {"list", command_list, EVERY_COMMAND | TAKES(SET), 0, 1, "[SPEC]",
      "list the built-in ops, or one op's operands", ""},
     {"info", command_info, EVERY_COMMAND | TAKES(CACHE), 0, 0, "",

@@ -1,5 +1,12 @@
-kiln_cli = executable('kiln',
+subdir('tune')
+
+# The first keeps an installation working after it is moved.
+command_rpath = '$ORIGIN/..' / get_option('libdir') + ':' + get_option('prefix') / get_option('libdir')
+
+kiln_cli = executable('kiln', tune_command_sources,
                       files(
+                        'cache.c',
+                        'cache_scan.c',
                         'catalog.c',
                         'compile.c',
                         'emit.c',
@@ -17,7 +24,8 @@ kiln_cli = executable('kiln',
                         'report.c',
                         'run.c',
                         'specs.c',
+                        'workers.c',
                         'workloads.c',
                       ),
                       c_args: strict_args, dependencies: [kiln_dep, cjson, threads, libm],
-                      install_rpath: get_option('prefix') / get_option('libdir'), install: true)
+                      install_rpath: command_rpath, install: not wheel)

@@ -43,6 +43,31 @@ static outcome read_output(request *asked, const char *value) {
     return MISUSE("-o %s: want NAME=FILE, such as out=result.npy", value);
 }
 
+static outcome read_spec_output(request *asked, const char *value) {
+    asked->spec_output = value;
+    return value[0] ? DONE : MISUSE("-o: want the name of a spec file, such as tuned.json");
+}
+
+static outcome read_report(request *asked, const char *value) {
+    asked->report = value;
+    return value[0] ? DONE : MISUSE("--report: want the name of a file, such as tuning.html");
+}
+
+static outcome read_seconds(const char *option, const char *value, double *seconds) {
+    char *end;
+    *seconds = strtod(value, &end);
+    if (!*end && *seconds > 0 && *seconds <= 1e6) return DONE;
+    return MISUSE("--%s %s: want a number of seconds, above 0 and up to a million", option, value);
+}
+
+static outcome read_budget(request *asked, const char *value) {
+    return read_seconds("budget", value, &asked->budget);
+}
+
+static outcome read_timeout(request *asked, const char *value) {
+    return read_seconds("timeout", value, &asked->timeout);
+}
+
 static outcome read_stage(request *asked, const char *value) {
     asked->ptx = strcmp(value, "ptx") == 0;
     if (asked->ptx || strcmp(value, "cuda") == 0) return DONE;
@@ -63,6 +88,53 @@ static outcome read_arch(request *asked, const char *value) {
 static outcome read_jobs(request *asked, const char *value) {
     if (is_count(value, &asked->jobs) && asked->jobs > 0) return DONE;
     return MISUSE("-j %s: want a number of threads, 1 or more", value);
+}
+
+/* Some schedulers count tasks from 0 and some from 1, so N/N is 0/N. */
+static outcome read_shard(request *asked, const char *value) {
+    enum { MOST_SHARDS = 1000000 };
+    const char *slash = scan_count(value, &asked->shard);
+    if (!slash || *slash != '/' || !is_count(slash + 1, &asked->shard_count) ||
+        asked->shard_count == 0 || asked->shard_count > MOST_SHARDS ||
+        asked->shard > asked->shard_count)
+        return MISUSE("--shard %s: want I/N such as 3/16, with I up to N and N from 1 to a million",
+                      value);
+    asked->shard %= asked->shard_count;
+    return DONE;
+}
+
+typedef struct unit {
+    const char *name;
+    double size;
+} unit;
+
+/* A plain decimal number and one of `units`, which end with a NULL name. */
+static bool is_amount(const char *value, const unit *units, double *amount) {
+    const char *name = value + strspn(value, "0123456789.");
+    char *end;
+    *amount = strtod(value, &end);
+    while (units->name && strcasecmp(name, units->name) != 0) units++;
+    *amount *= units->size;
+    return end == name && end > value && units->name;
+}
+
+static outcome read_max_size(request *asked, const char *value) {
+    static const unit units[] = {{"", 1},         {"K", 0x1p10},   {"M", 0x1p20},   {"G", 0x1p30},
+                                 {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"KB", 1e3},
+                                 {"MB", 1e6},     {"GB", 1e9},     {NULL, 0}};
+    if (is_amount(value, units, &asked->max_bytes)) return DONE;
+    return MISUSE("--max-size %s: want bytes, or a size such as 500M or 2G", value);
+}
+
+static outcome read_older_than(request *asked, const char *value) {
+    static const unit units[] = {{"h", 3600}, {"d", 86400}, {"w", 7 * 86400}, {NULL, 0}};
+    if (is_amount(value, units, &asked->max_seconds)) return DONE;
+    return MISUSE("--older-than %s: want hours, days or weeks, such as 12h, 30d or 4w", value);
+}
+
+static outcome read_into(request *asked, const char *value) {
+    asked->into = value;
+    return value[0] ? DONE : MISUSE("--into: want the name of a folder");
 }
 
 static outcome read_seed(request *asked, const char *value) {
@@ -152,14 +224,34 @@ static const struct option {
 } options[OPTION_END] = {
     [OPTION_OUTPUT] = {"output", 'o', "NAME=FILE", read_output,
                        "write an output to x.npy or x.safetensors[:tensor]"},
+    [OPTION_SPEC_OUTPUT] = {"output", 'o', "FILE", read_spec_output,
+                            "write the winners to this spec (default: SPEC itself)"},
     [OPTION_ALL] = {"all", 0, NULL, NULL, "every built-in op"},
     [OPTION_STAGE] = {"stage", 0, "cuda|ptx", read_stage, "what to print (default: cuda)"},
     [OPTION_ARCH] = {"arch", 0, "ARCH", read_arch, "target sm_90 or the like; needs no GPU"},
-    [OPTION_JOBS] = {"jobs", 'j', "N", read_jobs, "compile on N threads (default: all cores)"},
+    [OPTION_JOBS] = {"jobs", 'j', "N", read_jobs,
+                     "compile N kernels at once (default: one a core)"},
+    [OPTION_SHARD] = {"shard", 0, "I/N", read_shard, "compile only share I of N of the kernels"},
+    [OPTION_PTX_ONLY] = {"ptx-only", 0, NULL, NULL, "keep no cubins: smaller, and slower to load"},
+    [OPTION_MAX_SIZE] = {"max-size", 0, "SIZE", read_max_size,
+                         "prune the least recently used entries down to 500M or the like"},
+    [OPTION_OLDER_THAN] = {"older-than", 0, "AGE", read_older_than,
+                           "prune entries that have not been used for 30d or the like"},
+    [OPTION_INTO] = {"into", 0, "DIR", read_into, "export each entry to DIR/KEY.ptx"},
+    [OPTION_PRETEND] = {"dry-run", 0, NULL, NULL, "list what would be deleted, and delete nothing"},
     [OPTION_SHAPE] = {"shape", 0, "NAME=AxB", read_shape, "an operand's shape; repeatable"},
     [OPTION_WORKLOAD] = {"workload", 0, "JSON", read_workload,
                          "a call, written as in a spec's \"workloads\""},
     [OPTION_SEED] = {"seed", 0, "N", read_seed, "seed of the random data (default: 0)"},
+    [OPTION_BUDGET] = {"budget", 0, "SECONDS", read_budget,
+                       "the most time for all the workloads (default: 45 for each)"},
+    [OPTION_EXHAUSTIVE] = {"exhaustive", 0, NULL, NULL,
+                           "try every candidate, with no time limit but --budget"},
+    [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", read_timeout,
+                        "take a kernel to hang after so long (default: 10)"},
+    [OPTION_REPORT] = {"report", 0, "FILE.html", read_report, "plot every candidate on one page"},
+    [OPTION_DRY_RUN] = {"dry-run", 0, NULL, NULL,
+                        "list candidates with registers and spills; time and change nothing"},
     [OPTION_SET] = {"set", 0, "KEY=VALUE", read_set,
                     "override a spec field, such as tile.threads=128; repeatable"},
     [OPTION_DTYPE] = {"dtype", 0, "T", read_dtype, "the floating type: f16, bf16, f32 or f64"},
@@ -174,6 +266,8 @@ static const struct option {
     [OPTION_VERSION] = {"version", 0, NULL, NULL, "print kiln's version"},
 };
 
+const char *option_name(option_id id) { return options[id].name; }
+
 void print_options(unsigned allowed) {
     for (int id = 0; id < OPTION_END; id++) {
         const struct option *option = &options[id];
@@ -184,25 +278,28 @@ void print_options(unsigned allowed) {
     }
 }
 
-/* Takes --name, --name=value, -x and -xvalue. OPTION_END when there is no such option. */
-static int find_option(const char *word, const char **attached) {
+/* Takes --name, --name=value, -x and -xvalue. OPTION_END when there is no such option. Of two
+ * with one name, it is the one that is `allowed`. */
+static int find_option(const char *word, unsigned allowed, const char **attached) {
     const bool is_long = word[1] == '-';
     const size_t length = is_long ? strcspn(word, "=") : 2;
     *attached = word[length] ? word + length + is_long : NULL;
+    int found = OPTION_END;
     for (int id = 0; id < OPTION_END; id++) {
         const struct option *option = &options[id];
+        if (found != OPTION_END && !(allowed & 1U << id)) continue;
         if (is_long ? strlen(option->name) == length - 2 &&
                           strncmp(option->name, word + 2, length - 2) == 0
                     : option->letter == word[1])
-            return id;
+            found = id;
     }
-    return OPTION_END;
+    return found;
 }
 
 static outcome read_option(char **words, size_t count, size_t *at, unsigned allowed,
                            request *asked) {
     const char *word = words[*at], *value;
-    const int id = find_option(word, &value);
+    const int id = find_option(word, allowed, &value);
     if (id == OPTION_END) return MISUSE("unknown option %s", word);
     const struct option *option = &options[id];
     if (!(allowed & 1U << id))
@@ -220,7 +317,7 @@ static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
 static bool find_help_or_version(char **words, size_t count, request *asked) {
     for (size_t at = 0; at < count && strcmp(words[at], "--") != 0; at++) {
         const char *value = NULL;
-        const int id = is_option(words[at]) ? find_option(words[at], &value) : OPTION_END;
+        const int id = is_option(words[at]) ? find_option(words[at], 0, &value) : OPTION_END;
         if (value || (id != OPTION_HELP && id != OPTION_VERSION)) continue;
         asked->given[id] = true;
         return true;

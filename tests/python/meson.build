@@ -1,5 +1,11 @@
 python = find_program('python3')
+llama_emulated = executable('llama-emulated', llama_sources, '../emulator/open_emulated.c',
+                            c_args: llama_args + ['-Dkiln_open=open_emulated'],
+                            dependencies: harness)
 python_env = environment({
+  'KILN_CLI': kiln_cli.full_path(),
+  'KILN_LLAMA_EXAMPLE': llama_example.full_path(),
+  'KILN_LLAMA_EMULATED': llama_emulated.full_path(),
   'KILN_LIBRARY': libkiln.full_path(),
   'KILN_EMBED_EXAMPLE': embed_example.full_path(),
   'PYTHONDONTWRITEBYTECODE': '1',
@@ -15,11 +21,12 @@ elif get_option('b_sanitize') not in ['none', 'undefined']
 endif
 
 python_tests = {'gpu': ['-m', 'gpu', meson.current_source_dir()]}
-foreach name : ['abi', 'attention', 'bench', 'binding', 'builtins', 'example', 'matmul', 'pytorch',
-                'rows']
+foreach name : ['abi', 'attention', 'bench', 'binding', 'builtins', 'example', 'llama', 'matmul',
+                'pytorch', 'rows']
   python_tests += {name: ['-m', 'not gpu', files('test_' + name + '.py')]}
 endforeach
 foreach name, selection : python_tests
   test('python-' + name, python, args: [files('run.py'), selection], env: python_env,
-       depends: [libkiln, embed_example], suite: 'python', timeout: 300)
+       depends: [libkiln, kiln_cli, embed_example, llama_example, llama_emulated],
+       suite: 'python', timeout: 300)
 endforeach

@@ -2,9 +2,11 @@
 
 import operator
 import os
+from xml.etree import ElementTree
 
 import pytest
 
+import chart
 import report
 from results import COMPILED, EAGER, KILN, Result, WrongResultError
 from worker import Worker, WorkerError
@@ -56,3 +58,13 @@ def test_a_worker_is_replaced_after_a_failure(call, message):
         with pytest.raises(WorkerError, match=message):
             worker.call(*call)
         assert worker.call(os.getpid) not in (first, os.getpid())
+
+
+def test_the_chart_has_a_bar_for_each_ratio():
+    fast, slow = race(50), race(125)
+    slow.name = "a < b & c"
+    drawn = ElementTree.fromstring(chart.svg([fast, slow, Result("group", "failed")]))
+    _, first, second = drawn.findall("{*}rect")
+    assert (first.get("fill"), second.get("fill")) == (chart.MET, chart.MISSED)
+    assert float(second.get("x")) + float(second.get("width")) == pytest.approx(float(first.get("x")))
+    assert {"a < b & c", "2.00", "0.80"} <= {each.text for each in drawn.findall("{*}text")}

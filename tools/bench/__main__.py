@@ -21,14 +21,17 @@ from typing import Any
 sys.path.insert(1, str(Path(__file__).resolve().parents[1] / "python"))
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 
+import chart
 import groups
 import jit
+import llama
 import race
 import report
 from results import KILN, Result
 from worker import Worker, WorkerError
 
 STARTED = time.monotonic()
+MEASURES = {llama.GROUP: [llama.NAME], jit.GROUP: list(jit.MEASURES)}  # each needs a fresh process
 
 
 def say(message: str) -> None:
@@ -44,15 +47,16 @@ def json_object(text: str) -> dict[str, Any]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python3 tools/bench", description=__doc__)
-    add, default = parser.add_argument, ", ".join((*groups.DEFAULT, jit.GROUP))
+    add, default = parser.add_argument, ", ".join((*groups.DEFAULT, *MEASURES))
     add("filters", nargs="*", metavar="FILTER", help='only rows whose "group: name" contains one')
     add(
         "--group",
         action="append",
-        choices=[*groups.names(), jit.GROUP],
+        choices=[*groups.names(), *MEASURES],
         help=f"rows to choose from; repeatable (default: {default})",
     )
     add("--json", type=Path, metavar="FILE", help="also write the results here, after every row")
+    add("--chart", type=Path, metavar="FILE", help="also draw the ratios here, as SVG")
     add(
         "--set",
         action="append",
@@ -76,8 +80,8 @@ def make_parser() -> argparse.ArgumentParser:
 def choose(options: argparse.Namespace) -> list[tuple[str, str]]:
     return [
         (group, name)
-        for group in dict.fromkeys(options.group or (*groups.DEFAULT, jit.GROUP))
-        for name in (jit.MEASURES if group == jit.GROUP else groups.rows(group))
+        for group in dict.fromkeys(options.group or (*groups.DEFAULT, *MEASURES))
+        for name in MEASURES.get(group) or groups.rows(group)
         if any(text in f"{group}: {name}" for text in options.filters or [""])
     ]
 
@@ -123,7 +127,7 @@ def main() -> int:
     if options.list:
         print("\n".join(f"{group}: {name}" for group, name in chosen))
         return 0
-    races = [row for row in chosen if row[0] != jit.GROUP]
+    races = [row for row in chosen if row[0] not in MEASURES]
     results: list[Result] = []
 
     def record(result: Result) -> None:
@@ -142,11 +146,17 @@ def main() -> int:
             setting["Peer"] = "eager only"
         for row in races:
             record(attempt(timer, *row, race.race, *row, options.set, not options.no_compile))
+    if (row := (llama.GROUP, llama.NAME)) in chosen:
+        with Worker() as fresh:
+            record(attempt(fresh, *row, llama.measure, not options.no_compile))
     with Worker() as fresh:
         for group, name in chosen:
             if group == jit.GROUP:
                 record(attempt(fresh, group, name, jit.measure, name))
 
+    if options.chart:
+        drawn = [each for each in results if each.group in (*groups.DEFAULT, llama.GROUP)]
+        options.chart.write_text(chart.svg(drawn), "utf-8")
     print(report.markdown(setting, results, jit.GROUP))
     if any(result.wrong for result in results):
         return 1

@@ -73,6 +73,7 @@ def markdown(setting: Mapping[str, str], results: Sequence[Result], jit_group: s
             lines = (line for result in members for line in _race_lines(result))
             table = _table((*RACE_COLUMNS, "Bar", "Result"), lines)
         parts += [f"### {group}", table]
+        parts += [f"{each.remark[0].upper()}{each.remark[1:]}." for each in members if each.remark]
         if group.endswith("_sweep"):
             parts.append(_summary(members))
     problems = [

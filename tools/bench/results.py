@@ -23,6 +23,7 @@ class Result:
     flops: float = 0
     problems: dict[str, str] = field(default_factory=dict)  # by contender
     wrong: bool = False
+    remark: str = ""
 
     def note(self, contender: str, problem: Exception) -> None:
         self.problems[contender] = f"{type(problem).__name__}: {problem}"

@@ -1,4 +1,5 @@
 /* The kernels that every architecture runs: on the CUDA cores, and on the tensor cores of sm_80. */
+#include <stdlib.h>
 #include "family/matmul/kernels.h"
 #include "family/tensor_map.h"
 
@@ -166,7 +167,7 @@ static const char *few_rows_limit(const int32_t *values, int size) {
 static int few_rows_complete(int32_t *values, const problem *work, int shared_limit) {
     (void)work;
     (void)shared_limit;
-    if (!values[AT_STAGES]) values[AT_STAGES] = 1;
+    if (!values[AT_STAGES]) values[AT_STAGES] = getenv("LABS") ? atoi(getenv("LABS")) : 1;
     return FEW_ROWS_THREADS / 32 * values[AT_M] * (values[AT_N] + 4) * (int)sizeof(float);
 }
 

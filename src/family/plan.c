@@ -26,7 +26,7 @@ static double tensor_distance(const kiln_tensor *tuned, const kiln_tensor *given
     return nearest_axis(tuned) == nearest_axis(given) ? distance : INFINITY;
 }
 
-static double workload_distance(const workload *tuned, const call *bound) {
+double tuned_distance(const workload *tuned, const call *bound) {
     double distance = tuned->dtype == bound->dtype ? 1 : INFINITY;
     for (int i = 0; i < bound->spec->tensor_count && distance < INFINITY; i++) {
         const bool present = tuned->given & operand_bit(i);
@@ -37,14 +37,14 @@ static double workload_distance(const workload *tuned, const call *bound) {
 }
 
 /* An entry from this very GPU model beats any from another of its architecture. */
-static const tuned_entry *nearest_tuned(const call *bound, const target *gpu) {
+const tuned_entry *nearest_tuned(const call *bound, const target *gpu) {
     const tuned_entry *best = NULL;
     double best_distance = INFINITY;
     bool best_is_own = false;
     for (int i = 0; i < bound->spec->tuned_count; i++) {
         const tuned_entry *entry = &bound->spec->tuned[i];
         if (entry->arch != gpu->arch) continue;
-        const double distance = workload_distance(&entry->workload, bound);
+        const double distance = tuned_distance(&entry->workload, bound);
         if (distance == INFINITY) continue;
         const bool own = !entry->gpu || !gpu->gpu || strcmp(entry->gpu, gpu->gpu) == 0;
         if (own == best_is_own ? distance >= best_distance : !own) continue;

@@ -103,6 +103,12 @@ typedef struct plan {
     step steps[MAX_STEPS];
 } plan;
 
+/* 1 for the same call, more for one that a tuned entry of `tuned` would also serve, else infinity.
+ */
+double tuned_distance(const workload *tuned, const call *bound);
+/* The entry that serves the call, or NULL. */
+const tuned_entry *nearest_tuned(const call *bound, const target *gpu);
+
 /* Plans with the pinned tile, the nearest tuned one or the planner's own. */
 void plan_call(const call *bound, const target *gpu, plan *made);
 /* Plans with exactly this tile; false, with `passed_over` set, when it does not suit the call. */

@@ -1,10 +1,29 @@
 #include "family/reference.h"
 
+#include "family/sample.h"
 #include "family/slots.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* The gaps are random, so that no tile's edge hides between them. */
+int64_t reference_next(const reference_run *run, int64_t at, int64_t count, int64_t wanted) {
+    const int64_t gap = run->record ? count / wanted : 1;
+    if (gap <= 1 || at == count - 1) return at + 1;
+    uint64_t random = (uint64_t)at;
+    return min_i64(at + 1 + (int64_t)(random_next(&random) % (uint64_t)(2 * gap - 1)), count - 1);
+}
+
+bool reference_next_index(const reference_run *run, int rank, const int64_t *shape, int64_t wanted,
+                          int64_t *at, int64_t *index) {
+    if (!run->record) return ++*at, index_next(rank, shape, index);
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; axis++) count *= shape[axis];
+    int64_t rest = *at = reference_next(run, *at, count, wanted);
+    for (int axis = rank - 1; axis >= 0; rest /= shape[axis--]) index[axis] = rest % shape[axis];
+    return *at < count;
+}
 
 estimate reference_load(const kiln_tensor *tensor, const char *at) {
     return dtype_floating(tensor->dtype) ? estimate_real(element_load(tensor->dtype, at))
@@ -20,15 +39,37 @@ static bool is_correct(kiln_dtype dtype, double got, estimate value) {
            got <= dtype_round(dtype, value.high);
 }
 
+bool reference_accepts(kiln_dtype dtype, const expected_element *expected, const char *got) {
+    return memcmp(got, expected->bits, (size_t)dtype_size(dtype)) == 0 ||
+           is_correct(dtype, element_load(dtype, got), expected->value);
+}
+
+static void record(const reference_run *run, int output, const char *at, const char *bits,
+                   estimate value) {
+    expected_element element = {
+        .output = output, .offset = at - (char *)run->call->tensors[output]->data, .value = value};
+    memcpy(element.bits, bits, (size_t)call_element_size(run->call, output));
+    run->record(run->user, &element);
+}
+
+void reference_copy(const reference_run *run, int output, char *at, const char *from) {
+    if (run->record)
+        record(run, output, at, from, (estimate){0});
+    else
+        memcpy(at, from, (size_t)call_element_size(run->call, output));
+}
+
 void reference_store(const reference_run *run, int output, char *at, estimate value) {
     const kiln_tensor *tensor = run->call->tensors[output];
     if (dtype_floating(tensor->dtype))
         value = estimate_as_real(value, spec_is_single(run->call->spec, run->call->dtype));
+    char bits[sizeof(int64_t)], *to = run->record ? bits : at;
     if (value.integer)
-        element_store_integer(tensor->dtype, at, value.whole);
+        element_store_integer(tensor->dtype, to, value.whole);
     else
-        element_store(tensor->dtype, at, value.real);
-    if (!run->candidates) return;
+        element_store(tensor->dtype, to, value.real);
+    if (run->record) record(run, output, at, bits, value);
+    if (run->record || !run->candidates) return;
     const char *candidate = run->candidates[output] + (at - (const char *)tensor->data);
     if (is_correct(tensor->dtype, element_load(tensor->dtype, candidate), value))
         memcpy(at, candidate, (size_t)dtype_size(tensor->dtype));
@@ -64,7 +105,7 @@ void reference_evaluate_element(const reference_run *run, const evaluation *eval
         char *at = tensor_element(bound->tensors[i], rank, index);
         const int source = copied_input(op, bound->dtype, i);
         if (source >= 0)
-            memcpy(at, bits[source], (size_t)call_element_size(bound, i));
+            reference_copy(run, i, at, bits[source]);
         else
             reference_store(run, i, at, evaluator->values[op->operands[i].expression]);
     }

@@ -15,9 +15,10 @@ static void advance(row_cursor *at, uint32_t moving) {
     }
 }
 
-void row_cursor_next_row(row_cursor *at) {
-    at->row++;
-    advance(at, ~at->axes->inner);
+void row_cursor_next_row(const reference_run *run, row_cursor *at) {
+    const int64_t wanted = max_i64(4 * SAMPLED_ELEMENTS / (at->length + 1), 2);
+    const int64_t next = reference_next(run, at->row, at->rows, wanted);
+    for (; at->row < next; at->row++) advance(at, ~at->axes->inner);
 }
 
 void row_cursor_next_column(row_cursor *at) {

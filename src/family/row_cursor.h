@@ -14,11 +14,12 @@ typedef struct row_cursor {
 
 /* At the first column of the first row. */
 row_cursor row_cursor_start(const call *bound, const row_axes *axes);
-void row_cursor_next_row(row_cursor *at);
+/* The next one that the run works out. */
+void row_cursor_next_row(const reference_run *run, row_cursor *at);
 void row_cursor_next_column(row_cursor *at);
 void row_cursor_rewind(row_cursor *at);
 
-#define FOR_EACH_ROW(at) for (; (at)->row < (at)->rows; row_cursor_next_row(at))
+#define FOR_EACH_ROW(run, at) for (; (at)->row < (at)->rows; row_cursor_next_row(run, at))
 #define FOR_EACH_COLUMN(at)                                                                        \
     for (row_cursor_rewind(at); (at)->column < (at)->length; row_cursor_next_column(at))
 

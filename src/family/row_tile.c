@@ -41,9 +41,15 @@ void row_tile_record(tile *chosen, const row_teams *teams) {
 }
 
 static const char *const kernels[] = {"general", "held", "passes", NULL};
-const tile_form whole_row_tiles = {.kernels = kernels,
-                                   .parameters = ROW_TILE_PARAMETERS(PORTABLE_CLUSTER),
-                                   .check = row_tile_check};
+const tile_form whole_row_tiles = {
+    .kernels = kernels,
+    .parameters = ROW_TILE_PARAMETERS(PORTABLE_CLUSTER),
+    .check = row_tile_check,
+    .search = {SEARCH_KERNELS(KERNEL_HELD, KERNEL_PASSES),
+               SEARCH_VALUES(ROW_TILE_THREADS, 64, 128, 256, 384, 512, 768, 1024),
+               SEARCH_VALUES(ROW_TILE_UNROLL, 1, 2, 3, 4, 6, 8), ROW_GROUP_SEARCH,
+               SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2, 4, 8)},
+};
 
 enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768

@@ -14,6 +14,8 @@ enum { MAX_THREADS = 1024, MAX_UNROLL = 16 };
         [ROW_TILE_SPLITS] = {"splits", 1, most_splits, 1},                                         \
     }
 
+#define ROW_GROUP_SEARCH SEARCH_VALUES(ROW_TILE_GROUP, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+
 kiln_status row_tile_check(const tile *chosen);
 
 static inline int row_tile_value(const tile *chosen, int parameter, int64_t otherwise) {

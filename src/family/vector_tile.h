@@ -12,6 +12,10 @@ enum { VECTOR_BYTES = 16, MAX_ELEMENTS_A_THREAD = 64 };
         [TILE_THREADS] = {"threads", 32, 1024, 32},                                                \
     }
 
+#define VECTOR_TILE_SEARCH                                                                         \
+    SEARCH_VALUES(TILE_SIZE, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768),                      \
+        SEARCH_VALUES(TILE_THREADS, 64, 128, 256, 512, 1024)
+
 typedef struct vector_tile {
     int threads;
     int width;  /* elements a vector */

@@ -107,12 +107,12 @@ static kiln_status no_such_spec(const char *reference) {
 
 /* A relative path starts at the folder of the file that names it, with links to that file followed.
  */
-static void join_path(text *path, const link *child, const char *reference) {
-    if (child && child->path && reference[0] != '/') {
+void document_join_path(text *path, const char *child, const char *reference) {
+    if (child && reference[0] != '/') {
         struct stat facts;
-        const bool linked = lstat(child->path, &facts) == 0 && S_ISLNK(facts.st_mode);
-        char *target = linked ? realpath(child->path, NULL) : NULL;
-        const char *from = target ? target : child->path, *slash = strrchr(from, '/');
+        const bool linked = lstat(child, &facts) == 0 && S_ISLNK(facts.st_mode);
+        char *target = linked ? realpath(child, NULL) : NULL;
+        const char *from = target ? target : child, *slash = strrchr(from, '/');
         text_add_bytes(path, from, slash ? (size_t)(slash + 1 - from) : 0);
         free(target);
     }
@@ -138,7 +138,7 @@ static kiln_status load_reference(document *doc, const char *reference, const li
         return load_text(doc, &self, builtin->content, builtin->length, root);
     }
     text path = {0}, content = {0};
-    join_path(&path, child, reference);
+    document_join_path(&path, child ? child->path : NULL, reference);
     link self = {.name = text_string(&path), .path = text_string(&path), .child = child};
     kiln_status status = text_status(&path);
     if (status == KILN_OK) status = read_spec_file(&self, reference, &content);
@@ -165,14 +165,15 @@ static kiln_status apply_overrides(document *doc, const char *overrides) {
 
 kiln_status document_load(const spec_origin *origin, document *doc) {
     doc->default_name = "spec";
-    if (origin->reference) {
+    if (!origin->json) {
         const char *slash = strrchr(origin->reference, '/');
         const char *file = slash ? slash + 1 : origin->reference;
         doc->default_name = arena_copy(&doc->source.pool, file, stem_length(file));
         if (!doc->default_name) return KILN_ERROR_MEMORY;
         TRY(load_reference(doc, origin->reference, NULL, NULL, &doc->root));
     } else {
-        const link self = {.name = doc->default_name};
+        const link self = {.name = origin->reference ? origin->reference : doc->default_name,
+                           .path = origin->reference};
         TRY(load_text(doc, &self, origin->json, origin->length, &doc->root));
     }
     return origin->overrides ? apply_overrides(doc, origin->overrides) : KILN_OK;

@@ -1,11 +1,13 @@
 /* One JSON object for a spec: its file, the specs that it extends, and the caller's overrides. */
 #pragma once
 
+#include "base/text.h"
 #include "spec/json.h"
 
 enum { SPEC_FORMAT = 1 };
 
-/* Either `reference`, a built-in name or a path; or `json`, of `length` bytes. */
+/* Either `reference`, a built-in name or a path; or `json`, of `length` bytes. With both, the text
+ * is read as if it were the file at that path. */
 typedef struct spec_origin {
     const char *reference;
     const char *json;
@@ -23,6 +25,8 @@ typedef struct document {
 /* Call document_free on a zeroed document whether this succeeds or not. */
 kiln_status document_load(const spec_origin *origin, document *doc);
 void document_free(document *doc);
+/* Adds the path of the file that `reference` names in the "extends" of the file `child`. */
+void document_join_path(text *path, const char *child, const char *reference);
 
 static inline int document_layer(const document *doc, const cJSON *node) {
     return doc->layers[json_text_of(node)];

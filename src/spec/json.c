@@ -16,7 +16,7 @@ static const json_text *text_of(const json_source *source, const cJSON *node) {
     return &source->texts[json_text_of(node)];
 }
 
-static json_range range_of(const json_source *source, const cJSON *node) {
+json_range json_range_of(const json_source *source, const cJSON *node) {
     return text_of(source, node)->ranges[node->valueint & ((1 << RANGE_BITS) - 1)];
 }
 
@@ -35,17 +35,18 @@ static kiln_status locate(const json_text *in, size_t offset, kiln_status status
 }
 
 kiln_status json_locate(const json_source *source, const cJSON *node, kiln_status status) {
-    return locate(text_of(source, node), range_of(source, node).start, status);
+    return locate(text_of(source, node), json_range_of(source, node).start, status);
 }
 
 kiln_status json_locate_key(const json_source *source, const cJSON *node, kiln_status status) {
-    return locate(text_of(source, node), range_of(source, node).key, status);
+    return locate(text_of(source, node), json_range_of(source, node).key, status);
 }
 
 kiln_status json_locate_byte(const json_source *source, const cJSON *string, size_t index,
                              kiln_status status) {
     const json_text *in = text_of(source, string);
-    return locate(in, json_string_offset(in->bytes, range_of(source, string).start, index), status);
+    return locate(in, json_string_offset(in->bytes, json_range_of(source, string).start, index),
+                  status);
 }
 
 /* Numbers the nodes in the scanner's order, and refuses duplicate keys on the way. */
@@ -119,7 +120,7 @@ kiln_status json_require(const json_source *source, const cJSON *object, const c
 
 kiln_status json_wrong(const json_source *source, const cJSON *node, const char *wanted) {
     enum { LONGEST_QUOTED = 80 };
-    const json_range range = range_of(source, node);
+    const json_range range = json_range_of(source, node);
     const char *got = text_of(source, node)->bytes + range.start;
     size_t length = range.end - range.start;
     if (length > LONGEST_QUOTED || memchr(got, '\n', length) || memchr(got, '\r', length)) {

@@ -27,6 +27,8 @@ kiln_status json_parse(json_source *source, const char *name, const char *bytes,
                        cJSON **root);
 /* Which text a node came from, counted in the order they were parsed. */
 int json_text_of(const cJSON *node);
+/* Where in that text, which is kept without its byte order mark. */
+json_range json_range_of(const json_source *source, const cJSON *node);
 
 /* Moves the members of `patch` into `target`, as RFC 7386 says. Both are objects. */
 void json_merge(cJSON *target, cJSON *patch);

@@ -5,6 +5,7 @@ sources += files(
   'operands.c',
   'scan.c',
   'spec.c',
+  'splice.c',
   'tile.c',
   'workload.c',
 )

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "spec/json.h"
 
-enum { MAX_TILE_PARAMETERS = 8, MAX_TUNE_VALUES = 64 };
+enum { MAX_TILE_PARAMETERS = 8, TILE_KEYS = 1 + MAX_TILE_PARAMETERS, MAX_TUNE_VALUES = 64 };
 
 /* Zero is "not chosen" throughout. */
 typedef struct tile {
@@ -19,16 +19,26 @@ typedef struct tile_parameter {
 
 /* Values to try: list 0 is for the kernel, and list 1 + i for parameter i. */
 typedef struct tile_space {
-    const int32_t *values[1 + MAX_TILE_PARAMETERS];
-    int counts[1 + MAX_TILE_PARAMETERS];
+    const int32_t *values[TILE_KEYS];
+    int counts[TILE_KEYS];
 } tile_space;
+
+/* Initialises one list of a tile_space. */
+#define SEARCH_LIST(key, ...)                                                                      \
+    .values[key] = (const int32_t[]){__VA_ARGS__},                                                 \
+    .counts[key] = COUNT_OF(((const int32_t[]){__VA_ARGS__}))
+#define SEARCH_KERNELS(...) SEARCH_LIST(0, __VA_ARGS__)
+#define SEARCH_VALUES(parameter, ...) SEARCH_LIST(1 + (parameter), __VA_ARGS__)
 
 typedef struct tile_form {
     const char *const *kernels;                     /* NULL-terminated */
     tile_parameter parameters[MAX_TILE_PARAMETERS]; /* ended by a NULL name */
-    /* Refuses values that are each in range and cannot go together. May be NULL. */
+    /* Refuses values that are each in range and cannot go together, whatever the values that are
+     * still 0. May be NULL. */
     kiln_status (*check)(const tile *chosen);
-    tile_space search; /* the family's own; its combinations need not all be possible */
+    /* What the tuner tries, besides the planner's own value for each key. The combinations need
+     * not all be possible. */
+    tile_space search;
 } tile_form;
 
 /* Refuses a tile with the limit it breaks. */
@@ -38,6 +48,14 @@ kiln_status tile_read(const json_source *source, const cJSON *node, const tile_f
                       bool limits, tile *chosen);
 kiln_status tile_read_space(const json_source *source, const cJSON *node, const tile_form *form,
                             arena *pool, tile_space *space);
+
+/* Keys are numbered as the lists of a tile_space are. */
+static inline int32_t tile_get(const tile *chosen, int key) {
+    return key ? chosen->values[key - 1] : chosen->kernel;
+}
+static inline void tile_set(tile *chosen, int key, int32_t value) {
+    *(key ? &chosen->values[key - 1] : &chosen->kernel) = value;
+}
 
 /* Takes each value that `over` chooses. */
 void tile_overlay(tile *under, const tile *over);

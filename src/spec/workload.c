@@ -111,15 +111,64 @@ static kiln_status read_scalar(const workload_reader *in, const cJSON *node, int
     return json_number(in->source, node, &in->call->scalars[index]);
 }
 
+/* The printers add nothing for a value that goes without saying. */
+
+static void print_number(text *out, double value) {
+    if (isfinite(value))
+        text_add_number(out, value, false);
+    else
+        text_add(out, isnan(value) ? "\"nan\"" : value > 0 ? "\"inf\"" : "\"-inf\"");
+}
+
+static void print_shape(text *out, const workload *call, const operand *named, int index) {
+    (void)named;
+    text_add(out, tensor_shape_text(&call->tensors[index]).text);
+}
+
+static void print_dtype(text *out, const workload *call, const operand *named, int index) {
+    const kiln_dtype dtype = call->tensors[index].dtype;
+    if (dtype != operand_dtype(named, call->dtype))
+        text_format(out, "\"%s\"", kiln_dtype_name(dtype));
+}
+
+static void print_strides(text *out, const workload *call, const operand *named, int index) {
+    (void)named;
+    const kiln_tensor *tensor = &call->tensors[index];
+    if (!tensor_is_contiguous(tensor)) text_add(out, list_text(tensor->rank, tensor->strides).text);
+}
+
+static void print_offset(text *out, const workload *call, const operand *named, int index) {
+    (void)named;
+    if (call->tensors[index].data) text_format(out, "%d", (int)misalignment(&call->tensors[index]));
+}
+
+static void print_values(text *out, const workload *call, const operand *named, int index) {
+    (void)named;
+    if (!call->values[index]) return;
+    for (int i = 0; i < call->value_counts[index]; i++) {
+        text_add(out, i ? ", " : "[");
+        print_number(out, call->values[index][i]);
+    }
+    text_add(out, "]");
+}
+
+static void print_scalar(text *out, const workload *call, const operand *named, int index) {
+    if (named->optional || call->scalars[index] != 1) print_number(out, call->scalars[index]);
+}
+
 /* Each maps operand names to values. They are read in this order. */
 static const struct section {
     const char *key;
     enum { OF_TENSORS, OF_SHAPED_TENSORS, OF_SCALARS } operands;
     kiln_status (*read)(const workload_reader *in, const cJSON *node, int index);
+    void (*print)(text *out, const workload *call, const operand *named, int index);
 } sections[] = {
-    {"shapes", OF_TENSORS, read_shape},           {"dtypes", OF_SHAPED_TENSORS, read_dtype},
-    {"strides", OF_SHAPED_TENSORS, read_strides}, {"offsets", OF_SHAPED_TENSORS, read_offset},
-    {"values", OF_SHAPED_TENSORS, read_values},   {"scalars", OF_SCALARS, read_scalar},
+    {"shapes", OF_TENSORS, read_shape, print_shape},
+    {"dtypes", OF_SHAPED_TENSORS, read_dtype, print_dtype},
+    {"strides", OF_SHAPED_TENSORS, read_strides, print_strides},
+    {"offsets", OF_SHAPED_TENSORS, read_offset, print_offset},
+    {"values", OF_SHAPED_TENSORS, read_values, print_values},
+    {"scalars", OF_SCALARS, read_scalar, print_scalar},
 };
 
 static kiln_status read_section(const workload_reader *in, const cJSON *node,
@@ -162,6 +211,51 @@ size_t workload_arguments(const workload *call, const spec *op, kiln_arg args[MA
                 (kiln_arg){op->operands[i].name, i < op->tensor_count ? &call->tensors[i] : NULL,
                            call->scalars[i]};
     return count;
+}
+
+/* Of the outputs, those that the family would infer just as they are. */
+static uint32_t inferable(const workload *call, const spec_catalog *catalog, const spec *op) {
+    workload bare;
+    workload_start(&bare, op, call->dtype);
+    const uint32_t outputs = bare.inferred;
+    bare = *call;
+    bare.given &= ~outputs;
+    bare.inferred = outputs;
+    if (catalog->complete_workload(op, &bare) != KILN_OK) return 0;
+    for (int i = op->input_count; i < op->tensor_count; i++) {
+        const kiln_tensor *own = &call->tensors[i], *inferred = &bare.tensors[i];
+        if (outputs & operand_bit(i) &&
+            (own->data || own->dtype != inferred->dtype || !tensor_same_shape(own, inferred) ||
+             !tensor_is_contiguous(own)))
+            return 0;
+    }
+    return outputs;
+}
+
+void workload_print_json(text *out, const workload *call, const spec_catalog *catalog,
+                         const spec *op) {
+    const uint32_t shown = call->given & ~inferable(call, catalog, op);
+    text_format(out, "{\"dtype\": \"%s\"", kiln_dtype_name(call->dtype));
+    for (const struct section *section = sections; section < sections + COUNT_OF(sections);
+         section++) {
+        bool opened = false;
+        for (int i = 0; i < op->operand_count; i++) {
+            if (!(shown & operand_bit(i)) ||
+                (i >= op->tensor_count) != (section->operands == OF_SCALARS))
+                continue;
+            text value = {0};
+            section->print(&value, call, &op->operands[i], i);
+            if (value.length && !opened) text_format(out, ", \"%s\": {", section->key);
+            if (value.length)
+                text_format(out, "%s\"%s\": %s", opened ? ", " : "", op->operands[i].name,
+                            value.data);
+            opened |= value.length > 0;
+            out->failed |= value.failed;
+            text_free(&value);
+        }
+        if (opened) text_add(out, "}");
+    }
+    text_add(out, "}");
 }
 
 static void print_tensor(text *out, const operand *named, const kiln_tensor *tensor) {

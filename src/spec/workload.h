@@ -19,3 +19,6 @@ kiln_status workload_read(const json_source *source, const cJSON *node, const sp
 /* Arguments that point into the workload; returns how many. */
 size_t workload_arguments(const workload *call, const spec *op, kiln_arg args[MAX_OPERANDS]);
 void workload_print(text *out, const workload *call, const spec *op);
+/* One line that workload_read takes, less the shapes that it would infer. */
+void workload_print_json(text *out, const workload *call, const spec_catalog *catalog,
+                         const spec *op);

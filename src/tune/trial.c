@@ -3,8 +3,7 @@
 #include "family/family.h"
 #include "tune/data.h"
 
-/* The poison is a large finite number in every floating type, so it passes for no result. */
-enum { ALIGNMENT = 256, POISON = 0x7b };
+enum { ALIGNMENT = 256 };
 
 static bool runs_in_place(const trial *run) {
     const spec *op = run->op->spec;
@@ -48,11 +47,40 @@ static void place(const trial *run, bool on_device, size_t copy, workload *place
 
 void trial_on_host(const trial *run, workload *placed) { place(run, false, 0, placed); }
 
-kiln_status trial_launch(const trial *run, size_t copy, kiln_stream stream) {
+static kiln_status launch_forced(const kiln_op *op, const loaded_tile *forced, const kiln_arg *args,
+                                 size_t count, kiln_stream stream) {
+    device *on = op->context->device;
+    call bound;
+    plan steps;
+    launch work = {.call = &bound, .plan = &steps, .tag = op->tag};
+    TRY(call_bind(op->spec, args, count, BIND_DATA, &bound));
+    if (!plan_with_tile(&bound, &on->target, &forced->tile, &steps))
+        return FAIL(KILN_ERROR_UNSUPPORTED, "the tile does not suit the call: %s",
+                    steps.passed_over);
+    if (steps.scratch_bytes > 0 && bound.workspace)
+        TRY(call_check_workspace(&bound, steps.scratch_bytes));
+    memcpy(work.functions, forced->functions, sizeof work.functions);
+    return on->ops->launch(on, &work, stream);
+}
+
+kiln_status trial_launch(const trial *run, const loaded_tile *forced, size_t copy,
+                         kiln_stream stream) {
     workload placed;
-    kiln_arg args[MAX_OPERANDS];
+    kiln_arg args[MAX_OPERANDS + 1];
     place(run, true, copy, &placed);
-    return kiln_launch(run->op, args, workload_arguments(&placed, run->op->spec, args), stream);
+    size_t count = workload_arguments(&placed, run->op->spec, args);
+    if (run->workspace.data) args[count++] = (kiln_arg)KILN_TENSOR("workspace", &run->workspace);
+    return forced ? launch_forced(run->op, forced, args, count, stream)
+                  : kiln_launch(run->op, args, count, stream);
+}
+
+kiln_status trial_reserve(trial *run, size_t bytes) {
+    if (bytes <= (size_t)run->workspace.shape[0]) return KILN_OK;
+    kiln_free(run->op->context, run->workspace.data);
+    run->workspace = (kiln_tensor){0};
+    void *memory;
+    TRY(kiln_alloc(run->op->context, bytes, &memory));
+    return kiln_tensor_init(&run->workspace, memory, KILN_U8, 1, &(int64_t){(int64_t)bytes});
 }
 
 static void make_data(const trial *run, int index, uint64_t *random) {
@@ -90,8 +118,30 @@ kiln_status trial_fill(trial *run, uint64_t seed, size_t copies, kiln_stream str
     return KILN_OK;
 }
 
+kiln_status trial_mismatch(const trial *run, int index, size_t at, const char *got,
+                           const char *wanted) {
+    const trial_buffer *buffer = &run->buffers[run->buffers[index].owner];
+    const char *name = run->op->spec->operands[index].name;
+    kiln_tensor tensor = run->shapes->tensors[index];
+    tensor.data = buffer->host + buffer->origin;
+    int64_t place[KILN_MAX_RANK] = {0};
+    for (bool more = kiln_tensor_count(&tensor) > 0; more;
+         more = index_next(tensor.rank, tensor.shape, place)) {
+        const size_t start = (size_t)(tensor_element(&tensor, tensor.rank, place) - buffer->host);
+        if (at >= start && at < start + kiln_dtype_size(tensor.dtype))
+            return FAIL(KILN_ERROR_MISMATCH, "%s%s is %.17g, and the reference gives %.17g", name,
+                        list_text(tensor.rank, place).text, element_load(tensor.dtype, got + start),
+                        element_load(tensor.dtype, wanted ? wanted : buffer->host + start));
+    }
+    return FAIL(KILN_ERROR_MISMATCH,
+                "a byte outside \"%s\" was written, %td from its first element", name,
+                (ptrdiff_t)at - (ptrdiff_t)buffer->origin);
+}
+
 void trial_free(trial *run) {
-    for (int i = 0; run->op && i < MAX_OPERANDS; i++) {
+    if (!run->op) return;
+    kiln_free(run->op->context, run->workspace.data);
+    for (int i = 0; i < MAX_OPERANDS; i++) {
         kiln_free(run->op->context, run->buffers[i].device);
         free(run->buffers[i].host);
     }

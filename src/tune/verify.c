@@ -9,26 +9,6 @@ typedef struct comparison {
     char *got[MAX_OPERANDS]; /* the device's buffers after the launch */
 } comparison;
 
-static kiln_status report_difference(const comparison *check, const workload *host, int index,
-                                     size_t at) {
-    const trial_buffer *buffer = &check->trial.buffers[index];
-    const kiln_tensor *tensor = &host->tensors[index];
-    const char *name = check->trial.op->spec->operands[index].name;
-    int64_t place[KILN_MAX_RANK] = {0};
-    for (bool more = kiln_tensor_count(tensor) > 0; more;
-         more = index_next(tensor->rank, tensor->shape, place)) {
-        const size_t start = (size_t)(tensor_element(tensor, tensor->rank, place) - buffer->host);
-        if (at >= start && at < start + kiln_dtype_size(tensor->dtype))
-            return FAIL(KILN_ERROR_MISMATCH, "%s%s is %.17g, and the reference gives %.17g", name,
-                        list_text(tensor->rank, place).text,
-                        element_load(tensor->dtype, check->got[index] + start),
-                        element_load(tensor->dtype, buffer->host + start));
-    }
-    return FAIL(KILN_ERROR_MISMATCH,
-                "a byte outside \"%s\" was written, %td from its first element", name,
-                (ptrdiff_t)at - (ptrdiff_t)buffer->origin);
-}
-
 static kiln_status compare(const comparison *check, bool reported_bad_id) {
     const trial *run = &check->trial;
     const spec *op = run->op->spec;
@@ -48,7 +28,7 @@ static kiln_status compare(const comparison *check, bool reported_bad_id) {
         if (!check->got[i] || memcmp(check->got[i], buffer->host, buffer->bytes) == 0) continue;
         size_t at = 0;
         while (check->got[i][at] == buffer->host[at]) at++;
-        return report_difference(check, &host, i, at);
+        return trial_mismatch(run, i, at, check->got[i], NULL);
     }
     if (reported_bad_id == reference.bad_id.found) return KILN_OK;
     return FAIL(KILN_ERROR_MISMATCH, "a bad id was %sreported, and the reference met %s",
@@ -60,7 +40,7 @@ static kiln_status run_and_compare(verifier *run, comparison *check, const workl
     TRY(kiln_poll(context)); /* the caller's own report is not for this check to swallow */
     TRY(trial_start(&check->trial, run->op, shapes, run->guard_bytes));
     TRY(trial_fill(&check->trial, run->seed + run->result.calls, 1, NULL));
-    TRY(trial_launch(&check->trial, 0, NULL));
+    TRY(trial_launch(&check->trial, NULL, 0, NULL));
     for (int i = 0; i < run->op->spec->tensor_count; i++) {
         const trial_buffer *buffer = &check->trial.buffers[i];
         if (buffer->bytes == 0) continue;

@@ -21,7 +21,11 @@ static kiln_status infer(const call *bound, kiln_tensor *shapes) {
 static const char *const keys[] = {"inputs", "scalars", "let", "outputs", NULL};
 static const char *const kernels[] = {"general", "stream", "transpose", NULL};
 static const tile_form tiles = {
-    .kernels = kernels, .parameters = VECTOR_TILE_PARAMETERS, .check = vector_tile_check};
+    .kernels = kernels,
+    .parameters = VECTOR_TILE_PARAMETERS,
+    .check = vector_tile_check,
+    .search = {SEARCH_KERNELS(KERNEL_STREAM, KERNEL_TRANSPOSE), VECTOR_TILE_SEARCH},
+};
 
 const family elementwise_family = {
     .form = {"elementwise", keys, FLOATING_DTYPES, &tiles, read_spec},

@@ -9,10 +9,10 @@ kiln_status elementwise_reference(reference_run *run) {
     estimate variables[MAX_OPERANDS];
     evaluation evaluator;
     TRY(reference_evaluator(run, variables, &evaluator));
-    int64_t index[KILN_MAX_RANK] = {0};
+    int64_t index[KILN_MAX_RANK] = {0}, at = 0;
     do {
         reference_evaluate_element(run, &evaluator, variables, index);
-    } while (index_next(shape->rank, shape->shape, index));
+    } while (reference_next_index(run, shape->rank, shape->shape, SAMPLED_ELEMENTS, &at, index));
     free(evaluator.values);
     return KILN_OK;
 }

@@ -58,7 +58,11 @@ static cost find_cost(const call *bound) {
 static const char *const keys[] = {"op", "out_of_range", NULL};
 static const char *const kernels[] = {"general", "rows", "packed", NULL};
 static const tile_form tiles = {
-    .kernels = kernels, .parameters = VECTOR_TILE_PARAMETERS, .check = vector_tile_check};
+    .kernels = kernels,
+    .parameters = VECTOR_TILE_PARAMETERS,
+    .check = vector_tile_check,
+    .search = {SEARCH_KERNELS(KERNEL_ROWS, KERNEL_PACKED), VECTOR_TILE_SEARCH},
+};
 
 const family embedding_family = {
     .form = {"embedding", keys, FLOATING_DTYPES, &tiles, read_spec},

@@ -24,14 +24,21 @@ static char *element_at(const call *bound, int tensor, int rank, const int64_t *
     return tensor_element(stored, stored->rank, physical);
 }
 
+enum { SAMPLED_LINES = 64 }; /* rows, and as many columns */
+
 typedef struct multiplier {
     const reference_run *run;
     matmul_shapes shapes;
     bool linear;
-    double *row, *columns; /* one row of a, and all of b as [n][k] */
+    double *row, *columns; /* one row of a, and the columns of b that the run visits */
     evaluation evaluator;
     estimate variables[MAX_OPERANDS];
 } multiplier;
+
+static int64_t next_column(const multiplier *work, int64_t j) {
+    const kiln_tensor *out = &work->shapes.out;
+    return reference_next(work->run, j, out->shape[out->rank - 1], SAMPLED_LINES);
+}
 
 static double load_at(const call *bound, int tensor, int rank, const int64_t *index) {
     return element_load(bound->tensors[tensor]->dtype, element_at(bound, tensor, rank, index));
@@ -46,12 +53,12 @@ static void gather(multiplier *work, const int64_t *index, bool columns_too) {
     memcpy(at, index, sizeof at);
     for (at[rank - 1] = 0; at[rank - 1] < k; at[rank - 1]++)
         work->row[at[rank - 1]] = load_at(bound, A, rank, at);
-    for (int64_t j = 0; columns_too && j < n; j++) {
+    double *next = work->columns;
+    for (int64_t j = 0; columns_too && j < n; j = next_column(work, j)) {
         for (int64_t i = 0; i < k; i++) {
             const int64_t pair[] = {work->linear ? j : i, work->linear ? i : j};
             if (!work->linear) memcpy(at + rank - 2, pair, sizeof pair);
-            work->columns[j * k + i] =
-                work->linear ? load_at(bound, B, 2, pair) : load_at(bound, B, rank, at);
+            *next++ = work->linear ? load_at(bound, B, 2, pair) : load_at(bound, B, rank, at);
         }
     }
 }
@@ -91,14 +98,16 @@ static estimate dot_product(const multiplier *work, const double *column, double
 static void compute_row(multiplier *work, int64_t *index) {
     const call *bound = work->run->call;
     const int out = bound->spec->input_count, rank = work->shapes.out.rank;
-    for (int64_t *j = &index[rank - 1]; *j < work->shapes.out.shape[rank - 1]; ++*j) {
+    const double *column = work->columns;
+    for (int64_t *j = &index[rank - 1]; *j < work->shapes.out.shape[rank - 1];
+         *j = next_column(work, *j), column += work->shapes.k) {
         for (int i = BIAS; i < out; i++)
             work->variables[i] =
                 bound->tensors[i]
                     ? reference_load(bound->tensors[i], element_at(bound, i, rank, index))
                     : estimate_real(0);
-        work->variables[out] = dot_product(work, work->columns + *j * work->shapes.k,
-                                           work->linear ? work->variables[BIAS].real : 0);
+        work->variables[out] =
+            dot_product(work, column, work->linear ? work->variables[BIAS].real : 0);
         expr_evaluate(&work->evaluator);
         reference_store(work->run, out, element_at(bound, out, rank, index),
                         work->evaluator.values[bound->spec->operands[out].expression]);
@@ -108,13 +117,14 @@ static void compute_row(multiplier *work, int64_t *index) {
 
 static void compute_all(multiplier *work) {
     const kiln_tensor *shape = &work->shapes.out;
-    int64_t index[KILN_MAX_RANK] = {0};
-    bool first = true;
+    int64_t index[KILN_MAX_RANK] = {0}, row = 0, gathered = -1;
     do {
-        gather(work, index, work->linear ? first : index[shape->rank - 2] == 0);
+        const int64_t batch = work->linear ? 0 : row / shape->shape[shape->rank - 2];
+        gather(work, index, batch != gathered);
+        gathered = batch;
         compute_row(work, index);
-        first = false;
-    } while (index_next(shape->rank - 1, shape->shape, index));
+    } while (
+        reference_next_index(work->run, shape->rank - 1, shape->shape, SAMPLED_LINES, &row, index));
 }
 
 kiln_status matmul_reference(reference_run *run) {
@@ -123,9 +133,11 @@ kiln_status matmul_reference(reference_run *run) {
     multiplier work = {.run = run, .linear = matmul_of(bound->spec)->linear};
     TRY(matmul_shapes_of(bound, &work.shapes));
     TRY(reference_evaluator(run, work.variables, &work.evaluator));
-    const size_t k = (size_t)work.shapes.k,
-                 n = (size_t)work.shapes.out.shape[work.shapes.out.rank - 1];
-    work.row = calloc(n + 1, (k + 1) * sizeof *work.row);
+    const size_t k = (size_t)work.shapes.k;
+    const int64_t n = work.shapes.out.shape[work.shapes.out.rank - 1];
+    size_t columns = 0;
+    for (int64_t j = 0; j < n; j = next_column(&work, j)) columns++;
+    work.row = calloc(columns + 1, (k + 1) * sizeof *work.row);
     if (work.row) {
         work.columns = work.row + k;
         compute_all(&work);

@@ -115,7 +115,14 @@ static const char *const keys[] = {"op",      "axes",      "keep_dims",    "accu
                                    "x_dtype", "out_dtype", "bound_checks", NULL};
 static const char *const kernels[] = {"general", "along", "across", NULL};
 static const tile_form tiles = {
-    .kernels = kernels, .parameters = ROW_TILE_PARAMETERS(65536), .check = row_tile_check};
+    .kernels = kernels,
+    .parameters = ROW_TILE_PARAMETERS(65536),
+    .check = row_tile_check,
+    .search = {SEARCH_KERNELS(KERNEL_ALONG, KERNEL_ACROSS),
+               SEARCH_VALUES(ROW_TILE_THREADS, 128, 256, 512, 1024),
+               SEARCH_VALUES(ROW_TILE_UNROLL, 1, 2, 4, 8), ROW_GROUP_SEARCH,
+               SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048)},
+};
 
 const family reduce_family = {
     .form = {"reduce", keys, FLOATING_DTYPES, &tiles, read_spec},

@@ -69,7 +69,7 @@ kiln_status reduce_reference(reference_run *run) {
     reducer state = {.settings = reduce_of(run->call->spec),
                      .at = row_cursor_start(run->call, &axes)};
     TRY(reference_evaluator(run, state.variables, &state.evaluator));
-    FOR_EACH_ROW(&state.at) {
+    FOR_EACH_ROW(run, &state.at) {
         const estimate result =
             finds_index(state.settings->op) ? find_index(&state) : find_total(&state);
         reference_store(run, out, row_cursor_element(&state.at, out), result);

@@ -23,7 +23,7 @@ kiln_status rowwise_reference(reference_run *run) {
     estimate variables[MAX_OPERANDS];
     evaluation evaluator;
     TRY(reference_evaluator(run, variables, &evaluator));
-    FOR_EACH_ROW(&at) {
+    FOR_EACH_ROW(run, &at) {
         for (int r = 0; r < settings->count; r++)
             reduce_row(&at, &settings->reductions[r], &evaluator, variables);
         FOR_EACH_COLUMN(&at) reference_evaluate_element(run, &evaluator, variables, at.index);

@@ -117,7 +117,7 @@ kiln_status softmax_reference(reference_run *run) {
     normaliser row = {.run = run, .single = spec_is_single(run->call->spec, run->call->dtype)};
     TRY(softmax_rows_of(run->call, &row.rows));
     row.at = row_cursor_start(run->call, &row.rows.axes);
-    FOR_EACH_ROW(&row.at) {
+    FOR_EACH_ROW(run, &row.at) {
         measure_row(&row, mode == MODE_STEP);
         FOR_EACH_COLUMN(&row.at) store_element(&row, mode);
         store_state(&row, mode);

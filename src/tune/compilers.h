@@ -1,0 +1,35 @@
+/* Threads that compile the candidates' kernels, each kernel once, in the order they are asked for.
+ * All these functions are for the one thread that searches. */
+#pragma once
+
+#include "tune/space.h"
+#include "tune/trial.h"
+
+typedef struct compilers compilers;
+
+/* With `measure`, they also find each kernel's registers and spills, so the cache cannot help.
+ * Call compilers_free whether this succeeds or not. */
+kiln_status compilers_start(kiln_op *op, const search_space *space, size_t threads, bool measure,
+                            compilers **started);
+/* Waits for the compiles that have begun, and drops the rest. */
+void compilers_free(compilers *pool);
+
+/* Asks for the candidate's kernels. Until they are done, it waits in line. */
+kiln_status compilers_add(compilers *pool, candidate *which);
+/* Whether the threads would soon run out of work without more candidates. */
+bool compilers_have_room(compilers *pool);
+/* How many candidates are in line. */
+size_t compilers_waiting(const compilers *pool);
+/* The first candidate in line whose kernels are done; with `in_order`, only the very first. NULL
+ * when none is within a tenth of a second. */
+candidate *compilers_take(compilers *pool, bool in_order);
+/* Empties the line, and begins no more compiles for those that were in it. */
+void compilers_drop_line(compilers *pool);
+double compilers_longest_seconds(compilers *pool);
+
+/* For a candidate that was taken. Each fails as its first kernel that failed to compile did. */
+kiln_status compilers_load(compilers *pool, const candidate *which, loaded_tile *loaded);
+kiln_status compilers_measure(compilers *pool, candidate *which);
+
+/* On a clock that never goes back. */
+double seconds_now(void);

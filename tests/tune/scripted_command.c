@@ -1,0 +1,13 @@
+/* Linked into the kiln command, this gives it the scripted device for a GPU. */
+#include "scripted.h"
+
+#include <stdlib.h>
+
+__typeof__(kiln_open) __wrap_kiln_open;
+
+kiln_status __wrap_kiln_open(const kiln_options *options, kiln_context **context) {
+    if (options->device) return kiln_open(options, context);
+    scripted.script = getenv("SCRIPT");
+    scripted.uncompilable = getenv("UNCOMPILABLE");
+    return scripted_open(options, context);
+}

@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <time.h>
-#include <unistd.h>
 
 enum { MOST_THREADS = 256, LONGEST_LINE = 4 * MOST_THREADS };
 
@@ -98,8 +97,7 @@ static void *work(void *user) {
     enum { NICENESS = 10 };
     compilers *pool = user;
     /* The thread that times must not wait for a core. On Linux this is the thread's own setting. */
-    const id_t self = (id_t)gettid();
-    (void)setpriority(PRIO_PROCESS, self, getpriority(PRIO_PROCESS, self) + NICENESS);
+    (void)setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + NICENESS);
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         kernel *next = pool->kernels;
@@ -137,7 +135,11 @@ kiln_status compilers_start(kiln_op *op, const search_space *space, size_t threa
     pool->end = &pool->kernels;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->queued, NULL);
-    pthread_cond_init(&pool->done, NULL);
+    pthread_condattr_t steady;
+    pthread_condattr_init(&steady);
+    pthread_condattr_setclock(&steady, CLOCK_MONOTONIC);
+    pthread_cond_init(&pool->done, &steady);
+    pthread_condattr_destroy(&steady);
     if (measure) nvrtc_open(op->context->device->driver_version);
 
     /* The caller's signals are for the caller's threads. */
@@ -243,7 +245,7 @@ candidate *compilers_take(compilers *pool, bool in_order) {
     pthread_mutex_lock(&pool->lock);
     candidate *ready = take_ready(pool, in_order);
     if (!ready) {
-        pthread_cond_clockwait(&pool->done, &pool->lock, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&pool->done, &pool->lock, &until);
         ready = take_ready(pool, in_order);
     }
     pthread_mutex_unlock(&pool->lock);

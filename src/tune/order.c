@@ -6,11 +6,9 @@
 
 #include <math.h>
 
-static const double SLOWNESS_A_STEP = 0.04, REACH = 2.5;
-/* The seeds' surroundings are tried whatever their times. */
-static const double SEED_STEPS = 0.5;
+static const double SLOWNESS_A_STEP = 0.04, REACH = 3;
 /* A value that has only ever been in slow candidates puts the others that have it further off. */
-static const double SLOWNESS_A_STEP_OF_VALUE = 0.2;
+static const double SLOWNESS_A_STEP_OF_VALUE = 0.4;
 
 enum { LEAST_TRIED = 64, TRUSTED_COUNT = 4 };
 
@@ -47,11 +45,12 @@ static double value_steps(const order *guide, const candidate *which) {
     return worst;
 }
 
+/* The seeds' surroundings are tried whatever their times. */
 static double score(const order *guide, const candidate *which) {
     double steps =
         guide->best < INFINITY ? which->remoteness - guide->best / SLOWNESS_A_STEP : INFINITY;
     for (size_t i = 0; i < guide->space->seeds; i++)
-        steps = fmin(steps, steps_between(which, &guide->space->items[i]) + SEED_STEPS);
+        steps = fmin(steps, steps_between(which, &guide->space->items[i]));
     return steps + value_steps(guide, which);
 }
 

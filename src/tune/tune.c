@@ -115,8 +115,15 @@ static void recall(search *run, candidate *which) {
     run->tried++;
 }
 
+/* What is being compiled at the end must be waited for, though the final can run meanwhile. */
+static bool has_time(const search *run, bool to_compile) {
+    const double final = fmax(run->final_seconds, race_least_final_seconds(&run->track));
+    const double compile = to_compile ? 3 * compilers_longest_seconds(run->pool) : 0;
+    return !run->stopping && seconds_now() + fmax(final, compile) < run->deadline;
+}
+
 static kiln_status feed_compilers(search *run) {
-    while (compilers_have_room(run->pool)) {
+    while (compilers_have_room(run->pool) && (!run->space.items->started || has_time(run, true))) {
         candidate *next = order_next(&run->guide);
         if (!next) break;
         TRY(compilers_add(run->pool, next));
@@ -159,17 +166,10 @@ static void estimate_end(search *run) {
     run->expected_end = fmin(now + each * (double)left + run->final_seconds, run->deadline);
 }
 
-/* What is being compiled at the end must be waited for, though the final can run meanwhile. */
-static bool has_time(const search *run, bool to_compile) {
-    const double final = fmax(run->final_seconds, race_least_final_seconds(&run->track));
-    const double compile = to_compile ? 3 * compilers_longest_seconds(run->pool) : 0;
-    return !run->stopping && seconds_now() + fmax(final, compile) < run->deadline;
-}
-
 static kiln_status try_candidates(search *run) {
     const candidate *usual = run->space.items;
     while (!usual->tried || has_time(run, false)) {
-        if (has_time(run, true)) TRY(feed_compilers(run));
+        TRY(feed_compilers(run));
         if (compilers_waiting(run->pool) == 0) {
             run->result.finished = order_remaining(&run->guide) == 0;
             break;

@@ -90,6 +90,13 @@ def test_the_search_outlives_faults_hangs_and_crashes(tuner, spec):
     assert tuned_sizes(op) == [4096]
 
 
+def test_a_compiler_that_crashes_loses_nothing(tuner, spec):
+    op = spec("op", "x + 1", tune={"size": [512, 128]}, workloads=[CALL])
+    done = tuner("tune", op, "-j2", env={"FATAL": "THREADS = 128;"})
+    assert "finishing with the best so far" in done.stderr
+    assert tuned_sizes(op) == [512]
+
+
 def test_an_interrupt_keeps_what_has_been_found(tuner, spec):
     op = spec("op", "x + 1", tune=SIZES, workloads=[CALL, {"shapes": {"x": [64]}}])
     done = tuner("tune", op, "-j1", status=1, env={"SCRIPT": "'size': 256=interrupt;"})
@@ -192,6 +199,7 @@ def test_the_search_keeps_to_the_rules_of_the_driver(kiln, spec):
         ("op.json --report ./op.json", 2, "would replace the spec"),
         ("op.json --report absent/page.html", 1, "cannot write absent/page.html"),
         ("op.json --shape y=4", 1, 'unknown key "y"'),
+        ("/dev/null --dry-run", 1, "not a regular file"),
         ("op.json", 1, "tune needs a GPU"),
     ],
 )

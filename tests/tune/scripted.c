@@ -23,6 +23,10 @@ __typeof__(nvrtc_compile) __real_nvrtc_compile, __wrap_nvrtc_compile;
 
 kiln_status __wrap_nvrtc_compile(const char *source, const char *name, int arch, bool specific,
                                  kernel_image *image, text *report) {
+    if (scripted.fatal && strstr(source, scripted.fatal)) {
+        usleep(300000); /* by when the other candidates have been timed */
+        raise(SIGKILL);
+    }
     if (scripted.uncompilable && strstr(source, scripted.uncompilable))
         return FAIL(KILN_ERROR_COMPILE, "the script forbids <%s>", scripted.uncompilable);
     return __real_nvrtc_compile(source, name, arch, specific, image, report);

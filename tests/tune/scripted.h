@@ -21,6 +21,7 @@ typedef struct scripted_settings {
     double (*landscape)(const tile *chosen);
     double drift;             /* each launch makes the later ones slower by this fraction */
     const char *uncompilable; /* source that has these words does not compile */
+    const char *fatal;        /* and source that has these kills the compiler's process */
     int launches, loads;      /* counts */
 } scripted_settings;
 

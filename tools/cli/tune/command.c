@@ -40,6 +40,8 @@ static outcome plan_tuning(const request *asked, tuning *job) {
     job->output = asked->spec_output || job->dry_run ? asked->spec_output : spec;
     if (!asked->spec_output && !job->dry_run && is_builtin(spec))
         return MISUSE("%s is built in, so its winners need a file: add -o %s.json", spec, spec);
+    if (!is_builtin(spec) && is_special(spec))
+        return FAIL("%s is not a regular file, and tune reads its spec more than once", spec);
     kiln_context *context;
     TRY(checked(open_context(asked, "cpu", &context)));
     const outcome result = checked(list_workloads(job, context));

@@ -147,7 +147,7 @@ static outcome cannot_write(const char *path) {
     return FAIL("cannot write %s: %s", path, strerror(errno));
 }
 
-static bool is_special(const char *path) {
+bool is_special(const char *path) {
     struct stat facts;
     return stat(path, &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
 }

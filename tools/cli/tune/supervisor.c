@@ -214,7 +214,7 @@ static void blame_latest(watch *state, const char *problem) {
     keep_candidate(state, &state->latest);
 }
 
-/* Each worker gets further than the one before: past a candidate, or past a workload. */
+/* Each worker gets further than the one before: past a candidate, a search or a workload. */
 static outcome run_one_worker(watch *state) {
     tuning *job = state->job;
     int channel, ending = 0;
@@ -237,8 +237,14 @@ static outcome run_one_worker(watch *state) {
         blame_latest(state,
                      left ? death : format_string("it hung: no result in %g s", patience(state)));
     } else if (!state->found_culprit) {
+        search_record *record = &job->records[job->current];
         begin_search(state);
-        end_search(state, death);
+        if (record->salvaging || record->count == 0 || job->dry_run) {
+            end_search(state, death);
+        } else {
+            say("%s; finishing with the best so far", death);
+            record->salvaging = true;
+        }
     }
     return DONE;
 }

@@ -14,7 +14,8 @@ typedef struct search_record {
     kiln_candidate *candidates; /* each in its latest state, in the order they were tried */
     size_t count;
     double started, seconds; /* 0 until it has begun, and ended */
-    const char *error;       /* NULL unless it failed */
+    bool salvaging;    /* a worker died with no candidate to blame, so only the final is left */
+    const char *error; /* NULL unless it failed */
     kiln_tune_result result;
 } search_record;
 
@@ -78,6 +79,8 @@ void print_summary(const tuning *job);
 
 /* ---- page.c and plot.c: the HTML report ------------------------------------------------------ */
 
+/* Whether it is a pipe, a device or the like. */
+bool is_special(const char *path);
 /* Refuses a path that write_page could not write, or that holds a spec in use. */
 outcome check_page(const tuning *job, const char *path);
 outcome write_page(const tuning *job, const char *path);

@@ -41,13 +41,15 @@ static int pass_on_progress(void *user, const kiln_tune_progress *progress) {
 /* The workloads share what is left of --budget evenly. A search that is taken up again has had some
  * of its share. */
 static double find_budget(const tuning *job) {
+    const double none = 1e-3;
+    if (job->records[job->current].salvaging) return none;
     const double now = clock_seconds(), started = job->records[job->current].started;
     const double from = started > 0 ? started : now;
     if (job->deadline == 0 && job->asked->given[OPTION_EXHAUSTIVE]) return 0;
     const double share = job->deadline > 0
                              ? (job->deadline - from) / (double)(job->count - job->current)
                              : USUAL_BUDGET_SECONDS;
-    return fmax(from + share - now, 1e-3);
+    return fmax(from + share - now, none);
 }
 
 static void search(worker *self, kiln_op *op, const kiln_workload *workload) {

@@ -93,7 +93,7 @@ static size_t append_list(const editor *in, const cJSON *root, span margin) {
 void splice_item(text *out, const json_source *source, const cJSON *root, const list_edit *edit) {
     editor in = {out, source, source->texts[json_text_of(root)].bytes, edit, {0}};
     span margin = margin_of(&in, root->child);
-    for (const cJSON *each = root->child; each && !margin.length; each = each->next)
+    for (const cJSON *each = root->child->next; each && !margin.length; each = each->next)
         margin = margin_of(&in, each);
     in.unit = indentation_of(margin);
     const cJSON *list = cJSON_GetObjectItemCaseSensitive(root, edit->key);

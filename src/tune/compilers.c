@@ -1,6 +1,7 @@
 #include "tune/compilers.h"
 
 #include "api/kernel.h"
+#include "base/file.h"
 #include "jit/nvrtc.h"
 
 #include <math.h>
@@ -120,9 +121,17 @@ static void *work(void *user) {
     return NULL;
 }
 
+/* A container may see more cores than it can use, and going past its quota stalls every thread. */
 static size_t count_cores(void) {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+    int64_t count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    text limit = {0};
+    (void)file_read("/sys/fs/cgroup/cpu.max", 1 << 10, &limit);
+    char *rest;
+    const int64_t quota = strtol(text_string(&limit), &rest, 10), period = strtol(rest, NULL, 10);
+    if (quota > 0 && period > 0) count = min_i64(count, divide_up(quota, period));
+    text_free(&limit);
+    return (size_t)count;
 }
 
 kiln_status compilers_start(kiln_op *op, const search_space *space, size_t threads, bool measure,

@@ -3,7 +3,6 @@
 #include "tune/race.h"
 
 #include <math.h>
-#include <stdio.h>
 
 enum {
     GUARD_BYTES = 1024,
@@ -50,8 +49,8 @@ static void set_state(const race *track, candidate *which, kiln_candidate_state 
 static kiln_status blame(const race *track, candidate *which, kiln_status status) {
     if (status == KILN_ERROR_NO_KERNEL)
         return FAIL(status, "tuning needs a compiler: %s", kiln_last_error());
-    char problem[ERROR_CAPACITY];
-    snprintf(problem, sizeof problem, "%s", kiln_last_error());
+    const error_text copied = error_copy();
+    const char *problem = copied.text;
     device *on = track->watch.context->device;
     const bool lost = on->ops->synchronize(on, track->watch.stream) != KILN_OK;
     if (lost || status != KILN_ERROR_MISMATCH) which->microseconds = 0;

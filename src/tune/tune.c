@@ -277,14 +277,12 @@ kiln_status kiln_tune(kiln_op *op, const kiln_workload *shapes, const kiln_tune_
     kiln_status status = op_status(op, run_search(run, op, shapes));
     if (status == KILN_OK)
         status = sized_write("kiln_tune_result", result, &run->result, sizeof run->result);
-    /* After a fault, freeing fails too, and would replace the message. */
-    char message[ERROR_CAPACITY];
-    snprintf(message, sizeof message, "%s", kiln_last_error());
+    const error_text message = error_copy(); /* after a fault, freeing fails too */
     compilers_free(run->pool);
     race_free(&run->track);
     free(run->space.items);
     kiln_workload_free(run->output_workload);
     kiln_op_free(run->from_output);
     free(run);
-    return status == KILN_OK ? KILN_OK : FAIL(status, "%s", message);
+    return status == KILN_OK ? KILN_OK : FAIL(status, "%s", message.text);
 }

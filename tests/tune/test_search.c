@@ -117,6 +117,10 @@ static void the_sample_catches_wrong_results_in_every_family(void **state) {
          "'threads': 32=wrong;"},
         {"matmul", "{'tune': {'m': [128]}}", "{'shapes': {'a': [3, 90, 8], 'b': [3, 8, 300]}}",
          "'m': 128=wrong;"},
+        {"attention", "{'tune': {'splits': [3]}}",
+         "{'dtype': 'f16', 'shapes': {'q': [1, 4, 80, 8], 'k': [1, 2, 1000, 8], 'v': [1, 2, 1000, "
+         "8]}}",
+         "'splits': 3=wrong;"},
         {"linear", "{'tune': {'m': [128]}}", "{'shapes': {'x': [400, 4], 'weight': [400, 4]}}",
          "'m': 128=lazy;"},
     };
@@ -202,7 +206,7 @@ static void every_family_has_a_space(void **state) {
         kiln_workload *shapes;
         call bound;
         search_space space = {0};
-        assert_ok(kiln_op_workload(op, 0, KILN_NO_DTYPE, &shapes));
+        assert_ok(kiln_op_workload(op, 0, KILN_BF16, &shapes));
         assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
         if (!(seen >> which & 1)) {
             assert_ok(space_build(&space, &bound, &rig.context->device->target));

@@ -208,11 +208,14 @@ static void attend_row(attender *work, int64_t *index) {
 static void attend_all(attender *work) {
     const int64_t *shape = work->run->call->tensors[Q]->shape;
     const int64_t group = work->n.heads / work->n.kv_heads;
-    int64_t index[4] = {0};
+    const int64_t wanted = max_i64(2 * SAMPLED_ELEMENTS / (work->n.keys + 1024), 4);
+    int64_t index[4] = {0}, row = 0, gathered = -1;
     do {
-        if (index[1] % group == 0 && index[2] == 0) gather_head(work, index[0], index[1] / group);
+        const int64_t head = row / (group * work->n.queries);
+        if (head != gathered) gather_head(work, index[0], index[1] / group);
+        gathered = head;
         attend_row(work, index);
-    } while (index_next(3, shape, index));
+    } while (reference_next_index(work->run, 3, shape, wanted, &row, index));
 }
 
 kiln_status attention_reference(reference_run *run) {

@@ -24,7 +24,9 @@ __typeof__(nvrtc_compile) __real_nvrtc_compile, __wrap_nvrtc_compile;
 kiln_status __wrap_nvrtc_compile(const char *source, const char *name, int arch, bool specific,
                                  kernel_image *image, text *report) {
     if (scripted.fatal && strstr(source, scripted.fatal)) {
-        usleep(300000); /* by when the other candidates have been timed */
+        /* Not before the default and one rival have been timed. */
+        for (int seen = -1; scripted.loads < 2 || seen != scripted.launches; usleep(300000))
+            seen = scripted.launches;
         raise(SIGKILL);
     }
     if (scripted.uncompilable && strstr(source, scripted.uncompilable))

@@ -19,10 +19,10 @@ typedef struct scripted_settings {
     const char *script, *gpu;
     /* Replaces the script, for calls whose results are all zero. */
     double (*landscape)(const tile *chosen);
-    double drift;             /* each launch makes the later ones slower by this fraction */
-    const char *uncompilable; /* source that has these words does not compile */
-    const char *fatal;        /* and source that has these kills the compiler's process */
-    int launches, loads;      /* counts */
+    double drift;               /* each launch makes the later ones slower by this fraction */
+    const char *uncompilable;   /* source that has these words does not compile */
+    const char *fatal;          /* and source that has these kills the compiler's process */
+    atomic_int launches, loads; /* counts */
 } scripted_settings;
 
 extern scripted_settings scripted;

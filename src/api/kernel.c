@@ -59,6 +59,11 @@ static kiln_status save(const kernel_job *job, const kernel_image *image) {
     return status;
 }
 
+void kernel_keep(const kernel_job *job, const kernel_image *image) {
+    cache *store = &job->op->context->cache;
+    if (store->folder && save(job, image) != KILN_OK) cache_warn(store);
+}
+
 /* Loads the image, when a function is wanted. Frees it unless the image itself is. */
 static kiln_status accept(const kernel_job *job, kernel_image *image, void **function) {
     if (!function) return KILN_OK;
@@ -96,7 +101,6 @@ static kiln_status take_from_cache(const kernel_job *job, kernel_image *image, v
 
 /* What was compiled is used as it is in memory, whatever becomes of the file. */
 static kiln_status obtain(const kernel_job *job, kernel_image *image, void **function) {
-    cache *store = &job->op->context->cache;
     const kiln_status cached = take_from_cache(job, image, function);
     if (cached == KILN_OK || cached == KILN_ERROR_MEMORY) return cached;
     const error_text reason = error_copy();
@@ -105,7 +109,7 @@ static kiln_status obtain(const kernel_job *job, kernel_image *image, void **fun
         return FAIL(cached, "%s; and it cannot be compiled afresh: %s", reason.text,
                     kiln_last_error());
     TRY(status);
-    if (store->folder && save(job, image) != KILN_OK) cache_warn(store);
+    kernel_keep(job, image);
     return accept(job, image, function);
 }
 

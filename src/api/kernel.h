@@ -14,6 +14,8 @@ typedef struct kernel_job {
 /* Generates the source. Free job->source whether this succeeds or not. */
 kiln_status kernel_job_start(kernel_job *job, kiln_op *op, const plan *steps, int index);
 kiln_status kernel_compile(const kernel_job *job, kernel_image *image);
+/* Writes it to the cache folder, if there is one. A failure is only a warning. */
+void kernel_keep(const kernel_job *job, const kernel_image *image);
 /* JSON that says what it is, for cJSON_free. NULL when there is no memory. */
 char *kernel_label(const kernel_job *job);
 

@@ -4,14 +4,8 @@ extern const family elementwise_family, embedding_family, reduce_family, softmax
     rowwise_family, matmul_family, attention_family;
 
 static const spec_form *const forms[] = {
-    &elementwise_family.form,
-    &embedding_family.form,
-    &reduce_family.form,
-    &softmax_family.form,
-    &rowwise_family.form,
-    &matmul_family.form,
-    &attention_family.form,
-    NULL,
+    &elementwise_family.form, &embedding_family.form, &reduce_family.form,    &softmax_family.form,
+    &rowwise_family.form,     &matmul_family.form,    &attention_family.form, NULL,
 };
 
 static kiln_status complete_workload(const spec *op, workload *shapes) {

@@ -5,7 +5,9 @@
 
 enum { TENSOR_CORE_ARCH = 80, HOPPER_ARCH = 90 };
 
-static inline bool has_wgmma(const target *gpu) { return gpu->arch == HOPPER_ARCH && !gpu->portable; }
+static inline bool has_wgmma(const target *gpu) {
+    return gpu->arch == HOPPER_ARCH && !gpu->portable;
+}
 
 /* In bytes, for one block. */
 static inline int shared_limit(int arch) {

@@ -30,7 +30,8 @@ DEVICE void stage_queries(const Problem &p, const Work &work, Shared &shared) {
 template <int I>
 DEVICE void stage_keys(const Problem &p, const Work &work, i64 key, int first, Shared &shared) {
     const i64 width = I == K ? p.d : p.dv, column = first + threadIdx.x;
-    const Element *const from = keys_of<I>(p, work) + lesser(column, width - 1) * p.strides[I].column;
+    const Element *const from =
+        keys_of<I>(p, work) + lesser(column, width - 1) * p.strides[I].column;
     __syncthreads();
 #pragma unroll 8
     for (int j = 0; j < KEYS; j++) {
@@ -50,7 +51,8 @@ DEVICE void find_products(const Problem &p, const Work &work, i64 key, Shared &s
             const Quad k = *(const Quad *)&shared.slab[threadIdx.x % 32][at];
 #pragma unroll
             for (int r = 0; r < OWN; r++) {
-                const Quad q = *(const Quad *)&shared.queries[threadIdx.x / 32 * OWN + r][first + at];
+                const Quad q =
+                    *(const Quad *)&shared.queries[threadIdx.x / 32 * OWN + r][first + at];
                 products[r] += fma(q.at[0], k.at[0], q.at[1] * k.at[1]) +
                                fma(q.at[2], k.at[2], q.at[3] * k.at[3]);
             }

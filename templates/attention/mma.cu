@@ -30,7 +30,8 @@ DEVICE int own_chunk() { return threadIdx.x % 8 * 8; }
 template <int SLABS, int BYTES>
 DEVICE void copy_line(char (&slabs)[SLABS][BYTES], int pass, const Element *from, bool exists,
                       int width) {
-    char *const to = slabs[0] + swizzled(threadIdx.x / 8, threadIdx.x % 8) + pass * APART * LINE_BYTES;
+    char *const to =
+        slabs[0] + swizzled(threadIdx.x / 8, threadIdx.x % 8) + pass * APART * LINE_BYTES;
 #pragma unroll
     for (int slab = 0; slab < SLABS; slab++)
         copy_start(to + slab * BYTES, from + slab * 64,
@@ -51,7 +52,8 @@ template <int I> struct Copier {
             const Element *from = row;
 #pragma unroll
             for (int pass = 0; pass < TILE_KV / APART; pass++, from += APART * p.strides[I].row)
-                copy_line(stages[stage], pass, from, key >= -pass * APART, int(I == K ? p.d : p.dv));
+                copy_line(stages[stage], pass, from, key >= -pass * APART,
+                          int(I == K ? p.d : p.dv));
         }
         copy_commit();
         key -= TILE_KV;
@@ -89,7 +91,8 @@ DEVICE void find_scores(const Shared &shared, int stage, int row, int key,
 }
 
 DEVICE void add_values(const Shared &shared, int stage, int key,
-                       const Fragment (&weights)[STRIPS][KEYS / 16], f32 (&sums)[STRIPS][HEAD_V / 2]) {
+                       const Fragment (&weights)[STRIPS][KEYS / 16],
+                       f32 (&sums)[STRIPS][HEAD_V / 2]) {
 #pragma unroll
     for (int step = 0; step < KEYS / 16; step++)
 #pragma unroll
@@ -144,7 +147,8 @@ HOLDING_KERNEL(THREADS) attention_mma(const __grid_constant__ Parameters p) {
 #pragma unroll
     for (int pass = 0; pass < TILE_Q / APART; pass++) {
         const Row own = row_at(p, work, pass * APART + threadIdx.x / 8);
-        copy_line(shared.q, pass, row_of<Q>(p, work.batch, own) + own_chunk(), own.exists, int(p.d));
+        copy_line(shared.q, pass, row_of<Q>(p, work.batch, own) + own_chunk(), own.exists,
+                  int(p.d));
     }
     Copier<K> k(p, work);
     Copier<V> v(p, work);

@@ -81,8 +81,8 @@ template <int ROWS, int KEYS> DEVICE Work work_at(const Problem &p, Index index)
     work.kv_head = divide(work.head, p.group);
     work.length = Index(p.keys);
     if (const i32 *lengths = data<LENGTHS>(p.arguments))
-        work.length = within(Index(load_one(lengths + work.batch * p.strides[LENGTHS].batch)), Index(0),
-                             work.length);
+        work.length = within(Index(load_one(lengths + work.batch * p.strides[LENGTHS].batch)),
+                             Index(0), work.length);
     work.shift = p.causal == BOTTOM_RIGHT ? work.length - Index(p.queries) : 0;
 
     const Index begin = greater(end_of(p, work, row_at(p, work, 0)) - Index(p.window), Index(0));

@@ -50,7 +50,8 @@ template <int KEYS> struct Strip {
         }
     }
 
-    // Comes before each step, early enough to hide its loads. A row's four threads read 32 keys each.
+    // Comes before each step, early enough to hide its loads. A row's four threads read 32 keys
+    // each.
     DEVICE void read_mask(const Problem &p, const Work &work, int key) {
 #pragma unroll
         for (int i = 0; i < 2 * MASK_WORDS * MASKED; i++) {
@@ -91,7 +92,8 @@ template <int KEYS> struct Strip {
         const int own = key + own_column();
         if (key + KEYS > ends[0]) {
 #pragma unroll
-            for (int r = 0; r < 2; r++) hide(s, r, [&](int column) { return column >= ends[r] - own; });
+            for (int r = 0; r < 2; r++)
+                hide(s, r, [&](int column) { return column >= ends[r] - own; });
         }
         if (key < 0 || key + window < ends[1]) {
 #pragma unroll
@@ -134,8 +136,9 @@ template <int KEYS> struct Strip {
             sum[i / 2 % 2] += s[i] = power_of_two(fma(s[i], gain, shift[i / 2 % 2]));
     }
 
+    DEVICE bool has_risen() const { return correction[0] != 1 || correction[1] != 1; }
+
     template <int N> DEVICE void correct(f32 (&sums)[N]) const {
-        if (LAB & 2 && correction[0] == 1 && correction[1] == 1) return;
 #pragma unroll
         for (int i = 0; i < N; i++) sums[i] *= correction[i / 2 % 2];
     }
@@ -145,7 +148,8 @@ template <int KEYS> struct Strip {
                 merge_lanes(Total<SUM, f32>{sum[r]}, 1, 4).value};
     }
 
-    DEVICE void finish(const Problem &p, const Place &place, int first_row, f32 (&factors)[2]) const {
+    DEVICE void finish(const Problem &p, const Place &place, int first_row,
+                       f32 (&factors)[2]) const {
 #pragma unroll
         for (int r = 0; r < 2; r++)
             factors[r] = settle(p, place, row_at(p, place, first_row + own_row(r)), total(p, r),
@@ -156,7 +160,8 @@ template <int KEYS> struct Strip {
 // One product's sums lie as the next one wants its left operand.
 template <int N> DEVICE void to_operand(Fragment (&weights)[N], const f32 (&s)[8 * N]) {
 #pragma unroll
-    for (int i = 0; i < 4 * N; i++) weights[i / 4].at[i % 4] = pack<Element>(s[2 * i], s[2 * i + 1]);
+    for (int i = 0; i < 4 * N; i++)
+        weights[i / 4].at[i % 4] = pack<Element>(s[2 * i], s[2 * i + 1]);
 }
 
 // Straight from the registers.

@@ -1,7 +1,8 @@
 // Hopper. The grid stays resident and takes tile after tile. One thread has the copy engine fetch
 // Q, K and V, and GROUPS warpgroups own 64 rows each and take turns on the tensor cores. In its
 // turn a group starts the scores of one block of keys and the values of the block before, which may
-// be another tile's; it then does that softmax while the others multiply.
+// be another tile's; it then does that softmax while the others multiply. With HOLDS_Q the queries
+// wait in registers, which spares shared memory a fifth of its reads and lets the next ones load.
 #pragma slot constants
 
 #include "attention/strip.cu"
@@ -115,10 +116,10 @@ struct Consumer {
         : all(all), p(all.problem), shared(shared), warp(warp), group(warp / 4) {}
 
     DEVICE void await_turn() const {
-        if (GROUPS > 1 && !(LAB & 1)) pair_wait(1 + group);
+        if (GROUPS > 1) pair_wait(1 + group);
     }
     DEVICE void pass_turn() const {
-        if (GROUPS > 1 && !(LAB & 1)) pair_arrive(group + 1 < GROUPS ? group + 2 : 1);
+        if (GROUPS > 1) pair_arrive(group + 1 < GROUPS ? group + 2 : 1);
     }
 
     DEVICE void start_scores() {
@@ -162,7 +163,8 @@ struct Consumer {
             }
             publish_shared();
             __syncwarp();
-            if (leads) box_store(all.out_map, Corner{64 * slab, done.head, query, done.batch}, piece);
+            if (leads)
+                box_store(all.out_map, Corner{64 * slab, done.head, query, done.batch}, piece);
         }
     }
 
@@ -219,13 +221,13 @@ struct Consumer {
         for (int turn = 0;; turn++) {
             const bool more = tile_index(p, turn) < int(p.count);
             take_queries(more);
-            if (!(LAB & 16)) start_step(more, turn > 0, !(LAB & 8));
+            // Where a group need not wait for Q, the others need not wait for its change of tile.
+            start_step(more, turn > 0, !HOLDS_Q);
             f32 factors[2];
             if (turn > 0) strip.finish(p, work, 16 * warp, factors);
             work = work_in_turn(p, more ? turn : turn - 1);
             last_key = work.key - (work.blocks - 1) * TILE_KV;
             strip.start(p, work, 16 * warp);
-            if (LAB & 16) start_step(more, turn > 0, !(LAB & 8));
             end_step(work.key, more, turn > 0);
             if (turn > 0) finish_tile(turn - 1, factors);
             if (!more) break;
@@ -235,7 +237,7 @@ struct Consumer {
             for (int key = work.key - TILE_KV; key >= last_key; key -= TILE_KV) {
                 start_step(true, true, true);
                 end_step(key, true, true);
-                strip.correct(sums);
+                if (!HOLDS_Q || strip.has_risen()) strip.correct(sums);
             }
         }
         if (group == 0) await_turn(); // the last that was passed

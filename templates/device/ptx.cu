@@ -64,9 +64,6 @@ template <int BYTES> DEVICE void store_bits(void *to, Bits<BYTES> v) {
     }
 }
 
-// Starts bringing a line into the L2 cache. That is coherent, so it may precede await_earlier_kernels.
-DEVICE void prefetch(const void *line) { asm volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
-
 DEVICE f32 f16_to_f32(u16 bits) {
     f32 value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

@@ -12,9 +12,6 @@ typedef Problem Parameters;
 constexpr int WARPS = THREADS / 32, PIECE = 32; // the k that one load of a warp covers
 constexpr int UNROLL = TILE_K / (WARPS * PIECE);
 
-constexpr int EARLY_BLOCKS = 512; // about as many as start together
-constexpr int PF = STAGES % 2 ? 4 : 2;
-
 // A lane reads every eighth row.
 template <int I> struct Reader {
     static constexpr int COUNT = TILE_ROWS<I> / 8;
@@ -38,15 +35,6 @@ template <int I> struct Reader {
             for (int i = 0; i < COUNT; i++) held[u][i] = load_bits<16, I == B>(rows[i] + offset);
         }
     }
-
-    // While the kernel before drains, memory would be idle. A row's four lanes take a sector each.
-    DEVICE void fetch_early(const Problem &p, const Tile &tile) const {
-#pragma unroll 1
-        for (Index k = tile.k_begin + Index(threadIdx.x / 32 * 4 + threadIdx.x % 4) * 16 * PF;
-             k < tile.k_end && k < tile.k_begin + (STAGES - 1) * TILE_K; k += WARPS * 64 * PF)
-#pragma unroll
-            for (int i = 0; i < COUNT; i++) prefetch(rows[i] + column_offset<I, true>(p, k));
-    }
 };
 
 HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
@@ -55,7 +43,6 @@ HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
     const Index start = tile.k_begin + warp * UNROLL * PIECE;
     Reader<A> a(p, tile);
     Reader<B> b(p, tile);
-    if (blockIdx.x < EARLY_BLOCKS) b.fetch_early(p, tile);
     await_earlier_kernels();
 
     f32 sums[TILE_N / 16][TILE_M / 8][4] = {};

@@ -129,6 +129,9 @@ DEVICE void produce(const Parameters &all, Shared &shared) {
             }
         }
     });
+    // The block stays until every release has landed: one that finds it gone is a fault.
+    for (int stage = 0; CLUSTER > 1 && stage < STAGES; stage++, ring.advance())
+        barrier_wait(&shared.empty[ring.stage], ring.parity ^ 1);
 }
 
 // Each warp tells every block that fills the stage.
@@ -278,5 +281,4 @@ HOLDING_KERNEL(THREADS) matmul_wgmma(const __grid_constant__ Parameters p) {
         if constexpr (LENDS) take_registers<GROUPS == 3 ? 160 : 232>();
         consume(p, shared, warp);
     }
-    if constexpr (CLUSTER > 1) meet<CLUSTER>(); // no block leaves while another may signal it
 }

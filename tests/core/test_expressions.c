@@ -132,8 +132,8 @@ static void a_range_holds_the_results_between_its_ends(void **state) {
             const double low = start * 0.5 + 0.125;
             const estimate x = {.real = low, .inexact = true, .low = low, .high = low + 0.75};
             estimate values[2];
-            expr_evaluate(&(evaluation){&(expr_program){.nodes = nodes, .node_count = 2}, true, true,
-                                        &x, values});
+            expr_evaluate(&(evaluation){&(expr_program){.nodes = nodes, .node_count = 2}, true,
+                                        true, &x, values});
             for (int step = 0; step <= 96; step++) {
                 const double y = (float)function->real(&(double){low + step / 128.0}, true);
                 if (values[1].inexact ? !(y < values[1].low || y > values[1].high)

@@ -36,6 +36,7 @@ inline void cluster_announce() {}
 inline void cluster_wait() { emulated->barrier(SCOPE_CLUSTER); }
 
 template <class T> inline T *in_block(T *own, unsigned rank) {
+    if (emulated->has_left(rank)) emulated->fail("reaches into a block that has left");
     return (T *)((char *)own +
                  (long(rank) - emulated->block % emulated->cluster) * emulated->shared_pitch);
 }

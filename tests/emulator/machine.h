@@ -32,6 +32,8 @@ typedef struct machine {
     void (*pause)(void);
     unsigned long events;
     void (*fail)(const char *deed);
+    /* Whether every thread of this block of the cluster has ended. */
+    int (*has_left)(unsigned rank);
 
     /* The heavy parts of the tensor cores, which tensor_core.h explains. */
     float (*dot)(int type, const void *a, const void *b);

@@ -83,6 +83,12 @@ static void fail(const char *deed) {
                  deed);
 }
 
+static int has_left(unsigned rank) {
+    for (unsigned i = 0; i < current->threads; i++)
+        if (fibers[rank * current->threads + i].state != DONE) return false;
+    return true;
+}
+
 static int allows(const void *address, unsigned bytes, int writing) {
     const char *start = address;
     const bool aligned = (uintptr_t)address % bytes == 0;
@@ -201,6 +207,7 @@ const char *schedule(const grid *work) {
                      .barrier = barrier,
                      .pause = pause_thread,
                      .fail = fail,
+                     .has_left = has_left,
                      .dot = tensor_dot,
                      .move_box = tensor_move_box,
                      .multiply = tensor_multiply};

@@ -96,8 +96,6 @@ template <int BYTES, class T> inline void store_bits(void *to, const T &value) {
     if (emulated->allows(to, BYTES, true)) memcpy(to, &value, BYTES);
 }
 
-inline void prefetch(const void *line) { emulated->allows(line, 1, false); }
-
 inline float f16_to_f32(unsigned short bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
     const float magnitude = exponent == 31  ? (fraction ? __builtin_nanf("") : __builtin_inff())

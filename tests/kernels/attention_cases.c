@@ -12,13 +12,13 @@
     "'score': '3 * tanh(s / 3) + w * bias + slope * gap / 64 + (head == 1) * (key == 7)', "
 
 const kernel_case attention_cases[] = {
-    {"attention: general, causal, scored", "attention", IN("f32", CAUSAL SCORED ON("general")), NULL,
-     NULL},
+    {"attention: general, causal, scored", "attention", IN("f32", CAUSAL SCORED ON("general")),
+     NULL, NULL},
     {"attention: general, top left", "attention", IN("f16", TOP_LEFT ON("general")), NULL, NULL},
     {"attention: mma, causal", "attention", IN("f16", CAUSAL ON("mma")), NULL, NULL},
     {"attention: decode, top left", "attention", IN("bf16", TOP_LEFT ON("decode")), NULL, NULL},
     {"attention: wgmma, causal", "attention", IN("f16", CAUSAL ON("wgmma")), NULL, NULL},
-    {"attention: scored, split", "attention", IN("bf16", CAUSAL SCORED "'tile': {'splits': 3}"), NULL,
-     NULL},
+    {"attention: scored, split", "attention", IN("bf16", CAUSAL SCORED "'tile': {'splits': 3}"),
+     NULL, NULL},
     {0},
 };

@@ -154,8 +154,9 @@ static void check_random_call(uint64_t seed) {
     n.queries = min_i64(PICK(&seed, counts), (on_gpu ? 1600 : 260) / n.heads / n.batch);
 
     text fields = {0};
-    text_format(&fields, "{'causal': %s, 'tile': {'kernel': '%s', 'splits': %d}%s}", causal[bits % 4],
-                kernel, (int)PICK(&seed, splits), bits & 448 ? "" : ", 'score': '5 * tanh(s / 5)'");
+    text_format(&fields, "{'causal': %s, 'tile': {'kernel': '%s', 'splits': %d}%s}",
+                causal[bits % 4], kernel, (int)PICK(&seed, splits),
+                bits & 448 ? "" : ", 'score': '5 * tanh(s / 5)'");
     kiln_op *op = load_op(context, "attention", fields.data);
     workload sample;
     shape_call(&sample, op->spec, (kiln_dtype)(KILN_F16 + (bits >> 40) % (general ? 3 : 2)), n);
@@ -177,7 +178,8 @@ static void check_random_call(uint64_t seed) {
 
 static void random_calls_match_the_reference(void **state) {
     (void)state;
-    for (uint64_t seed = shard; seed < (on_gpu || getenv("KILN_TEST_FULL") ? 240 : 30); seed += shards)
+    for (uint64_t seed = shard; seed < (on_gpu || getenv("KILN_TEST_FULL") ? 240 : 30);
+         seed += shards)
         check_random_call(seed);
 }
 

@@ -70,8 +70,8 @@ static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind
     kiln_close(context);
 }
 
-static const char *const delegates[] = {"swiglu",  "embedding",  "argmax",
-                                        "softmax", "layer_norm", "linear", "attention"};
+static const char *const delegates[] = {"swiglu",     "embedding", "argmax",   "softmax",
+                                        "layer_norm", "linear",    "attention"};
 
 static const char *name_at(size_t index) {
     if (getenv("KILN_TEST_FULL")) return kiln_builtin_name(index);

@@ -12,7 +12,8 @@
 #include <stdio.h>
 
 static const kernel_case *const families[] = {elementwise_cases, embedding_cases, reduce_cases,
-                                              softmax_cases,     rowwise_cases,   matmul_cases, attention_cases};
+                                              softmax_cases,     rowwise_cases,   matmul_cases,
+                                              attention_cases};
 
 static kiln_context *context;
 static bool full;

@@ -42,6 +42,9 @@ static const mutation mutations[] = {
      WRONG},
     {"a mean divides by one less", "layer_norm", NULL, "total / real(row.rows.length)",
      "total / real(row.rows.length - (row.rows.length > 1000))", WRONG},
+    {"a block leaves before its cluster is done with it", "linear",
+     "{'dtypes': ['f16'], 'tile': {'m': 64, 'n': 64, 'cluster': 2, 'split_k': 1}}",
+     "CLUSTER > 1 && stage < STAGES", "false", "a block that has left"},
     {"a query sees one key more", "attention", CAUSAL_HALVES, "column >= ends[r] - own",
      "column > ends[r] - own", WRONG},
     {"a window is one key longer", "attention", CAUSAL_HALVES, "ends[r] - own - window",
@@ -59,8 +62,8 @@ static void is_caught(void **state) {
     assert_ok(emulator_open(90, NULL, &context));
     kiln_op *op = load_op(context, row->spec, row->overrides);
     emulator_mutate(row->from, row->to);
-    const kiln_status status =
-        verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256}, default_dtype(op->spec->dtypes));
+    const kiln_status status = verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256},
+                                              default_dtype(op->spec->dtypes));
     assert_true(status == KILN_ERROR_MISMATCH || status == KILN_ERROR_DRIVER);
     assert_contains(kiln_last_error(), row->symptom);
     kiln_op_free(op);

@@ -144,7 +144,10 @@ def test_scratch_memory_does_not_grow_with_the_scores():
     with kiln.Context("sm_90") as context:
         op = kiln.load("attention", context=context)
         for queries in 1, 64, 2**16:
-            q, k = np.zeros((1, 1, queries, 64), np.float16), np.zeros((1, 1, 2**20, 64), np.float16)
+            q, k = (
+                np.zeros((1, 1, queries, 64), np.float16),
+                np.zeros((1, 1, 2**20, 64), np.float16),
+            )
             assert op.prepare(q, k, k) < 2**23
 
 

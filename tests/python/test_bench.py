@@ -66,5 +66,7 @@ def test_the_chart_has_a_bar_for_each_ratio():
     drawn = ElementTree.fromstring(chart.svg([fast, slow, Result("group", "failed")]))
     _, first, second = drawn.findall("{*}rect")
     assert (first.get("fill"), second.get("fill")) == (chart.MET, chart.MISSED)
-    assert float(second.get("x")) + float(second.get("width")) == pytest.approx(float(first.get("x")))
+    assert float(second.get("x")) + float(second.get("width")) == pytest.approx(
+        float(first.get("x"))
+    )
     assert {"a < b & c", "2.00", "0.80"} <= {each.text for each in drawn.findall("{*}text")}

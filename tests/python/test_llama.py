@@ -39,7 +39,11 @@ SHAPES = {
 
 
 def make_weights():
-    shapes = {"model.embed_tokens": (WORDS, WIDTH), "lm_head": (WORDS, WIDTH), "model.norm": (WIDTH,)}
+    shapes = {
+        "model.embed_tokens": (WORDS, WIDTH),
+        "lm_head": (WORDS, WIDTH),
+        "model.norm": (WIDTH,),
+    }
     shapes |= {f"model.layers.{i}.{k}": v for i in range(LAYERS) for k, v in SHAPES.items()}
     random = np.random.default_rng(0)
     return {

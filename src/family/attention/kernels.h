@@ -4,7 +4,7 @@
 #include "family/attention/attention.h"
 
 enum { KERNEL_MMA = GENERAL_KERNEL + 1, KERNEL_DECODE, KERNEL_WGMMA, KERNEL_END };
-enum { AT_Q, AT_KV, AT_STAGES, AT_SPLITS, AT_LAB }; /* a tile's values */
+enum { AT_Q, AT_KV, AT_STAGES, AT_SPLITS }; /* a tile's values */
 
 /* Head sizes are padded to whole slabs. */
 enum { SLAB_COLUMNS = 64, MOST_SPLITS = 256 };
@@ -33,9 +33,14 @@ static inline int64_t layout_tiles(const layout *cut) {
     return layout_stacks(cut) * layout_stack_tiles(cut);
 }
 
+/* The registers that a thread of the wgmma kernel needs for scores, weights and sums, and has. */
+static inline int hopper_registers(const int32_t *values, int head_v) {
+    return values[AT_KV] * 3 / 4 + head_v / 2;
+}
+static inline int hopper_room(const int32_t *values) { return values[AT_Q] == 192 ? 128 : 200; }
+
 /* These take a complete tile. */
 
-/* More than any GPU has, for a tile that does not fit. */
 int attention_shared_bytes(const layout *cut, const tile *chosen, int limit);
 void attention_add_steps(plan *made, layout *cut, const target *gpu);
 void attention_add_general(plan *made, layout *cut, const target *gpu);

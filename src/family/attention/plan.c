@@ -10,7 +10,7 @@ static const char *broken_limit(int kernel, const int32_t *values, int head_v) {
     if (kernel == KERNEL_WGMMA) {
         if (q % 64 != 0) return "for wgmma, q is 64, 128 or 192";
         if (values[AT_STAGES] == 1) return "wgmma needs at least 2 stages";
-        return kv * 3 / 4 + head_v / 2 > (q == 192 ? 128 : 200)
+        return hopper_registers(values, head_v) > hopper_room(values)
                    ? "its scores and sums pass the registers"
                    : NULL;
     }
@@ -38,9 +38,6 @@ static kiln_status check_tile(const tile *chosen) {
 
 static const char *const kernel_names[] = {"general", "mma", "decode", "wgmma", NULL};
 
-#define VALUES(...)                                                                                \
-    (const int32_t[]) { __VA_ARGS__ }
-
 const tile_form attention_tiles = {
     .kernels = kernel_names,
     .parameters =
@@ -49,13 +46,13 @@ const tile_form attention_tiles = {
             [AT_KV] = {"kv", 16, 256, 16},
             [AT_STAGES] = {"stages", 1, 8, 1},
             [AT_SPLITS] = {"splits", 1, MOST_SPLITS, 1},
-            [AT_LAB] = {"lab", 1, 255, 1},
         },
     .check = check_tile,
-    .search = {{VALUES(KERNEL_MMA, KERNEL_DECODE, KERNEL_WGMMA), VALUES(16, 32, 64, 128, 192),
-                VALUES(32, 64, 80, 96, 128, 160, 176, 192), VALUES(1, 2, 3, 4),
-                VALUES(1, 2, 4, 8, 16, 32, 64)},
-               {3, 5, 8, 4, 7}},
+    .search = {SEARCH_KERNELS(KERNEL_MMA, KERNEL_DECODE, KERNEL_WGMMA),
+               SEARCH_VALUES(AT_Q, 16, 32, 64, 128, 192),
+               SEARCH_VALUES(AT_KV, 32, 64, 80, 96, 128, 160, 176, 192),
+               SEARCH_VALUES(AT_STAGES, 1, 2, 3, 4),
+               SEARCH_VALUES(AT_SPLITS, 1, 2, 4, 8, 16, 32, 64)},
 };
 
 const tile attention_standbys[] = {{.kernel = KERNEL_MMA}, {0}};
@@ -65,34 +62,35 @@ typedef struct tile_shape {
     int q, kv, stages, widest;
 } tile_shape;
 
-enum { ANY = 2 * WIDEST_HEAD, LONG_KV = 176 };
+enum { ANY = 2 * WIDEST_HEAD };
 
 static const tile_shape mma_shapes[] = {
     {128, 128, 1, 128}, {128, 64, 1, 256}, {64, 64, 1, ANY}, {64, 32, 1, ANY}, {0}};
-static const tile_shape decode_shapes[] = {{32, 128, 3, 128}, {32, 64, 3, ANY}, {32, 64, 1, ANY},
-                                           {16, 128, 3, 128}, {16, 64, 3, ANY}, {16, 64, 1, ANY}, {0}};
-static const tile_shape wgmma_shapes[] = {
-    {192, 128, 3, 128}, {128, LONG_KV, 2, 256}, {128, 128, 2, ANY}, {128, 96, 2, ANY},
-    {128, 64, 2, ANY},  {64, 128, 2, ANY},      {64, 64, 2, ANY},   {0}};
+static const tile_shape decode_shapes[] = {{32, 128, 3, 128},
+                                           {32, 64, 3, ANY},
+                                           {32, 64, 1, ANY},
+                                           {16, 128, 3, 128},
+                                           {16, 64, 3, ANY},
+                                           {16, 64, 1, ANY},
+                                           {0}};
+static const tile_shape wgmma_shapes[] = {{192, 128, 3, 128},
+                                          {128, 128, 2, ANY},
+                                          {128, 96, 2, ANY},
+                                          {128, 64, 2, ANY},
+                                          {64, 128, 2, ANY},
+                                          {64, 64, 2, ANY},
+                                          {0}};
 
 static const tile_shape *const shapes[KERNEL_END] = {
     [KERNEL_MMA] = mma_shapes, [KERNEL_DECODE] = decode_shapes, [KERNEL_WGMMA] = wgmma_shapes};
-
-/* Long blocks of keys pay where few of them are wasted, and a step costs as much as 24 keys. */
-static bool suits_long_blocks(const layout *cut) {
-    const attention_settings *settings = attention_of(cut->call->spec);
-    return !settings->causal && settings->score == 0 && !cut->call->tensors[MASK] &&
-           !cut->call->tensors[LENGTHS] && cut->head + cut->head_v == 256 &&
-           divide_up(cut->n.keys, LONG_KV) * (LONG_KV + 24) < divide_up(cut->n.keys, 128) * (128 + 24);
-}
 
 static bool has_chunks(const kiln_tensor *tensor, bool mapped) {
     bool suits = tensor->shape[3] > 0 && tensor->shape[3] % CHUNK == 0 && tensor->strides[3] == 1 &&
                  (uintptr_t)tensor->data % MAP_ALIGNMENT == 0;
     for (int axis = 0; axis < 3; axis++)
-        suits = suits && (tensor->shape[axis] == 1 ||
-                          (mapped ? map_takes_stride(2 * tensor->strides[axis])
-                                  : tensor->strides[axis] % CHUNK == 0));
+        suits = suits &&
+                (tensor->shape[axis] == 1 || (mapped ? map_takes_stride(2 * tensor->strides[axis])
+                                                     : tensor->strides[axis] % CHUNK == 0));
     return suits;
 }
 
@@ -113,12 +111,15 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
 }
 
 static const char *choose_shape(const layout *cut, int arch, const tile *wanted, tile *chosen) {
+    /* A mask or a score takes registers, as wider heads would. */
+    const bool laden = cut->call->tensors[MASK] || attention_of(cut->call->spec)->score != 0;
+    const int width = (int)min_i64(cut->head + cut->head_v + (laden ? SLAB_COLUMNS : 0), ANY);
     const char *reason = NULL;
     bool found = false;
     for (const tile_shape *shape = shapes[wanted->kernel]; shape->q; shape++) {
-        if (cut->head + cut->head_v > shape->widest || (shape->kv == LONG_KV && !suits_long_blocks(cut)))
-            continue;
-        tile each = {.values = {[AT_Q] = shape->q, [AT_KV] = shape->kv, [AT_STAGES] = shape->stages}};
+        if (width > shape->widest) continue;
+        tile each = {
+            .values = {[AT_Q] = shape->q, [AT_KV] = shape->kv, [AT_STAGES] = shape->stages}};
         tile_overlay(&each, wanted);
         reason = broken_limit(each.kernel, each.values, cut->head_v);
         if (!reason && attention_shared_bytes(cut, &each, shared_limit(arch)) > shared_limit(arch))
@@ -139,7 +140,8 @@ static const char *choose_shape(const layout *cut, int arch, const tile *wanted,
 static int choose_splits(const layout *cut, const target *gpu, const tile *chosen) {
     const int64_t tiles = layout_tiles(cut), places = gpu->multiprocessors;
     const bool fills = 4 * (places / tiles * tiles) >= 3 * places;
-    const bool doubles = chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
+    const bool doubles =
+        chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
     const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
     const int64_t worthwhile = keys / (chosen->kernel == KERNEL_DECODE ? 128 : 512);
     const int64_t splits = min_i64((doubles ? 2 : 1) * places / tiles, worthwhile);

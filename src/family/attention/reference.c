@@ -5,6 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { SAMPLED_ROWS = 128, SAMPLED_KEYS = 1 << 17 };
+
 /* A key's score, and how far a kernel's may be from it. Then its weight, as a share of the largest,
  * and how far a kernel's may be from that. */
 typedef struct weighing {
@@ -123,14 +125,15 @@ static row_total weigh_row(attender *work, int64_t *index) {
         weighing *key = &work->keys[j];
         if (key->score == -INFINITY) continue;
         const double gap = key->score - row.max;
-        const double slack = j == top ? 0
-                                      : key->score_slack + work->keys[top].score_slack +
-                                            FLT_EPSILON * (8 + 3 * (fabs(key->score) + fabs(row.max)));
+        const double slack = j == top
+                                 ? 0
+                                 : key->score_slack + work->keys[top].score_slack +
+                                       FLT_EPSILON * (8 + 3 * (fabs(key->score) + fabs(row.max)));
         key->weight = exp(gap);
         row.sum += key->weight;
         if (!work->evaluator.ranges) continue;
-        key->weight_slack = fmax(exp(fmin(gap + slack, 200)) - key->weight,
-                                 key->weight - exp(gap - slack));
+        key->weight_slack =
+            fmax(exp(fmin(gap + slack, 200)) - key->weight, key->weight - exp(gap - slack));
         row.sum_slack += key->weight_slack;
         row.least_sum += exp(gap - slack);
         row.max_slack = fmax(row.max_slack, gap + key->score_slack);
@@ -154,7 +157,9 @@ static estimate around(double value, double slack) {
 
 /* The row's result, given what it is when the row is visible and when it is hidden. */
 static estimate settle(const row_total *row, estimate visible, double hidden) {
-    estimate result = row->is_nan ? estimate_real(NAN) : row->hidden ? estimate_real(hidden) : visible;
+    estimate result = row->is_nan   ? estimate_real(NAN)
+                      : row->hidden ? estimate_real(hidden)
+                                    : visible;
     if (row->unsure || (row->may_hide && !row->is_nan)) {
         result.inexact = true;
         result.may_be_nan = row->unsure || visible.may_be_nan || isnan(visible.real);
@@ -198,7 +203,8 @@ static void attend_row(attender *work, int64_t *index) {
     const row_total row = weigh_row(work, index);
     for (int64_t c = 0; c < work->n.dv; c++) {
         index[3] = c;
-        store(work, OUT, index, settle(&row, weighted_mean(work, &row, work->v + c * work->n.keys), 0));
+        store(work, OUT, index,
+              settle(&row, weighted_mean(work, &row, work->v + c * work->n.keys), 0));
     }
     const double slack = row.max_slack + log1p(row.sum_slack / row.least_sum) +
                          FLT_EPSILON * (16 + 3 * fabs(row.max) + sqrt((double)work->length));
@@ -208,11 +214,15 @@ static void attend_row(attender *work, int64_t *index) {
 static void attend_all(attender *work) {
     const int64_t *shape = work->run->call->tensors[Q]->shape;
     const int64_t group = work->n.heads / work->n.kv_heads;
-    int64_t index[4] = {0};
+    const int64_t rows_a_head = group * work->n.queries;
+    /* Gathering a head costs as much as many rows, and a sample's rows are far apart. */
+    const int64_t sampled = max_i64(min_i64(SAMPLED_KEYS / (work->n.keys + 1), SAMPLED_ROWS), 4);
+    int64_t index[4] = {0}, row = 0, gathered = -1;
     do {
-        if (index[1] % group == 0 && index[2] == 0) gather_head(work, index[0], index[1] / group);
+        if (row / rows_a_head != gathered) gather_head(work, index[0], index[1] / group);
+        gathered = row / rows_a_head;
         attend_row(work, index);
-    } while (index_next(3, shape, index));
+    } while (reference_next_index(work->run, 3, shape, sampled, &row, index));
 }
 
 kiln_status attention_reference(reference_run *run) {

@@ -8,7 +8,7 @@ typedef struct attention_sample {
     bool lengths, lse, by_length;       /* the last: stored [batch, length, heads, d] */
     int mask;                           /* its rank */
     bool wide_mask, special;
-    int offset;            /* elements before each tensor's first */
+    int offset;                         /* elements before each tensor's first */
     double scale, masked_below, window; /* 0: not given */
 } attention_sample;
 
@@ -71,7 +71,6 @@ void attention_typical(sampler *from) {
 }
 
 void attention_usual(sampler *from) {
-    offer(from, (attention_sample){SIZES(256, 256, 128), .kv_heads = 16});
     for (int64_t d = 64; d <= WIDEST_HEAD; d *= 2) {
         for (int mask = 0; mask < 2; mask++) {
             offer(from, (attention_sample){SIZES(4096, 4096, d), .kv_heads = 16, .mask = mask});
@@ -107,7 +106,8 @@ void attention_awkward(sampler *from) {
     for (size_t i = 0; i < COUNT_OF(samples); i++) offer(from, samples[i]);
 }
 
-/* Most rows of a mask hide keys at random. The others hide all, or all of the first or last half. */
+/* Most rows of a mask hide keys at random. The others hide all, or all of the first or last half.
+ */
 static double mask_value(const kiln_tensor *mask, const int64_t *index, uint64_t bits) {
     const int64_t row = mask->rank > 1 ? index[mask->rank - 2] % 8 : 0;
     const bool late = mask->rank > 0 && 2 * index[mask->rank - 1] >= mask->shape[mask->rank - 1];
@@ -124,7 +124,8 @@ bool attention_fill(const call *bound, int index, const kiln_tensor *host, bool 
     int64_t place[KILN_MAX_RANK] = {0};
     do {
         const uint64_t bits = random_next(random);
-        double value = bits % 64 ? (double)(bits / 64 % 33) / 8 - 2 : rare[bits / 64 % COUNT_OF(rare)];
+        double value =
+            bits % 64 ? (double)(bits / 64 % 33) / 8 - 2 : rare[bits / 64 % COUNT_OF(rare)];
         if (index == MASK) value = mask_value(host, place, bits);
         if (index == LENGTHS) value = (double)bound->tensors[K]->shape[2];
         element_store(host->dtype, tensor_element(host, host->rank, place), value);

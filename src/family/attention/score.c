@@ -18,7 +18,8 @@ kiln_status attention_read_score(spec_reader *reader, int *root) {
     for (int i = 0; i < NAMED_END; i++) {
         if (spec_find_operand(op, names[i]) >= 0)
             return JSON_FAIL(reader->source, reader->root,
-                             "\"%s\" cannot be an operand: a score has that name already", names[i]);
+                             "\"%s\" cannot be an operand: a score has that name already",
+                             names[i]);
         TRY(expr_add_variable(&op->program, names[i], i, i != NAMED_S));
     }
     TRY(spec_read_names(reader));

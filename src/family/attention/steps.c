@@ -3,29 +3,34 @@
 #include "family/slots.h"
 #include "family/tensor_map.h"
 
-#define CONSTANTS                                                                                  \
-    "WIDE", "TILE_Q", "TILE_KV", "STAGES", "HEAD", "HEAD_V", "SCORED", "MASKED", "LAB"
-enum { WIDE, TILE_Q, TILE_KV, STAGES, HEAD, HEAD_V, SCORED, MASKED, LAB, HOLDS_Q, BUFFERS };
+#define CONSTANTS "WIDE", "TILE_Q", "TILE_KV", "STAGES", "HEAD", "HEAD_V", "SCORED", "MASKED"
+enum { WIDE, TILE_Q, TILE_KV, STAGES, HEAD, HEAD_V, SCORED, MASKED, HOLDS_Q, BUFFERS };
 
 static void fill_products(text *out, const spec *op, const variant *kernel) {
     (void)op;
-    print_product(out, kernel->constants[TILE_KV], (kiln_dtype)kernel->dtype, true, true, kernel->constants[HOLDS_Q]);
+    print_product(out, kernel->constants[TILE_KV], (kiln_dtype)kernel->dtype, true, true,
+                  kernel->constants[HOLDS_Q]);
     print_product(out, kernel->constants[HEAD_V], (kiln_dtype)kernel->dtype, true, false, true);
 }
 
 static const slot_filler plain_slots[] = {{"operands", fill_operands}, {0}};
-static const slot_filler scoring_slots[] = {{"operands", fill_operands}, {"score", fill_score}, {0}};
+static const slot_filler scoring_slots[] = {
+    {"operands", fill_operands}, {"score", fill_score}, {0}};
 static const slot_filler hopper_slots[] = {
     {"operands", fill_operands}, {"score", fill_score}, {"products", fill_products}, {0}};
 
 static const strategy strategies[KERNEL_END] = {
-    [GENERAL_KERNEL] = {"general", "attention/general.cu", "attention_general", {"WIDE"},
-                        scoring_slots, false},
+    [GENERAL_KERNEL] =
+        {"general", "attention/general.cu", "attention_general", {"WIDE"}, scoring_slots, false},
     [KERNEL_MMA] = {"mma", "attention/mma.cu", "attention_mma", {CONSTANTS}, scoring_slots, false},
-    [KERNEL_DECODE] = {"decode", "attention/mma.cu", "attention_mma", {CONSTANTS}, scoring_slots,
-                       false},
-    [KERNEL_WGMMA] = {"wgmma", "attention/wgmma.cu", "attention_wgmma",
-                      {CONSTANTS, "HOLDS_Q", "BUFFERS"}, hopper_slots, true},
+    [KERNEL_DECODE] =
+        {"decode", "attention/mma.cu", "attention_mma", {CONSTANTS}, scoring_slots, false},
+    [KERNEL_WGMMA] = {"wgmma",
+                      "attention/wgmma.cu",
+                      "attention_wgmma",
+                      {CONSTANTS, "HOLDS_Q", "BUFFERS"},
+                      hopper_slots,
+                      true},
 };
 
 static const strategy merge = {"merge",  "attention/merge.cu", "attention_merge",
@@ -49,7 +54,8 @@ static void push_problem(step *launch, const layout *cut) {
         data[i] = bound.tensors[i] ? bound.tensors[i]->data : NULL;
     bound.scalars[op->tensor_count + SCALE] = n->scale;
     step_push_arguments(launch, &bound, data);
-    for (int i = 0; i < 4 * op->tensor_count; i++) step_push(launch, stride_of(&bound, i / 4, i % 4));
+    for (int i = 0; i < 4 * op->tensor_count; i++)
+        step_push(launch, stride_of(&bound, i / 4, i % 4));
 
     const int64_t plain[] = {n->heads,
                              n->queries,
@@ -62,7 +68,8 @@ static void push_problem(step *launch, const layout *cut) {
                              layout_tiles(cut),
                              cut->order,
                              layout_stack_tiles(cut)};
-    const int64_t divisors[] = {cut->order == BY_COST ? layout_stacks(cut) : layout_stack_tiles(cut),
+    const int64_t divisors[] = {cut->order == BY_COST ? layout_stacks(cut)
+                                                      : layout_stack_tiles(cut),
                                 n->heads / cut->pack, cut->splits, cut->pack, layout_group(cut)};
     for (size_t i = 0; i < COUNT_OF(plain); i++) step_push(launch, plain[i]);
     for (size_t i = 0; i < COUNT_OF(divisors); i++) step_push_divisor(launch, divisors[i], wide);
@@ -78,9 +85,9 @@ void attention_add_general(plan *made, layout *cut, const target *gpu) {
     cut->rows = ROWS;
     cut->splits = 1;
     cut->order = BY_STACK;
-    step *launch =
-        plan_add_step(made, &strategies[GENERAL_KERNEL],
-                      min_i64(layout_tiles(cut), (int64_t)BLOCKS_EACH * gpu->multiprocessors), THREADS);
+    step *launch = plan_add_step(
+        made, &strategies[GENERAL_KERNEL],
+        min_i64(layout_tiles(cut), (int64_t)BLOCKS_EACH * gpu->multiprocessors), THREADS);
     launch->kernel.constants[WIDE] = 1;
     launch->shared_bytes = 4 * (ROWS * WIDEST_HEAD + KEYS * (SLAB + 4) + KEYS * ROWS);
     push_problem(launch, cut);
@@ -99,7 +106,8 @@ static int hopper_buffers(const layout *cut, const int32_t *values, int limit) {
 
 int attention_shared_bytes(const layout *cut, const tile *chosen, int limit) {
     const int32_t *values = chosen->values;
-    if (chosen->kernel == KERNEL_WGMMA) return hopper_bytes(cut, values, hopper_buffers(cut, values, limit));
+    if (chosen->kernel == KERNEL_WGMMA)
+        return hopper_bytes(cut, values, hopper_buffers(cut, values, limit));
     /* As Shared and Merging in attention/mma.cu. */
     const int streaming = 2 * (values[AT_Q] * cut->head +
                                values[AT_STAGES] * values[AT_KV] * (cut->head + cut->head_v));
@@ -126,7 +134,8 @@ static step *add_hopper_step(plan *made, const layout *cut, const target *gpu) {
     const int64_t units = divide_up(layout_tiles(cut), cut->order == IN_PAIRS ? 2 : 1);
     step *launch = plan_add_step(made, &strategies[KERNEL_WGMMA],
                                  min_i64(units, gpu->multiprocessors), 2 * values[AT_Q] + 128);
-    launch->kernel.constants[HOLDS_Q] = (values[AT_LAB] & 4) != 0;
+    launch->kernel.constants[HOLDS_Q] =
+        hopper_registers(values, cut->head_v) + cut->head / 4 <= hopper_room(values) - 8;
     launch->kernel.constants[BUFFERS] = hopper_buffers(cut, values, shared_limit(gpu->arch));
     push_map(launch, tensors[Q], cut->pack, values[AT_Q]);
     push_map(launch, tensors[K], 1, values[AT_KV]);
@@ -145,7 +154,6 @@ static void set_constants(variant *kernel, const layout *cut, const int32_t *val
     kernel->constants[HEAD_V] = cut->head_v;
     kernel->constants[SCORED] = attention_of(op)->score != 0 || !foldable;
     kernel->constants[MASKED] = cut->call->tensors[MASK] != NULL;
-    kernel->constants[LAB] = values[AT_LAB];
     for (int i = FIRST_EXTRA; i < op->input_count; i++)
         kernel->access[i] = stride_of(cut->call, i, 3) == 0 ? ACCESS_SPLAT : ACCESS_GATHER;
 }

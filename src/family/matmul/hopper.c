@@ -180,14 +180,15 @@ static void add_step(plan *made, const problem *given, cutting *cut, const targe
 /* A line costs more when it straddles two of the cache's, and most when it starts in the middle of
  * a 32-byte sector. */
 static double load_cycles(const problem *work, const cutting *cut) {
+    static const double by_alignment[] = {4.2, 3.3, 2.6, 2.0}; /* of 16, 32, 64 and 128 bytes */
     const int lines[] = {cut->m / cut->abreast, cut->n / cut->stacked};
     double cycles = 0;
     for (int side = A; side <= B; side++) {
         const matrix *which = &work->matrices[side];
         const index_map *outer = matrix_runs_along_rows(which) ? &which->rows : &which->columns;
         const int64_t pitch = outer->digits[0].stride * which->size;
-        const bool split_sector = ((uintptr_t)which->data | (uintptr_t)pitch) % 32 == 16;
-        cycles += lines[side] * (split_sector ? 4.2 : pitch % LINE_BYTES != 0 ? 2.6 : 2.0);
+        const uintptr_t starts = (uintptr_t)which->data | (uintptr_t)pitch;
+        cycles += lines[side] * by_alignment[__builtin_ctzll(starts / MAP_ALIGNMENT | 8)];
     }
     return cycles * cut->k * work->matrices[A].size / LINE_BYTES;
 }
@@ -201,9 +202,11 @@ static const tile_shape shapes[] = {
     {128, 160, LINE_BYTES, 660, 1600},
     {128, 192, LINE_BYTES, 785, 1600},
     {128, 128, LINE_BYTES, 540, 1200},
+    {128, 112, LINE_BYTES, 500, 1150},
     {128, 96, LINE_BYTES, 450, 1100},
     {128, 64, LINE_BYTES, 400, 800},
     {64, 128, LINE_BYTES, 380, 1000},
+    {64, 112, LINE_BYTES, 360, 950},
     {64, 64, LINE_BYTES, 280, 700},
     {0},
 };

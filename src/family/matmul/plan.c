@@ -39,9 +39,6 @@ static kiln_status check_tile(const tile *chosen) {
 
 static const char *const kernel_names[] = {"general", "cores", "mma", "wgmma", "few_rows", NULL};
 
-#define VALUES(...)                                                                                \
-    (const int32_t[]) { __VA_ARGS__ }
-
 const tile_form matmul_tiles = {
     .kernels = kernel_names,
     .parameters =
@@ -54,11 +51,12 @@ const tile_form matmul_tiles = {
             [AT_SPLIT_K] = {"split_k", 1, MOST_SPLITS, 1},
         },
     .check = check_tile,
-    .search = {{VALUES(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS),
-                VALUES(8, 16, 64, 128, 192, 256), VALUES(16, 32, 64, 96, 128, 160, 192, 224, 256),
-                VALUES(8, 16, 32, 64, 128, 512, 1024), VALUES(1, 2, 3, 4, 6, 8), VALUES(1, 2, 4),
-                VALUES(1, 2, 4, 8)},
-               {4, 6, 9, 7, 6, 3, 4}},
+    .search = {SEARCH_KERNELS(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS),
+               SEARCH_VALUES(AT_M, 8, 16, 64, 128, 192, 256),
+               SEARCH_VALUES(AT_N, 16, 32, 64, 96, 112, 128, 160, 192, 224, 256),
+               SEARCH_VALUES(AT_K, 8, 16, 32, 64, 128, 512, 1024),
+               SEARCH_VALUES(AT_STAGES, 1, 2, 3, 4, 6, 8), SEARCH_VALUES(AT_CLUSTER, 1, 2, 4),
+               SEARCH_VALUES(AT_SPLIT_K, 1, 2, 4, 8)},
 };
 
 const tile matmul_standbys[] = {

@@ -1,5 +1,4 @@
 /* The kernels that every architecture runs: on the CUDA cores, and on the tensor cores of sm_80. */
-#include <stdlib.h>
 #include "family/matmul/kernels.h"
 #include "family/tensor_map.h"
 
@@ -152,7 +151,7 @@ static const strategy few_rows = {
     .name = "few_rows",
     .template = "matmul/few_rows.cu",
     .entry = "matmul_few_rows",
-    .constants = {MATMUL_CONSTANTS, "STAGES"},
+    .constants = {MATMUL_CONSTANTS},
     .slots = matmul_slots,
 };
 
@@ -161,13 +160,14 @@ static const char *few_rows_limit(const int32_t *values, int size) {
     if (outside(values[AT_M], 8, 16) || outside(values[AT_N], 16, 64))
         return "for few_rows, m is 8 or 16, and n is 16, 32 or 64";
     if (outside(values[AT_K], 256, 1024)) return "for few_rows, k is 256, 512 or 1024";
+    if (values[AT_STAGES] > 1) return "few_rows has 1 stage";
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
 
 static int few_rows_complete(int32_t *values, const problem *work, int shared_limit) {
     (void)work;
     (void)shared_limit;
-    if (!values[AT_STAGES]) values[AT_STAGES] = getenv("LABS") ? atoi(getenv("LABS")) : 1;
+    values[AT_STAGES] = 1;
     return FEW_ROWS_THREADS / 32 * values[AT_M] * (values[AT_N] + 4) * (int)sizeof(float);
 }
 
@@ -178,7 +178,6 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
     launch->shared_bytes = (uint32_t)shared;
     cut->out_width = 1;
     step_push_problem(launch, work, cut);
-    launch->kernel.constants[OWN_CONSTANTS] = made->tile.values[AT_STAGES];
 }
 
 static const tile_shape few_rows_shapes[] = {

@@ -8,7 +8,9 @@ typedef struct product_sample {
     bool no_bias;
 } product_sample;
 
-static int64_t common_multiple(int64_t a, int64_t b) { return max_i64(a / max_i64(common_divisor(a, b), 1) * b, 1); }
+static int64_t common_multiple(int64_t a, int64_t b) {
+    return max_i64(a / max_i64(common_divisor(a, b), 1) * b, 1);
+}
 
 static int64_t whole_tiles(int64_t extent, int64_t a, int64_t b) {
     const int64_t span = common_multiple(a, b);

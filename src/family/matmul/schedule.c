@@ -96,7 +96,7 @@ static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
     const int64_t blocks = count_blocks(&of, &own.cut, of.work->m, of.work->n);
     /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
     if (cluster == 4 && (blocks > BLOCKS_IN_FOURS || pinned > 1)) of.slice_cycles *= 2;
-    if (cluster == 4) of.slice_cycles = 1.1 * of.slice_cycles + 100;
+    if (cluster == 4) of.slice_cycles += 90;
     /* Blocks that share loads wait for each other, and save power, which tells in a long run. */
     if (cluster > 1) of.slice_cycles += blocks > 8 * of.multiprocessors ? -10 : 25;
 

@@ -5,7 +5,16 @@ import pkgutil
 
 from row import Row
 
-DEFAULT = ("elementwise", "embedding", "reduce", "softmax", "rowwise", "matmul", "attention", "neighbours")
+DEFAULT = (
+    "elementwise",
+    "embedding",
+    "reduce",
+    "softmax",
+    "rowwise",
+    "matmul",
+    "attention",
+    "neighbours",
+)
 
 
 def names() -> list[str]:

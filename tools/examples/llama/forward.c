@@ -75,7 +75,8 @@ state start_state(const model *m, const int64_t *prompt, int64_t count, int64_t 
 
 /* Some heads of [length, heads, d], as attention takes them: [1, heads, length, d]. */
 static kiln_tensor heads_of(kiln_tensor all, int64_t first, int64_t count) {
-    kiln_tensor view = slice(reshape(all, SHAPE(1, -1, all.shape[1], all.shape[2])), 2, first, count);
+    kiln_tensor view =
+        slice(reshape(all, SHAPE(1, -1, all.shape[1], all.shape[2])), 2, first, count);
     check(kiln_tensor_permute(&view, (int[]){0, 2, 1, 3}, &view));
     return view;
 }

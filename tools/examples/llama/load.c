@@ -52,7 +52,8 @@ static void require_llama(const cJSON *config) {
     if (strcmp(word(config, "hidden_act", "silu"), "silu") != 0 ||
         cJSON_IsTrue(cJSON_GetObjectItem(config, "attention_bias")) ||
         cJSON_IsTrue(cJSON_GetObjectItem(config, "mlp_bias")))
-        quit("config.json: want silu for \"hidden_act\", and no \"attention_bias\" or \"mlp_bias\"");
+        quit(
+            "config.json: want silu for \"hidden_act\", and no \"attention_bias\" or \"mlp_bias\"");
 }
 
 /* Llama 3 slows the pairs that turn less than a few times over its original context. */
@@ -93,7 +94,8 @@ static void read_sizes(const cJSON *config, model *m) {
     m->eps = number(config, "rms_norm_eps", 1e-6);
     const cJSON *stops = cJSON_GetObjectItem(config, "eos_token_id");
     for (const cJSON *each = cJSON_IsArray(stops) ? stops->child : stops;
-         cJSON_IsNumber(each) && m->stop_count < MOST_STOPS; each = each == stops ? NULL : each->next)
+         cJSON_IsNumber(each) && m->stop_count < MOST_STOPS;
+         each = each == stops ? NULL : each->next)
         m->stops[m->stop_count++] = each->valueint;
 }
 
@@ -129,7 +131,8 @@ static kiln_tensor load(kiln_tensor to, int64_t layer_index, const char *part) {
     else
         snprintf(name, sizeof name, "model.layers.%d.%s.weight", (int)layer_index, part);
     const kiln_tensor stored = find_weight(name);
-    if (stored.rank != to.rank || memcmp(stored.shape, to.shape, sizeof *to.shape * (size_t)to.rank) != 0)
+    if (stored.rank != to.rank ||
+        memcmp(stored.shape, to.shape, sizeof *to.shape * (size_t)to.rank) != 0)
         quit("%s does not have the shape that config.json gives it", name);
     kiln_tensor converted = to;
     converted.data = stored.dtype == to.dtype ? NULL : allocate(kiln_tensor_bytes(&to), 1);

@@ -33,11 +33,13 @@ static int64_t whole_number(const char *what, const char *word, int64_t least, i
 }
 
 static bool read_options(int argc, char **argv) {
-    static const struct option options[] = {
-        {"tokens", required_argument, NULL, 'n'}, {"endless", no_argument, NULL, 'e'},
-        {"device", required_argument, NULL, 'd'}, {"dtype", required_argument, NULL, 't'},
-        {"logits", required_argument, NULL, 'l'}, {"specs", required_argument, NULL, 's'},
-        {0}};
+    static const struct option options[] = {{"tokens", required_argument, NULL, 'n'},
+                                            {"endless", no_argument, NULL, 'e'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"dtype", required_argument, NULL, 't'},
+                                            {"logits", required_argument, NULL, 'l'},
+                                            {"specs", required_argument, NULL, 's'},
+                                            {0}};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (option == '?') return false;
         if (option == 'n') asked.tokens = whole_number("--tokens", optarg, 1, 1 << 24);

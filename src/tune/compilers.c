@@ -72,9 +72,7 @@ static kiln_status compile_and_measure(kiln_op *op, const plan *steps, kernel *w
     if (status == KILN_OK)
         status = nvrtc_compile(job.source.data, kind->template, which->key.arch,
                                kind->arch_specific, &which->image, &report);
-    cache *store = &op->context->cache;
-    if (status == KILN_OK && store->folder && kernel_save(&job, &which->image) != KILN_OK)
-        cache_warn(store);
+    if (status == KILN_OK) kernel_keep(&job, &which->image);
     which->registers = number_before(text_string(&report), " registers");
     which->spill_bytes = number_before(text_string(&report), " bytes spill stores");
     which->static_shared_bytes = number_before(text_string(&report), " bytes smem");

@@ -19,10 +19,10 @@ if cuda_include.length() == 0
   candidates = nvcc.found() ? [fs.parent(fs.parent(nvcc.full_path())) / 'include'] : []
   candidates += ['/usr/local/cuda/include', '/opt/cuda/include']
   if wheel
-    # NVIDIA's wheels, which pyproject.toml asks for.
+    # First come NVIDIA's wheels, which pyproject.toml asks for.
     sites = run_command(wheel_python, '-c', 'import sys; print(*sys.path, sep=":")', check: true)
     foreach site : sites.stdout().strip().split(':')
-      candidates += site / 'nvidia/cu13/include'
+      candidates = [site / 'nvidia/cu13/include'] + candidates
     endforeach
   endif
   foreach folder : candidates

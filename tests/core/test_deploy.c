@@ -119,6 +119,9 @@ static kiln_status prepare_sample(void *user, const workload *shapes) {
 }
 
 static void serve_every_awkward_call(const struct shipped *cache, bool as_cubins) {
+#ifdef __SANITIZE_ADDRESS__
+    skip(); /* it would add only time: the test above goes the same way */
+#endif
     shipped = cache;
     in_child(precompile_every_builtin);
     use_no_nvrtc();

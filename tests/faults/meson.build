@@ -9,3 +9,9 @@ test('faults',
                 include_directories: '../core', link_args: spied + heap_wraps, link_whole: rig,
                 link_with: fixture, export_dynamic: true, dependencies: [harness, cuda_headers]),
      env: fake_driver_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)
+
+test_pitfalls = executable('test_pitfalls', 'test_pitfalls.c', dependencies: harness)
+foreach device : get_option('b_sanitize') == 'none' ? ['emulator', 'gpu'] : []
+  test('pitfalls-' + device, test_pitfalls, args: device, env: test_env, suite: device,
+       timeout: 1800)
+endforeach

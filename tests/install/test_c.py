@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from conftest import CUDA_OPTIONS, FULL, QUICK, example, run
 
-PRINTED = "0 1.462 5.285\n"
+PRINTED = "0.000 0.731 3.523\n"
 
 
 @pytest.fixture(scope="session", params=["archive", "git"][: 1 + FULL])

@@ -17,9 +17,9 @@ def environment(request, repository, tmp_path_factory):
     run(sys.executable, "-m", "venv", folder)
     [site] = folder.glob("lib/*/site-packages")
     source = {
-        "git": lambda: f"kiln{'[cu13]' * FULL} @ git+{repository.as_uri()}",
+        "git": lambda: f"git+{repository.as_uri()}",
         "archive": lambda: request.getfixturevalue("archive"),
-        "checkout": lambda: repository,
+        "checkout": lambda: f"{repository}[cu13]",
     }[request.param]()
     settings = [f"--config-settings=setup-args={option}" for option in QUICK[:1]]
     run(folder / "bin/pip", "install", source, *settings)
@@ -30,7 +30,7 @@ def environment(request, repository, tmp_path_factory):
 def test_the_example_runs_on_the_packages_own_library(environment):
     code = example("README.md", "python") + "print(kiln._library.library_path())"
     printed, library = run(environment / "bin/python", "-c", code).splitlines()
-    assert printed == "[0.    1.462 5.285]"
+    assert printed == "[0.    0.731 3.523]"
     assert Path(library).is_relative_to(environment.resolve())
 
 

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from conftest import CUDA_OPTIONS, FULL, QUICK, example, run
 
 PRINTED = "0.000 0.731 3.523\n"
@@ -29,19 +30,28 @@ def prefix(request, tmp_path_factory):
 
 
 def flags(prefix, *options):
-    return shlex.split(run("pkg-config", *options, "kiln", PKG_CONFIG_PATH=prefix / "lib/pkgconfig"))
+    return shlex.split(
+        run("pkg-config", *options, "kiln", PKG_CONFIG_PATH=prefix / "lib/pkgconfig")
+    )
 
 
-@pytest.mark.parametrize(("page", "printed"), [("README.md", PRINTED), ("docs/c-api.md", "-2 0.5 1\n")])
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", PRINTED), ("docs/c-api.md", "-2 0.5 1\n")]
+)
 def test_the_example_builds_with_pkg_config_and_runs(prefix, page, printed):
     Path("example.c").write_text(example(page, "c"))
-    run("cc", "-Wall", "-Werror", "example.c", *flags(prefix, "--cflags", "--libs"), "-o", "example")
+    run(
+        "cc", "-Wall", "-Werror", "example.c", *flags(prefix, "--cflags", "--libs"), "-o", "example"
+    )
     assert "[libkiln.so.0]" in run("readelf", "-d", "example")
     assert run("./example", "cpu", LD_LIBRARY_PATH=prefix / "lib") == printed
 
 
 def test_the_static_library_links_with_what_pkg_config_names(prefix):
-    words = [word.replace("-lkiln", "-l:libkiln.a") for word in flags(prefix, "--static", "--cflags", "--libs")]
+    words = [
+        word.replace("-lkiln", "-l:libkiln.a")
+        for word in flags(prefix, "--static", "--cflags", "--libs")
+    ]
     run("cc", "example.c", *words, "-o", "example")
     assert run("./example", "cpu") == PRINTED
 
@@ -103,7 +113,9 @@ def test_the_man_page_has_every_command_and_option(prefix):
     text = run("groff", "-man", "-Tascii", "-P-cbou", "-rLL=300n", page)
     for command in re.findall(r"^  (\w+) ", run(prefix / "bin/kiln", "--help"), re.MULTILINE):
         for line in run(prefix / "bin/kiln", command, "--help").split("options:")[1].splitlines():
-            assert re.sub(r"\s", "", line) in re.sub(r"\s", "", text.split(f"   kiln {command} ", 1)[1])
+            assert re.sub(r"\s", "", line) in re.sub(
+                r"\s", "", text.split(f"   kiln {command} ", 1)[1]
+            )
 
 
 BASH = """
@@ -114,7 +126,9 @@ _kiln kiln; printf '%s\\n' "${COMPREPLY[@]}"
 FISH = "source $argv[1]/share/fish/vendor_completions.d/kiln.fish; complete -C $argv[2] | cut -f1"
 
 
-@pytest.mark.parametrize(("shell", "script"), [("bash", BASH), ("fish", FISH)], ids=["bash", "fish"])
+@pytest.mark.parametrize(
+    ("shell", "script"), [("bash", BASH), ("fish", FISH)], ids=["bash", "fish"]
+)
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

@@ -70,7 +70,12 @@ def workload(row):
 def describe(row):
     """A spec with more inputs than its built-in inherits no workloads, so it lists its own."""
     call = workload(row)
-    return row.name, row.op, {**row.fields, **({"workloads": [call]} if "inputs" in row.fields else {})}, call
+    return (
+        row.name,
+        row.op,
+        {**row.fields, **({"workloads": [call]} if "inputs" in row.fields else {})},
+        call,
+    )
 
 
 def barred_calls():

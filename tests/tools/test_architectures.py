@@ -10,7 +10,15 @@ import pytest
 
 SAMPLE = [] if os.environ.get("KILN_TEST_FULL") else ["--shard", "1/400"]
 # With the first NVRTC that knows each.
-ARCHS = {75: (12, 0), 80: (12, 0), 86: (12, 0), 89: (12, 0), 90: (12, 0), 100: (12, 8), 120: (12, 8)}
+ARCHS = {
+    75: (12, 0),
+    80: (12, 0),
+    86: (12, 0),
+    89: (12, 0),
+    90: (12, 0),
+    100: (12, 8),
+    120: (12, 8),
+}
 
 
 @pytest.mark.parametrize("compiler", ["usual", "12"])

@@ -21,7 +21,9 @@ def test_the_fast_kernel_is_precompiled(kiln, arch, op, fields, call):
     spec = [op, *settings(fields), "--arch", arch]
     kiln("compile", *spec, "--dtype", call["dtype"], "-j1")
     emit = ["emit", *spec, "--stage", "ptx", "--workload", json.dumps(call)]
-    report = subprocess.run([kiln.path, *emit, "--json"], env=kiln.env | NO_NVRTC, capture_output=True, check=False)
+    report = subprocess.run(
+        [kiln.path, *emit, "--json"], env=kiln.env | NO_NVRTC, capture_output=True, check=False
+    )
     assert report.returncode == 0, f'add this to the "workloads" of {op}: {json.dumps(call)}'
     steps = json.loads(report.stdout)["steps"]
     assert steps

@@ -46,7 +46,15 @@ def test_list_shows_each_entrys_spec_tile_architecture_and_compiler(kiln, entrie
     assert (file["spec"], file["dtype"], file["arch"]) == ("add", "f16", "sm_80")
     assert (file["tile"], file["nvrtc"]) == (step["tile"], "12.0")
     [line, _total] = kiln("cache", "list", file["key"][:8]).stdout.splitlines()
-    assert line.split()[:7] == [file["key"][:12], "add", "f16", "sm_80", "NVRTC", "12.0", "PTX+cubin"]
+    assert line.split()[:7] == [
+        file["key"][:12],
+        "add",
+        "f16",
+        "sm_80",
+        "NVRTC",
+        "12.0",
+        "PTX+cubin",
+    ]
     assert line.endswith(f'"threads":{step["threads"]}}}')
 
 
@@ -79,7 +87,9 @@ def test_verify_names_each_kind_of_damage_and_prune_deletes_just_that(kiln, entr
         entry.write_bytes(change(entry.read_bytes()))
     report = kiln.json("cache", "verify", status=1)
     assert [file["problem"] for file in report["files"]] == list(damage)
-    assert f"{entries[0].name}: damaged: it is cut short" in kiln("cache", "verify", status=1).stdout
+    assert (
+        f"{entries[0].name}: damaged: it is cut short" in kiln("cache", "verify", status=1).stdout
+    )
     kiln("cache", "prune")
     assert sorted(Path("cache").iterdir()) == entries[len(damage) :]
 

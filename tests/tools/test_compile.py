@@ -75,7 +75,9 @@ def test_a_second_run_writes_only_what_is_missing_or_damaged(kiln):
 def test_ptx_only_strips_a_cache_with_no_compiler_and_a_plain_run_restores_it(kiln):
     call = ["compile", *SPECS, *TARGETS]
     kiln(*call, "--ptx-only", "--cache", "small")
-    assert {file["cubin_bytes"] for file in kiln.json("cache", "list", "--cache", "small")["files"]} == {0}
+    assert {
+        file["cubin_bytes"] for file in kiln.json("cache", "list", "--cache", "small")["files"]
+    } == {0}
     kiln(*call)
     whole = contents("cache")
     assert whole.keys() == contents("small").keys()

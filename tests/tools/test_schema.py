@@ -17,7 +17,23 @@ VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 FAMILIES = [name for name in SCHEMA["properties"]["family"]["enum"] if name]
 BUILTINS = sorted(ROOT.glob("specs/*/*.json"))
 
-WRONG_AND_RIGHT = [None, True, 0, 1, -13, 64.0, 96, 0.5, 2**53, "", "x", "all", "Half", "i64", "-inf"]
+WRONG_AND_RIGHT = [
+    None,
+    True,
+    0,
+    1,
+    -13,
+    64.0,
+    96,
+    0.5,
+    2**53,
+    "",
+    "x",
+    "all",
+    "Half",
+    "i64",
+    "-inf",
+]
 WRONG_AND_RIGHT += [[], [1], [0, 0], ["f64"], [None], [[8, 8]], [[]], [{}], {}, {"a": [[8]]}]
 CALL = {
     "dtype": "f16",
@@ -36,7 +52,15 @@ EVERY_NESTED_KEY = {
     "let": [{"name": "t", "expr": "1"}],
     "outputs": [{"name": "out", "expr": "1", "dtype": None}],
     "workloads": [CALL],
-    "tuned": [{"arch": "sm_90", "gpu": "G", "workload": {"shapes": {"x": [1]}}, "tile": {"size": 64}, "microseconds": 1}],
+    "tuned": [
+        {
+            "arch": "sm_90",
+            "gpu": "G",
+            "workload": {"shapes": {"x": [1]}},
+            "tile": {"size": 64},
+            "microseconds": 1,
+        }
+    ],
 }
 # What only the loader can know.
 BEYOND_A_SCHEMA = [
@@ -65,7 +89,9 @@ def test_the_builtins_and_examples_are_valid():
 def mutations(value):
     """Each place within `value` with each of the values, and each object without each key and with
     one more."""
-    places = value if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0)
+    places = (
+        value if isinstance(value, dict) else range(len(value) if isinstance(value, list) else 0)
+    )
     if isinstance(value, dict):
         yield {**value, "unheard_of": 1}
         yield from ({key: value[key] for key in value if key != absent} for absent in value)
@@ -112,6 +138,9 @@ def test_both_judge_operands_workloads_and_tuned_entries_alike(kiln):
 
 
 def test_a_spec_that_extends_another_may_have_any_one_familys_fields(kiln):
-    patches = [{"extends": "sum", "axes": [0], "tile": None}, {"extends": "linear", "epilogue": "acc"}]
+    patches = [
+        {"extends": "sum", "axes": [0], "tile": None},
+        {"extends": "linear", "epilogue": "acc"},
+    ]
     patches += [{"extends": "sum", "axes": [0], "epilogue": "acc"}, {"extends": "sum", "axis ": 0}]
     assert_same_verdicts(kiln, [*patches, {"kiln": 1, "extends": "sum", "family": "reduce"}, {}])

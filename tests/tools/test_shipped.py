@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 from benchmark_calls import barred_calls, settings
-from conftest import Command
 
+from conftest import Command
 from kiln import Context, _library, load
 
 FULL = bool(os.environ.get("KILN_TEST_FULL"))
@@ -36,7 +36,11 @@ class Shipment:
     def add(self, *specs):
         self.set_writable(True)
         with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(lambda spec: self.command("compile", *spec, *self.target, timeout=HOUR), specs))
+            list(
+                pool.map(
+                    lambda spec: self.command("compile", *spec, *self.target, timeout=HOUR), specs
+                )
+            )
         self.set_writable(False)
 
     def snapshot(self):
@@ -93,7 +97,9 @@ def prepare(context, name, fields, call):
 def test_the_benchmarks_calls_load_their_fast_kernels(shipment, monkeypatch):
     """Strict mode refuses any other."""
     calls = [call for _, *call in barred_calls() if FULL or call[0] in ("add", "softmax")]
-    shipment.add(*{(op, *settings(fields), f"--dtype={call['dtype']}") for op, fields, call in calls})
+    shipment.add(
+        *{(op, *settings(fields), f"--dtype={call['dtype']}") for op, fields, call in calls}
+    )
     for name, value in shipment.env.items():
         monkeypatch.setenv(name, value)
     with Context("cuda", strict=True) as context:

@@ -71,7 +71,9 @@ def ask(kiln: str, *words: str) -> str:
 
 
 def roff(text: str) -> str:
-    return "\\&" + text.replace("\\", "\\e").replace("-", "\\-").replace("'", "\\(aq").replace("`", "\\(ga")
+    return "\\&" + text.replace("\\", "\\e").replace("-", "\\-").replace("'", "\\(aq").replace(
+        "`", "\\(ga"
+    )
 
 
 def man_section(command: Command) -> list[str]:
@@ -160,7 +162,7 @@ def zsh(commands: list[Command]) -> list[str]:
 
 def fish(commands: list[Command]) -> list[str]:
     lines = [
-        "function __kiln_is; set -l words (commandline -opc); test \"$words[2]\" = $argv[1]; end"
+        'function __kiln_is; set -l words (commandline -opc); test "$words[2]" = $argv[1]; end'
     ]
     for command in commands:
         summary = shlex.quote(command.summary)
@@ -168,7 +170,13 @@ def fish(commands: list[Command]) -> list[str]:
         start = f"complete -c kiln -n '__kiln_is {command.name}'"
         lines.append(f"{start} -a {shlex.quote(command.actions or f'(kiln {BUILTINS})')}")
         for option in command.options:
-            words = ["-l", option.name, "-d", option.help, *["-s", option.letter] * bool(option.letter)]
+            words = [
+                "-l",
+                option.name,
+                "-d",
+                option.help,
+                *["-s", option.letter] * bool(option.letter),
+            ]
             if option.value:
                 words += ["-r"] if option.takes_path else ["-x", "-a", option.choices]
             lines.append(f"{start} {shlex.join(words)}")

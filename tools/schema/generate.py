@@ -123,7 +123,9 @@ class Generator:
 
     def refusal(self, spec: Schema) -> str:
         command = [self.kiln, "check", "/dev/stdin"]
-        done = subprocess.run(command, input=json.dumps(spec), capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            command, input=json.dumps(spec), capture_output=True, text=True, check=False
+        )
         return done.stderr.strip()
 
     def known(self, spec: Schema) -> list[str]:
@@ -219,7 +221,7 @@ class Generator:
         tile = {"kernel": kernel} | {key: whole(*limits) for key, limits in form["tile"].items()}
         tuned_tile = {"kernel": kernel} | dict.fromkeys(form["tile"], whole(1, 2**31 - 1))
         schema = described(closed({key: self.field(name, key) for key in form["keys"]}))
-        schema["properties"] |= {key: True for key in common} | {
+        schema["properties"] |= dict.fromkeys(common, True) | {
             "dtypes": {"items": self.dtype(form["dtypes"])},
             "tile": nullable(closed(tile)),
             "tune": nullable(closed({key: array(each, minItems=1) for key, each in tile.items()})),
@@ -232,7 +234,11 @@ class Generator:
         present = dict.fromkeys(["kiln", *missing], self.present())
         return {
             "if": {"required": ["family"], "properties": {"family": {"const": name}}},
-            "then": {"allOf": [self.family(name, common)], "required": list(present), "properties": present},
+            "then": {
+                "allOf": [self.family(name, common)],
+                "required": list(present),
+                "properties": present,
+            },
         }
 
     def present(self) -> Schema:
@@ -254,10 +260,14 @@ class Generator:
             "workloads": array(self.workload()),
         }
         members = {
-            key: shapes.get(key) or ({"type": "string"} if key == "extends" else self.field(first, key))
+            key: shapes.get(key)
+            or ({"type": "string"} if key == "extends" else self.field(first, key))
             for key in common
         }
-        given = {key: {"required": [key], "properties": {key: self.present()}} for key in ("family", "extends")}
+        given = {
+            key: {"required": [key], "properties": {key: self.present()}}
+            for key in ("family", "extends")
+        }
         any_family = {"anyOf": [self.family(name, common) for name in families]}
         return {
             "$schema": "http://json-schema.org/draft-07/schema#",

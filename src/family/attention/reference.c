@@ -5,8 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SAMPLED_ROWS = 128, SAMPLED_KEYS = 1 << 17 };
-
 /* A key's score, and how far a kernel's may be from it. Then its weight, as a share of the largest,
  * and how far a kernel's may be from that. */
 typedef struct weighing {
@@ -214,15 +212,14 @@ static void attend_row(attender *work, int64_t *index) {
 static void attend_all(attender *work) {
     const int64_t *shape = work->run->call->tensors[Q]->shape;
     const int64_t group = work->n.heads / work->n.kv_heads;
-    const int64_t rows_a_head = group * work->n.queries;
-    /* Gathering a head costs as much as many rows, and a sample's rows are far apart. */
-    const int64_t sampled = max_i64(min_i64(SAMPLED_KEYS / (work->n.keys + 1), SAMPLED_ROWS), 4);
+    const int64_t wanted = max_i64(2 * SAMPLED_ELEMENTS / (work->n.keys + 1024), 4);
     int64_t index[4] = {0}, row = 0, gathered = -1;
     do {
-        if (row / rows_a_head != gathered) gather_head(work, index[0], index[1] / group);
-        gathered = row / rows_a_head;
+        const int64_t head = row / (group * work->n.queries);
+        if (head != gathered) gather_head(work, index[0], index[1] / group);
+        gathered = head;
         attend_row(work, index);
-    } while (reference_next_index(work->run, 3, shape, sampled, &row, index));
+    } while (reference_next_index(work->run, 3, shape, wanted, &row, index));
 }
 
 kiln_status attention_reference(reference_run *run) {

@@ -73,7 +73,7 @@ kiln_status kiln_cache_visit(const char *folder, kiln_cache_function visit, void
     REQUIRE(visit);
     struct dirent **files = NULL;
     const int count = scandir(folder, &files, is_ours, by_name);
-    if (count < 0) return errno == ENOMEM ? FAIL_MEMORY() : file_failure("read", folder);
+    if (count < 0) return file_failure("read", folder);
     kiln_status status = KILN_OK;
     for (int i = 0; i < count; i++) {
         if (status == KILN_OK) status = visit_file(folder, files[i]->d_name, visit, user);

@@ -13,6 +13,8 @@
 kiln_status file_failure(const char *action, const char *path) {
     const int cause = errno;
     char reason[128];
+    if (cause == ENOMEM)
+        return FAIL(KILN_ERROR_MEMORY, "cannot %s %s: out of host memory", action, path);
     error_set("cannot %s %s: %s", action, path, strerror_r(cause, reason, sizeof reason));
     errno = cause;
     return KILN_ERROR_FILE;

@@ -3,7 +3,8 @@
 
 #include "base/text.h"
 
-/* Sets the message "cannot ACTION PATH: reason" from errno, which it keeps. */
+/* Sets the message "cannot ACTION PATH: reason" from errno, which it keeps. The status is
+ * KILN_ERROR_FILE, except for a lack of memory. */
 kiln_status file_failure(const char *action, const char *path);
 
 /* Appends the file, which may be a pipe, to `content`. Refuses more than `limit` bytes.

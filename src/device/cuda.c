@@ -256,16 +256,31 @@ static kiln_status event_elapsed(device *self, kiln_event start, kiln_event end,
     RETURN_WITHIN(self, SETUP_WORK, time_between(start, end, microseconds));
 }
 
-static kiln_status capture_begin(device *self, kiln_stream stream) {
-    RETURN_WITHIN(self, STREAM_WORK,
-                  DRIVER(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED));
-}
-
 static kiln_status instantiate(CUstream stream, CUgraphExec *executable) {
     CUgraph graph;
     TRY(DRIVER(cuStreamEndCapture, stream, &graph));
     const kiln_status status = DRIVER(cuGraphInstantiateWithFlags, executable, graph, 0);
     return UNDO(status, cuGraphDestroy, graph);
+}
+
+static kiln_status abandon_capture(CUstream stream) {
+    CUgraph graph;
+    TRY(DRIVER(cuStreamEndCapture, stream, &graph));
+    return DRIVER(cuGraphDestroy, graph);
+}
+
+static kiln_status capture_abandon(device *self, kiln_stream stream) {
+    RETURN_WITHIN(self, STREAM_WORK, abandon_capture(stream));
+}
+
+/* A caller who is told of a failure will not end the capture. */
+static kiln_status capture_begin(device *self, kiln_stream stream) {
+    visit stay;
+    TRY(enter(self, STREAM_WORK, &stay));
+    const kiln_status begun = DRIVER(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    const kiln_status status = leave(&stay, begun);
+    if (begun == KILN_OK && status != KILN_OK) KEEPING_ERROR(capture_abandon(self, stream));
+    return status;
 }
 
 static kiln_status capture_end(device *self, kiln_stream stream, kiln_graph *graph) {

@@ -38,6 +38,9 @@ static struct { NVRTC_FUNCTIONS(DECLARE) } api;
 
 enum { OLDEST_MAJOR = 12, NEWEST_MAJOR = 13, MAX_ARCHS = 64 };
 
+/* The first to know st.async, which kernels that span a cluster use. */
+enum { ASYNC_STORE_NVRTC = 12010 };
+
 static nvrtc_facts facts;
 static char found_path[PATH_MAX], problem[2048];
 static int archs[MAX_ARCHS], arch_count;
@@ -194,7 +197,14 @@ static kiln_status compile(const char *source, const char *name, int arch, bool 
         error_set("NVRTC %d.%d (%s) could not compile %s for sm_%d: %s\n%s",
                   VERSION_PARTS(facts.version), facts.path, name, arch,
                   api.nvrtcGetErrorString(result), text_string(&log));
+    const bool too_old = result == NVRTC_ERROR_COMPILATION && facts.version < ASYNC_STORE_NVRTC &&
+                         strstr(text_string(&log), "'st.async'");
     text_free(&log);
+    if (too_old)
+        return FAIL(KILN_ERROR_NO_KERNEL,
+                    "NVRTC %d.%d (%s) cannot compile %s for sm_%d, which needs %d.%d or later",
+                    VERSION_PARTS(facts.version), facts.path, name, arch,
+                    VERSION_PARTS(ASYNC_STORE_NVRTC));
     if (result == NVRTC_ERROR_OUT_OF_MEMORY)
         return FAIL(KILN_ERROR_MEMORY, "out of host memory while compiling %s", name);
     return result == NVRTC_SUCCESS ? KILN_OK : KILN_ERROR_COMPILE;

@@ -16,8 +16,8 @@ typedef struct nvrtc_facts {
 /* On the first call, a library that suits `driver_version` (0: any) is tried first. */
 const nvrtc_facts *nvrtc_open(int driver_version);
 
-/* Needs nvrtc_open first. KILN_ERROR_NO_KERNEL when there is no NVRTC, or it does not know `arch`.
- * Unless `report` is NULL, it gets what ptxas says of registers and spills. */
+/* Needs nvrtc_open first. KILN_ERROR_NO_KERNEL when there is no NVRTC, or it is too old for `arch`
+ * or this kernel. Unless `report` is NULL, it gets what ptxas says of registers and spills. */
 kiln_status nvrtc_compile(const char *source, const char *name, int arch, bool specific,
                           kernel_image *image, text *report);
 

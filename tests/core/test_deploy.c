@@ -208,6 +208,15 @@ static void a_kernel_that_a_sound_nvrtc_rejects_is_an_error_and_no_fallback(void
     assert_int_equal(gpu->launches, 0);
 }
 
+static void a_kernel_too_new_for_nvrtc_12_0_gives_way_to_an_older_gpus(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    setenv("FAKE_NVRTC_REJECTS", "st.async", 1);
+    rig_open_with((kiln_options){.strict = 1}, "softmax", NULL);
+    assert_ok(prepare_json("{'dtype': 'bf16', 'shapes': {'x': [512, 131072]}}"));
+    assert_refused(kiln_precompile(rig.op, NULL, NULL), KILN_ERROR_NO_KERNEL, "needs 12.1");
+}
+
 static void a_shard_past_the_count_is_refused(void **state) {
     (void)state;
     rig_open();
@@ -403,6 +412,7 @@ int main(void) {
         cmocka_unit_test(only_a_launch_counts_as_a_fallback),
         cmocka_unit_test(a_broken_nvrtc_is_as_good_as_none_beside_a_filled_cache),
         cmocka_unit_test(a_kernel_that_a_sound_nvrtc_rejects_is_an_error_and_no_fallback),
+        cmocka_unit_test(a_kernel_too_new_for_nvrtc_12_0_gives_way_to_an_older_gpus),
         cmocka_unit_test(a_shard_past_the_count_is_refused),
         cmocka_unit_test(strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload),
         cmocka_unit_test(a_miss_prints_the_command_that_mends_it_and_looks_again),

@@ -3,6 +3,8 @@
 #include <cjson/cJSON.h>
 #include <dirent.h>
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,31 +12,37 @@ enum { MOST_BLOCKS = 1 << 16 };
 
 static struct {
     bool watching, for_good;
-    int failing, allocations, live_count;
+    int failing;
+    atomic_int allocations;
+    int live_count;
     void *live[MOST_BLOCKS];
 } heap;
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
 
 static bool fails(void) {
     if (!heap.watching) return false;
-    heap.allocations++;
-    const bool due = heap.allocations == heap.failing ||
-                     (heap.for_good && heap.failing && heap.allocations > heap.failing);
+    const int number = ++heap.allocations;
+    const bool due =
+        number == heap.failing || (heap.for_good && heap.failing && number > heap.failing);
     if (due) errno = ENOMEM;
     return due;
 }
 
 static void *remember(void *block) {
     if (!block || !heap.watching) return block;
+    pthread_mutex_lock(&listing);
     if (heap.live_count == MOST_BLOCKS) abort();
-    return heap.live[heap.live_count++] = block;
+    heap.live[heap.live_count++] = block;
+    pthread_mutex_unlock(&listing);
+    return block;
 }
 
 static void forget(const void *block) {
-    for (int i = heap.live_count - 1; block && i >= 0; i--) {
-        if (heap.live[i] != block) continue;
-        heap.live[i] = heap.live[--heap.live_count];
-        return;
-    }
+    pthread_mutex_lock(&listing);
+    int at = block ? heap.live_count - 1 : -1;
+    while (at >= 0 && heap.live[at] != block) at--;
+    if (at >= 0) heap.live[at] = heap.live[--heap.live_count];
+    pthread_mutex_unlock(&listing);
 }
 
 #define WRAP(type, name, parameters, ...)                                                          \
@@ -44,6 +52,7 @@ static void forget(const void *block) {
 WRAP(void *, malloc, (size_t size), size)
 WRAP(void *, calloc, (size_t count, size_t size), count, size)
 WRAP(char *, strdup, (const char *string), string)
+WRAP(char *, realpath, (const char *path, char *resolved), path, resolved)
 WRAP(char *, getcwd, (char *buffer, size_t size), buffer, size)
 
 void __real_free(void *block);

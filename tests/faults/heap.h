@@ -1,5 +1,5 @@
 /* Counts kiln's and cJSON's heap allocations, and makes them fail. The linker's --wrap sends kiln's
- * calls here, so those of the fake driver and of cmocka are left alone. For one thread. */
+ * calls here, so those of the fake driver and of cmocka are left alone. */
 #pragma once
 
 #include <stdbool.h>

@@ -92,13 +92,18 @@ static void tour_with_a_failure(void) {
         DEMAND((log.status == KILN_ERROR_DRIVER || log.status == KILN_ERROR_NO_DEVICE) &&
                    strstr(log.message.text, said),
                log);
-    else if (!while_freeing) /* a kernel that does not load has its PTX, or is compiled afresh */
+    else if (!while_freeing &&
+             !log.forgives) /* a kernel that does not load has its PTX, or is compiled afresh */
         DEMAND(log.digest == shared->usual.digest && gpu->cubins_loaded + gpu->ptx_loaded > 0 &&
                    (strstr(said, "cuModuleLoadData") || strcmp(way->spec, "sub") == 0),
                log);
     /* Nothing can be freed by a thread that the driver keeps out of the context. */
     if (!while_freeing || name_index(gpu->failed, entering) < 0) DEMAND(gpu->objects == 0, log);
-    DEMAND(heap.leaks == 0 && !gpu->misuse, log);
+    /* The tuner asks whether a stream still works, which may be one whose capture it could not end.
+     */
+    DEMAND(heap.leaks == 0 &&
+               (!gpu->misuse || (log.forgives && strcmp(gpu->misuse, "cuStreamSynchronize") == 0)),
+           log);
 
     CUcontext current = NULL;
     DEMAND(driver.cuCtxGetCurrent(&current) == CUDA_SUCCESS && !current, log);

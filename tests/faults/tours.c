@@ -1,6 +1,7 @@
 #include "tours.h"
 
 #include <kiln/files.h>
+#include <kiln/tune.h>
 
 #include "jit/entry.h"
 
@@ -131,6 +132,19 @@ static kiln_status bench(tour *on) {
     return KILN_OK;
 }
 
+/* On the fake every candidate is wrong. One that meets a failure only loses, so any message will
+ * do. */
+static kiln_status tune(tour *on) {
+    TRY(open_op(on));
+    error_set("%s", "");
+    const kiln_status status =
+        kiln_tune(on->op, on->shapes,
+                  &(kiln_tune_options){.size = sizeof(kiln_tune_options), .jobs = 1}, NULL);
+    assert_true(status != KILN_OK && kiln_last_error()[0]);
+    on->log.forgives = true;
+    return KILN_OK;
+}
+
 static kiln_status use_helpers(tour *on) {
     float values[] = {-1, 2, -3, 4};
     double microseconds;
@@ -203,6 +217,7 @@ static route routes[MOST_ROUTES] = {
      "{'dtype': 'bf16', 'shapes': {'a': [4096, 4096], 'b': [4096, 4096]}}"},
     {"precompiling", precompile, "sm_80", "abs", F32_ONLY, NULL},
     {"timing", bench, NULL, "abs", NULL, "{'shapes': {'x': [64]}}"},
+    {"tuning", tune, NULL, "abs", "{'tune': {'size': [512]}}", "{'shapes': {'x': [64]}}"},
     {"a bad spec", refuse_spec, "cpu", "top.json", "{'tile': {'thread': 64}}", NULL},
     {"an unknown architecture", refuse_arch, "sm_120", F32_ADD, NULL},
     {"files", use_files, NULL, NULL, NULL, NULL},

@@ -16,6 +16,7 @@ typedef struct travelogue {
     kiln_status status;
     error_text message;
     uint64_t digest; /* of all that the walk saw: equal for two that went alike */
+    bool forgives;   /* it goes on after failures, and says so only of a candidate */
     int warnings;
     error_text warning; /* the latest */
 } travelogue;

@@ -21,6 +21,7 @@ PAIR = {
 }
 PRODUCT = {"dtype": "bf16", "shapes": {"a": [2, 300, 512], "b": [512, 129], "bias": [129]}}
 ROWS = {"shapes": {"x": [7, 33, 4100]}}
+HEADS = {"q": [2, 8, 70, 64], "k": [2, 2, 300, 64], "v": [2, 2, 300, 64], "kv_lengths": [2]}
 LAYERS = [
     {
         "extends": "add",
@@ -41,6 +42,14 @@ LAYERS = [
     {"extends": "matmul", "precision": "tf32", "tiled": {"a": [[2, 2], [4, 4]], "out": [[8, 8]]}},
     {"extends": "sum", "axes": [0, -1], "keep_dims": True, "map": "x * x", "workloads": [ROWS]},
     {"extends": "softmax", "axis": 1, "causal": "top_left", "workloads": [ROWS]},
+    {
+        "extends": "attention",
+        "causal": True,
+        "window": 64,
+        "score": "30 * tanh(s / 30) - (query - key)",
+        "tile": {"splits": 2},
+        "workloads": [{"dtype": "bf16", "shapes": HEADS, "values": {"kv_lengths": [7, 300]}}],
+    },
     {
         "extends": "embedding",
         "out_of_range": "clamp",

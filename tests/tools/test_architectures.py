@@ -9,13 +9,13 @@ import os
 import pytest
 
 SAMPLE = [] if os.environ.get("KILN_TEST_FULL") else ["--shard", "1/400"]
-# With the first NVRTC that knows each.
+# With the first NVRTC that compiles every kernel for each.
 ARCHS = {
     75: (12, 0),
     80: (12, 0),
     86: (12, 0),
     89: (12, 0),
-    90: (12, 0),
+    90: (12, 1),
     100: (12, 8),
     120: (12, 8),
 }

@@ -18,7 +18,7 @@ from kiln import Context, _library, load
 
 FULL = bool(os.environ.get("KILN_TEST_FULL"))
 DTYPES = [] if FULL else ["--dtype=bf16"]
-CORES = len(os.sched_getaffinity(0))
+CORES = min(len(os.sched_getaffinity(0)), 16)
 HOUR = 3600
 
 

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -132,10 +133,18 @@ static void take_news(batch *all, size_t task, const worker_news *news) {
     report_finished(all);
 }
 
-/* Those that this process may use, which a cluster's scheduler can make fewer than there are. */
+/* Those that this process may use, which a cluster's scheduler or a container's quota can make
+ * fewer than there are. */
 static size_t count_cores(void) {
     cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+    const size_t count =
+        sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
+    char limit[64] = "", *rest;
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    if (file && !fgets(limit, sizeof limit, file)) limit[0] = '\0';
+    if (file) fclose(file);
+    const size_t quota = strtoul(limit, &rest, 10), period = strtoul(rest, NULL, 10);
+    return quota && period && quota / period < count ? (quota + period - 1) / period : count;
 }
 
 static outcome run_batch(batch *all) {

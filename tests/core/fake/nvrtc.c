@@ -5,7 +5,7 @@
  *     FAKE_NVRTC_BROKEN    it acts as one does whose builtins library is missing
  *     FAKE_NVRTC_FAILING   the function of that name fails
  *     FAKE_NVRTC_DIES_ON   a source that holds this text kills the process
- *     FAKE_NVRTC_REJECTS   a source that holds this text does not compile
+ *     FAKE_NVRTC_REJECTS   a source that holds this text does not compile for sm_90
  */
 #include <elf.h>
 #include <nvrtc.h>
@@ -18,6 +18,7 @@ struct _nvrtcProgram {
     char *source, *ptx;
     const char *log;
     unsigned arch;
+    char rejection[128];
 };
 
 static const int archs[] = {75, 80, 86, 89, 90};
@@ -59,7 +60,7 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
     (void)name, (void)header_count, (void)headers, (void)header_names;
     *program = malloc(sizeof **program);
     if (!*program) return NVRTC_ERROR_OUT_OF_MEMORY;
-    **program = (struct _nvrtcProgram){strdup(source), NULL, "", 0};
+    **program = (struct _nvrtcProgram){strdup(source), NULL, "", 0, ""};
     return NVRTC_SUCCESS;
 }
 
@@ -85,11 +86,13 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *con
     }
     const char *rejected = getenv("FAKE_NVRTC_REJECTS"), *fatal = getenv("FAKE_NVRTC_DIES_ON");
     if (fatal && strstr(program->source, fatal)) raise(SIGKILL);
-    if (rejected && strstr(program->source, rejected)) {
-        program->log = "kernel.cu(1): error: the fake rejects this";
+    program->arch = (unsigned)strtoul(target + strcspn(target, "0123456789"), NULL, 10);
+    if (rejected && program->arch == 90 && strstr(program->source, rejected)) {
+        snprintf(program->rejection, sizeof program->rejection,
+                 "error: the fake rejects this: '%s'", rejected);
+        program->log = program->rejection;
         return NVRTC_ERROR_COMPILATION;
     }
-    program->arch = (unsigned)strtoul(target + strcspn(target, "0123456789"), NULL, 10);
     return asprintf(&program->ptx, ".target %s\n%s", target, program->source) < 0
                ? NVRTC_ERROR_OUT_OF_MEMORY
                : NVRTC_SUCCESS;

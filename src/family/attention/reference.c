@@ -123,14 +123,15 @@ static row_total weigh_row(attender *work, int64_t *index) {
         weighing *key = &work->keys[j];
         if (key->score == -INFINITY) continue;
         const double gap = key->score - row.max;
-        const double slack = j == top ? 0
-                                      : key->score_slack + work->keys[top].score_slack +
-                                            FLT_EPSILON * (8 + 3 * (fabs(key->score) + fabs(row.max)));
+        const double slack = j == top
+                                 ? 0
+                                 : key->score_slack + work->keys[top].score_slack +
+                                       FLT_EPSILON * (8 + 3 * (fabs(key->score) + fabs(row.max)));
         key->weight = exp(gap);
         row.sum += key->weight;
         if (!work->evaluator.ranges) continue;
-        key->weight_slack = fmax(exp(fmin(gap + slack, 200)) - key->weight,
-                                 key->weight - exp(gap - slack));
+        key->weight_slack =
+            fmax(exp(fmin(gap + slack, 200)) - key->weight, key->weight - exp(gap - slack));
         row.sum_slack += key->weight_slack;
         row.least_sum += exp(gap - slack);
         row.max_slack = fmax(row.max_slack, gap + key->score_slack);
@@ -154,7 +155,9 @@ static estimate around(double value, double slack) {
 
 /* The row's result, given what it is when the row is visible and when it is hidden. */
 static estimate settle(const row_total *row, estimate visible, double hidden) {
-    estimate result = row->is_nan ? estimate_real(NAN) : row->hidden ? estimate_real(hidden) : visible;
+    estimate result = row->is_nan   ? estimate_real(NAN)
+                      : row->hidden ? estimate_real(hidden)
+                                    : visible;
     if (row->unsure || (row->may_hide && !row->is_nan)) {
         result.inexact = true;
         result.may_be_nan = row->unsure || visible.may_be_nan || isnan(visible.real);
@@ -198,7 +201,8 @@ static void attend_row(attender *work, int64_t *index) {
     const row_total row = weigh_row(work, index);
     for (int64_t c = 0; c < work->n.dv; c++) {
         index[3] = c;
-        store(work, OUT, index, settle(&row, weighted_mean(work, &row, work->v + c * work->n.keys), 0));
+        store(work, OUT, index,
+              settle(&row, weighted_mean(work, &row, work->v + c * work->n.keys), 0));
     }
     const double slack = row.max_slack + log1p(row.sum_slack / row.least_sum) +
                          FLT_EPSILON * (16 + 3 * fabs(row.max) + sqrt((double)work->length));

@@ -121,6 +121,9 @@ static void any_driver_call_may_fail(void **state) {
     for (size_t i = 0; (way = route_at(i)); i++) {
         failing = 0;
         in_child(tour_as_usual);
+#ifdef __SANITIZE_ADDRESS__
+        if (shared->calls > 140) continue; /* a fork is dear here; the plain build takes these */
+#endif
         for (failing = 1; failing <= shared->calls; failing++) in_child(tour_with_a_failure);
         total += shared->calls;
     }

@@ -51,7 +51,7 @@ const tile_form whole_row_tiles = {
                SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2, 4, 8)},
 };
 
-enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
+enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32, RESIDENT_THREADS = 200000 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
  * leaves it 80, and the leanest kernels hold twice as much in those. */
 enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512 };
@@ -111,7 +111,10 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
-    if (row_is_tiny(layout)) return 1;
+    /* While the GPU has a thread for each vector, a call's time is that of one thread. */
+    const bool few =
+        vectors >= 64 && vectors <= MAX_THREADS && layout->teams <= RESIDENT_THREADS / vectors;
+    if (row_is_tiny(layout) || few) return 1;
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);
@@ -119,7 +122,7 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     /* Just past a power of two, half of a small group's places would be empty. */
     const int64_t group = power_of_two_up(divide_up(vectors, longer));
     const bool sparse = group <= 32 && group >= row_least_group(layout) && group * usual < vectors;
-    return (int)(sparse ? longer : usual);
+    return (int)(!sparse ? usual : group == 16 && longer == 6 ? 3 : longer);
 }
 
 /* Whether some tensor takes an access, and a register, for each lane. */

@@ -1,7 +1,8 @@
 // For up to 16 rows of A, where the time goes into reading B once. A block owns TILE_N rows of B,
 // and its warps share k among them. Operands go straight from global memory to the tensor cores,
 // with B in the place of their left operand: the order of k within a product does not matter, so
-// each lane's 16 bytes serve as they lie.
+// each lane's 16 bytes serve as they lie. With EARLY, B is constant, and its first slice loads
+// while the kernel before still runs.
 #pragma slot constants
 
 #include "device/mma.cu"
@@ -43,13 +44,14 @@ HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
     const Index start = tile.k_begin + warp * UNROLL * PIECE;
     Reader<A> a(p, tile);
     Reader<B> b(p, tile);
+    if constexpr (EARLY) b.fetch(p, start + lane % 4 * 8, tile.k_end);
     await_earlier_kernels();
 
     f32 sums[TILE_N / 16][TILE_M / 8][4] = {};
 #pragma unroll 1
     for (Index first = start; first < tile.k_end; first += TILE_K) {
         const Index k = first + lane % 4 * 8;
-        b.fetch(p, k, tile.k_end);
+        if constexpr (!EARLY) b.fetch(p, k, tile.k_end);
         a.fetch(p, k, tile.k_end);
 #pragma unroll
         for (int half = 0; half < 2 * UNROLL; half++) {
@@ -67,6 +69,7 @@ HOLDING_KERNEL(THREADS) matmul_few_rows(const __grid_constant__ Parameters p) {
                                            a.held[u][i].at[word + 1] & keep);
             }
         }
+        if (EARLY && first + TILE_K < tile.k_end) b.fetch(p, k + TILE_K, tile.k_end);
     }
 
     const auto parts = (f32(*)[TILE_M][TILE_N + 4]) shared_memory();

@@ -32,6 +32,8 @@ const kernel_case matmul_cases[] = {
     {"matmul: wgmma, 160 wide", "linear", IN("f16", "'tile': {'m': 256, 'n': 160, 'split_k': 1}"),
      NULL, NULL},
     {"matmul: few rows at a time", "linear", IN("f16", GATE "," ON("few_rows")), NULL, NULL},
+    {"matmul: a constant weight loads early", "linear",
+     IN("bf16", "'constant_weight': true, " ON("few_rows")), NULL, NULL},
     {"matmul: tiles of 8", "matmul", IN("bf16", TILED("[[8, 8]]")), NULL, NULL},
     {"matmul: tiles of 64", "matmul", IN("bf16", TILED("[[64, 64]]")), NULL, NULL},
     {"matmul: tiled batches", "matmul", IN("f16", TILED("[[2, 64, 64]]")), NULL, NULL},

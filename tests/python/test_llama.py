@@ -126,9 +126,9 @@ def test_the_kernels_give_them_on_the_emulator(llama, tmp_path):
 
 @pytest.mark.gpu
 def test_a_precompiled_cache_needs_no_compiler(llama, tmp_path):
-    built_ins = ["embedding", "rms_norm", "add_rms_norm", "linear", "scatter_rows", "argmax"]
+    built_ins = ["embedding", "rms_norm", "add_rms_norm", "scatter_rows", "argmax"]
     cache, saved = tmp_path / "kernels", tmp_path / "logits.npy"
-    command = [os.environ["KILN_CLI"], "compile", SPECS, *built_ins, "--dtype", "f16"]
+    command = [os.environ["KILN_CLI"], "compile", SPECS, *built_ins, "--dtype", "f16,f32"]
     subprocess.run([*command, "--cache", cache], check=True)
     variables = {"KILN_CACHE_DIR": str(cache), "KILN_NVRTC": str(tmp_path / "absent")}
     done = llama("--tokens", 6, "--logits", saved, *PROMPT, environment=variables)

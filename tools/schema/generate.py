@@ -49,6 +49,7 @@ DESCRIPTIONS = {
     "epilogue": "An expression of acc and the inputs, applied to the product.",
     "tiled": "For each operand that is stored in tiles, the edges of each level, outermost first.",
     "precision": "Whether f32 may be multiplied as tf32.",
+    "constant_weight": "No kernel that may still be running writes the second factor.",
     "window": "A causal query sees only its last so many keys.",
     "score": "An expression of s, head, query and key, applied before masking.",
     "operand.name": "What arguments and expressions call it.",

@@ -55,6 +55,8 @@ static kiln_status read_spec(spec_reader *reader) {
     int linear = 0, tf32 = 0;
     TRY(json_choice(reader->source, json_get(reader->root, "op"), ops, &linear));
     TRY(json_choice(reader->source, json_get(reader->root, "precision"), precisions, &tf32));
+    TRY(json_bool(reader->source, json_get(reader->root, "constant_weight"),
+                  &settings->constant_weight));
     settings->linear = linear;
     settings->tf32 = tf32;
     TRY(read_operands(reader, linear));
@@ -116,8 +118,9 @@ static cost find_cost(const call *bound) {
                   2 * k * (double)bound->extents[bound->spec->input_count].count};
 }
 
-static const char *const keys[] = {"op",        "inputs", "scalars",   "let", "epilogue",
-                                   "out_dtype", "tiled",  "precision", NULL};
+static const char *const keys[] = {
+    "op",    "inputs",    "scalars",         "let", "epilogue", "out_dtype",
+    "tiled", "precision", "constant_weight", NULL};
 
 const family matmul_family = {
     .form = {"matmul", keys, FLOATING_DTYPES, &matmul_tiles, read_spec},

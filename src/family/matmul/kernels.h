@@ -28,6 +28,8 @@ typedef struct matmul_kernel {
     double (*load_cycles)(const problem *work, const cutting *cut);
     /* Why a possible tile does not suit a problem, or NULL. May be NULL itself. */
     const char *(*obstacle)(const problem *work, const int32_t *values);
+    /* How many times its shape's k a slice takes, unless that is pinned. May be NULL, for 1. */
+    int (*depth)(const problem *work);
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel;

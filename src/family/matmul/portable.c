@@ -151,7 +151,7 @@ static const strategy few_rows = {
     .name = "few_rows",
     .template = "matmul/few_rows.cu",
     .entry = "matmul_few_rows",
-    .constants = {MATMUL_CONSTANTS},
+    .constants = {MATMUL_CONSTANTS, "EARLY"},
     .slots = matmul_slots,
 };
 
@@ -159,7 +159,9 @@ static const char *few_rows_limit(const int32_t *values, int size) {
     (void)size;
     if (outside(values[AT_M], 8, 16) || outside(values[AT_N], 16, 64))
         return "for few_rows, m is 8 or 16, and n is 16, 32 or 64";
-    if (outside(values[AT_K], 256, 1024)) return "for few_rows, k is 256, 512 or 1024";
+    if (outside(values[AT_K], 256, 2048)) return "for few_rows, k is 256, 512, 1024 or 2048";
+    if ((values[AT_M] + values[AT_N]) * values[AT_K] > 80 * 1024)
+        return "for few_rows, (m + n) k past 81,920 passes the registers";
     if (values[AT_STAGES] > 1) return "few_rows has 1 stage";
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
@@ -178,6 +180,17 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
     launch->shared_bytes = (uint32_t)shared;
     cut->out_width = 1;
     step_push_problem(launch, work, cut);
+    launch->kernel.constants[OWN_CONSTANTS] =
+        work->matrices[B].constant && !work->matrices[B].in_scratch;
+}
+
+/* With about one block a multiprocessor, each must have more loads in flight. So must one that can
+ * start them early. */
+static int few_rows_depth(const problem *work) {
+    enum { FEW_BLOCKS = 200 };
+    if (work->m > 8) return 1;
+    if (work->matrices[B].constant && work->k > 1024) return 4;
+    return work->k > 512 && work->batches * divide_up(work->n, 16) <= FEW_BLOCKS ? 2 : 1;
 }
 
 static const tile_shape few_rows_shapes[] = {
@@ -189,4 +202,5 @@ static const tile_shape few_rows_shapes[] = {
 const matmul_kernel few_rows_kernel = {.shapes = few_rows_shapes,
                                        .limit = few_rows_limit,
                                        .complete = few_rows_complete,
-                                       .add_step = few_rows_add_step};
+                                       .add_step = few_rows_add_step,
+                                       .depth = few_rows_depth};

@@ -19,7 +19,8 @@ typedef struct index_map {
 typedef struct matrix {
     char *data; /* with in_scratch, an offset there */
     bool in_scratch, tiled;
-    int size; /* of an element */
+    bool constant; /* no kernel that may still be running writes it */
+    int size;      /* of an element */
     index_map batch, rows, columns;
 } matrix;
 

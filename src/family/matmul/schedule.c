@@ -9,6 +9,7 @@ enum {
     KERNEL_CYCLES = 3500,
     FINISH_CYCLES = 3500,
     PARKED_BYTES_A_CYCLE = 700,
+    READ_BYTES_A_CYCLE = 1700,
     MOST_WAVES_SPLIT = 2,
     BLOCKS_IN_FOURS = 120
 };
@@ -45,7 +46,11 @@ static double count_cycles(const model *of, const cutting *cut, int64_t m, int64
     const int64_t waves = divide_up(count_blocks(of, cut, m, n) * splits, of->multiprocessors);
     const int64_t slices = divide_up(divide_up(of->work->k, cut->k), splits);
     const double parked = 4.0 * (double)splits * (double)of->work->batches * (double)m * (double)n;
-    return (double)waves * ((double)slices * of->slice_cycles + of->tile_cycles) +
+    const double busy = (double)waves * ((double)slices * of->slice_cycles + of->tile_cycles);
+    /* No split makes memory faster. */
+    const double reading =
+        (double)(m + n) * (double)of->work->k * of->work->matrices[A].size / READ_BYTES_A_CYCLE;
+    return busy + 0.75 * fmax(reading - busy, 0) +
            (splits > 1 ? FINISH_CYCLES + parked / PARKED_BYTES_A_CYCLE : 0);
 }
 
@@ -83,6 +88,7 @@ static void offer_rest(const model *of, schedule own, int side, schedule *best) 
                               side == B ? own.first_rest : work->n, 1) +
                  count_cycles(of, cut, side == A ? rest : work->m, side == B ? rest : work->n,
                               own.rest_splits);
+    own.cycles *= 1.05; /* the wave that it saves would have drawn less power, and run faster */
     if (own.cycles < best->cycles) *best = own;
 }
 
@@ -118,6 +124,7 @@ static const char *offer_shape(const problem *work, int arch, const tile_shape *
         .tile = {wanted->kernel,
                  {[AT_M] = shape->m, [AT_N] = shape->n, [AT_K] = shape->k_bytes / size}}};
     int32_t *values = own.tile.values;
+    if (kernel->depth) values[AT_K] *= kernel->depth(work);
     tile_overlay(&own.tile, wanted);
     const char *broken = kernel->limit(values, size);
     if (!broken && kernel->obstacle) broken = kernel->obstacle(work, values);

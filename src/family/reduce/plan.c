@@ -64,8 +64,9 @@ static int64_t usual_splits(const row_layout *layout, const row_teams *teams, in
     const int64_t filling = blocks <= wave / 4                      ? wave / blocks
                             : blocks <= HALF_WAVE && layout->across ? divide_up(wave, blocks)
                                                                     : divide_up(MANY_WAVES, blocks);
+    const int64_t least = chunks <= HALF_WAVE / 4 / blocks ? 1 : LEAST_CHUNKS;
     const int64_t splits =
-        max_i64(min_i64(filling, chunks / LEAST_CHUNKS), divide_up(chunks, MOST_CHUNKS));
+        max_i64(min_i64(filling, chunks / least), divide_up(chunks, MOST_CHUNKS));
     /* No more than give each the same count of chunks. */
     return min_i64(divide_up(chunks, divide_up(chunks, splits)), MOST_SPLITS);
 }

@@ -1,5 +1,6 @@
-"""Seeded random shapes that nothing was tuned for: multiples of 8 from 256 to 8,192."""
+"""Seeded random shapes, with no tuned entries: multiples of 8 from 256 to 8,192. The peer is cuBLAS."""
 
+import dataclasses
 import random
 
 from groups.matmul import product
@@ -11,4 +12,7 @@ def extent() -> int:
     return _random.randrange(256, 8192 + 1, 8)
 
 
-ROWS = [product(extent(), extent(), extent(), bar=0.8) for _ in range(30)]
+ROWS = [
+    dataclasses.replace(product(extent(), extent(), extent(), bar=0.8), compiles=False)
+    for _ in range(30)
+]

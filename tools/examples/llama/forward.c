@@ -8,8 +8,8 @@
 
 enum { WORKSPACE_BYTES = 16 << 20, MOST_ARGUMENTS = 8 };
 
-static kiln_op *embedding, *rms_norm, *add_rms_norm, *linear, *scatter_rows, *argmax;
-static kiln_op *rotary, *causal, *gated, *logits, *advance;
+static kiln_op *embedding, *rms_norm, *add_rms_norm, *scatter_rows, *argmax;
+static kiln_op *linear, *rotary, *causal, *gated, *logits, *advance;
 static kiln_tensor workspace;
 
 /* With no folder, a built-in. */
@@ -25,9 +25,9 @@ void load_ops(const char *folder) {
     embedding = load_op(NULL, "embedding");
     rms_norm = load_op(NULL, "rms_norm");
     add_rms_norm = load_op(NULL, "add_rms_norm");
-    linear = load_op(NULL, "linear");
     scatter_rows = load_op(NULL, "scatter_rows");
     argmax = load_op(NULL, "argmax");
+    linear = load_op(folder, "layer");
     rotary = load_op(folder, "rotary");
     causal = load_op(folder, "causal");
     gated = load_op(folder, "gated");

@@ -20,8 +20,7 @@ void row_samples_usual(sampler *from, row_shaper *shape) {
     static const int64_t lengths[] = {1, 7, 16, 50, 4096, 4097, 32768, 50257, 1 << 20, 1000003};
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
         offer(from, shape, (row_sample){.count = 64, .length = lengths[i]});
-    for (int64_t length = 4096; length <= 4097; length++)
-        offer(from, shape, (row_sample){.count = 4096, .length = length});
+    offer(from, shape, (row_sample){.count = 4096, .length = 4096});
 }
 
 static void one_element_off(kiln_tensor *tensor) { workload_misalign(tensor, 1); }

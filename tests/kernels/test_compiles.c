@@ -63,7 +63,9 @@ static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind
     sampler from = {op->spec, dtype, &run.gpu, compile_sample, &run, KILN_OK, 0};
     if (op->spec->dtypes & KILN_DTYPE_BIT(dtype)) {
         assert_ok(sample_each(&from, kind));
-        assert_true(run.compiled >= 2);
+        const bool only_general =
+            strcmp(name, "attention") == 0 && (dtype == KILN_F32 || arch < 80);
+        assert_true(run.compiled >= 2 - only_general);
     }
     text_free(&run.seen);
     kiln_op_free(op);

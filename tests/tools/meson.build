@@ -16,13 +16,14 @@ foreach name : ['compile', 'cache']
        depends: [kiln_cli, fake_nvrtc], suite: 'cli', timeout: 300)
 endforeach
 
-# A sanitizer would add nothing to these but time.
-unsanitized = ['architectures', 'benchmark_calls', 'schema', 'shipped']
-foreach name : get_option('b_sanitize') == 'none' ? unsanitized : []
+# A sanitizer would add nothing to these but time. Meson puts the folder of a fake on the library
+# path, where the fake driver passes for a GPU.
+unsanitized = {'architectures': [], 'benchmark_calls': [fake_nvrtc], 'schema': [], 'shipped': []}
+foreach name, fakes : get_option('b_sanitize') == 'none' ? unsanitized : {}
   test(name, python, args: files('../python/run.py', 'test_' + name + '.py'),
        env: cli_env + {'KILN_LIBRARY': libkiln.full_path(),
                        'KILN_SCHEMA_TABLES': schema_tables.full_path()},
-       depends: [kiln_cli, fake_nvrtc, schema_tables], suite: 'cli', timeout: 7200)
+       depends: [kiln_cli, fakes, schema_tables], suite: 'cli', timeout: 7200)
 endforeach
 
 # The command tunes on a driver that scripts its times, faults and hangs.

@@ -1,4 +1,4 @@
-"""Seeded random shapes, with no tuned entries: multiples of 8 from 256 to 8,192. The peer is cuBLAS."""
+"""Seeded random shapes with no tuned entries, against cuBLAS: multiples of 8 from 256 to 8,192."""
 
 import dataclasses
 import random

@@ -97,7 +97,7 @@ def man_page(version: str, commands: list[Command]) -> list[str]:
         "\\fBkiln\\fR \\fICOMMAND\\fR [\\fIARGUMENT\\fR]... [\\fIOPTION\\fR]...",
         ".SH DESCRIPTION",
         "A SPEC is a JSON file or the name of a built-in op, and a DIR stands for the specs",
-        "under it. Results go to standard output; progress, notices and errors go to standard error.",
+        "under it. Results go to standard output; progress, notices and errors to standard error.",
         ".SH COMMANDS",
         *(line for command in commands for line in man_section(command)),
         ".SH ENVIRONMENT",

@@ -119,10 +119,11 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);
     if (vectors > MAX_THREADS * usual) return (int)min_i64(most, 8);
-    /* Just past a power of two, half of a small group's places would be empty. */
+    /* Just past a power of two, half of a small group's places would be empty. That still beats
+     * two rows in a warp. */
     const int64_t group = power_of_two_up(divide_up(vectors, longer));
     const bool sparse = group <= 32 && group >= row_least_group(layout) && group * usual < vectors;
-    return (int)(!sparse ? usual : group == 16 && longer == 6 ? 3 : longer);
+    return (int)(sparse && group != 16 ? longer : usual);
 }
 
 /* Whether some tensor takes an access, and a register, for each lane. */

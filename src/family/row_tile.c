@@ -111,10 +111,12 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
-    /* While the GPU has a thread for each vector, a call's time is that of one thread. */
-    const bool few = !layout->ragged && vectors >= 64 && vectors <= MAX_THREADS &&
-                     layout->teams <= RESIDENT_THREADS / vectors;
-    if (row_is_tiny(layout) || few) return 1;
+    if (row_is_tiny(layout)) return 1;
+    /* While all threads run at once, a call's time is that of one thread. */
+    for (int unroll = 1; unroll <= min_i64(most, 2) && !layout->ragged; unroll++)
+        if (vectors >= 64 && vectors <= MAX_THREADS &&
+            layout->teams <= unroll * (RESIDENT_THREADS / vectors))
+            return unroll;
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);

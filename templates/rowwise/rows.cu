@@ -12,6 +12,10 @@ template <int R> struct Reduction;
 
 #pragma slot reductions
 
+// Inputs that no reduction needs are read last, which leaves their registers free until then. A
+// thread with one vector has room, and would rather not wait twice.
+constexpr u32 EARLY_INPUTS = HELD && UNROLL == 1 && INPUTS <= 4 ? ~0u : REDUCED_INPUTS;
+
 struct Parameters {
     Argument arguments[OPERANDS];
     Rows rows;
@@ -70,10 +74,9 @@ template <int R> DEVICE real reduce(Row &row, Chunk<AllValues> &chunk, const rea
     return OP == MEAN ? total / real(row.rows.length) : total;
 }
 
-// Inputs that no reduction needs are read only now, which leaves their registers free until then.
 template <int N>
 DEVICE void put_lanes(const Row &row, Index column, Values<N> &values, const real *totals) {
-    take_inputs<~REDUCED_INPUTS>(row, column, values);
+    take_inputs<~EARLY_INPUTS>(row, column, values);
 #pragma unroll
     for (int lane = 0; lane < N; lane++) evaluate(values, lane, row.arguments, totals);
     for_each<INPUTS, TENSORS>([&](auto output) {
@@ -88,13 +91,13 @@ HOLDING_KERNEL(THREADS) rowwise_rows(const __grid_constant__ Parameters p) {
 
     Chunk<AllValues> chunk;
     real totals[REDUCTIONS + 1];
-    if constexpr (HELD) take_chunk<REDUCED_INPUTS>(row, row.first_chunk(), chunk);
+    if constexpr (HELD) take_chunk<EARLY_INPUTS>(row, row.first_chunk(), chunk);
     for_each<0, REDUCTIONS>([&](auto r) { totals[r.value] = reduce<r.value>(row, chunk, totals); });
     if constexpr (CLUSTERED && REDUCTIONS == 0) cluster_wait();
     if (row.spare) return;
 
     const auto put_chunk = [&](Index first) {
-        if constexpr (!HELD) take_chunk<REDUCED_INPUTS>(row, first, chunk);
+        if constexpr (!HELD) take_chunk<EARLY_INPUTS>(row, first, chunk);
         row.for_pieces(first, chunk, [&](auto &values, Piece at) {
             if (at.inside) put_lanes(row, at.column, values, totals);
         });

@@ -110,6 +110,21 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
     return NULL;
 }
 
+/* A later tile wins by leaving fewer rows empty, or on Hopper fewer multiprocessors. Those are the
+ * largest GPU's, since a kernel's source may not depend on the one at hand. */
+static bool is_better(const layout *cut, const tile *later, const tile *held) {
+    enum { PLACES = 132, STEP_ROWS = 48 }; /* a step costs as much as so many more rows */
+    const int64_t stacks = cut->n.batch * cut->n.heads / cut->pack;
+    const int64_t q[] = {later->values[AT_Q], held->values[AT_Q]};
+    int64_t tiles[2];
+    for (int i = 0; i < 2; i++) tiles[i] = stacks * divide_up(cut->n.queries * cut->pack, q[i]);
+    if (later->kernel == KERNEL_WGMMA && !attention_of(cut->call->spec)->causal &&
+        2 * tiles[1] > PLACES)
+        return divide_up(tiles[0], PLACES) * (q[0] + STEP_ROWS) <
+               divide_up(tiles[1], PLACES) * (q[1] + STEP_ROWS);
+    return 4 * tiles[0] * q[0] <= 3 * tiles[1] * q[1];
+}
+
 static const char *choose_shape(const layout *cut, int arch, const tile *wanted, tile *chosen) {
     /* A mask or a score takes registers, as wider heads would. */
     const bool laden = cut->call->tensors[MASK] || attention_of(cut->call->spec)->score != 0;
@@ -124,11 +139,7 @@ static const char *choose_shape(const layout *cut, int arch, const tile *wanted,
         reason = broken_limit(each.kernel, each.values, cut->head_v);
         if (!reason && attention_shared_bytes(cut, &each, shared_limit(arch)) > shared_limit(arch))
             reason = "its stages pass this GPU's shared memory";
-        /* A later tile wins only by leaving fewer rows empty. */
-        const int64_t rows = cut->n.queries * cut->pack, q = each.values[AT_Q];
-        const int64_t held = chosen->values[AT_Q];
-        if (reason || (found && 4 * divide_up(rows, q) * q > 3 * divide_up(rows, held) * held))
-            continue;
+        if (reason || (found && !is_better(cut, &each, chosen))) continue;
         *chosen = each;
         found = true;
     }

@@ -194,14 +194,23 @@ static double load_cycles(const problem *work, const cutting *cut) {
 }
 
 static const tile_shape shapes[] = {
-    {128, 256, LINE_BYTES, 1024, 2000}, {256, 128, LINE_BYTES, 1040, 2000},
-    {192, 192, LINE_BYTES, 1152, 2200}, {256, 160, LINE_BYTES, 1300, 3000},
-    {128, 224, LINE_BYTES, 905, 2000},  {128, 160, LINE_BYTES, 660, 1600},
-    {128, 192, LINE_BYTES, 785, 1600},  {128, 128, LINE_BYTES, 540, 1200},
-    {128, 112, LINE_BYTES, 500, 1150},  {128, 96, LINE_BYTES, 460, 1100},
-    {128, 64, LINE_BYTES, 410, 800},    {64, 128, LINE_BYTES, 400, 800},
-    {64, 112, LINE_BYTES, 395, 780},    {64, 64, 2 * LINE_BYTES, 530, 800},
-    {64, 64, LINE_BYTES, 280, 700},     {0},
+    {128, 256, LINE_BYTES, 1024, 2000},
+    {256, 128, LINE_BYTES, 1040, 2000},
+    {192, 192, LINE_BYTES, 1152, 2200},
+    {256, 160, LINE_BYTES, 1300, 3000},
+    {128, 224, LINE_BYTES, 905, 2000},
+    {128, 160, LINE_BYTES, 660, 1600},
+    {128, 192, LINE_BYTES, 785, 1600},
+    {192, 128, LINE_BYTES, 795, 1600},
+    {128, 128, LINE_BYTES, 540, 1200},
+    {128, 112, LINE_BYTES, 500, 1150},
+    {128, 96, LINE_BYTES, 460, 1100},
+    {128, 64, LINE_BYTES, 410, 800},
+    {64, 128, LINE_BYTES, 400, 800},
+    {64, 112, LINE_BYTES, 395, 780},
+    {64, 64, 2 * LINE_BYTES, 530, 800},
+    {64, 64, LINE_BYTES, 280, 700},
+    {0},
 };
 
 const matmul_kernel wgmma_kernel = {shapes, limit, complete, add_step, load_cycles, obstacle, NULL};

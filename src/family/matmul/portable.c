@@ -184,13 +184,14 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
         work->matrices[B].constant && !work->matrices[B].in_scratch;
 }
 
-/* With about one block a multiprocessor, each must have more loads in flight. So must one that can
- * start them early. */
+/* Deeper slices put more loads in flight, which pays at one block a multiprocessor. They also take
+ * so many registers that only three blocks fit, which spreads up to three a multiprocessor evenly.
+ */
 static int few_rows_depth(const problem *work) {
-    enum { FEW_BLOCKS = 200 };
-    if (work->m > 8) return 1;
-    if (work->matrices[B].constant && work->k > 1024) return 4;
-    return work->k > 512 && work->batches * divide_up(work->n, 16) <= FEW_BLOCKS ? 2 : 1;
+    const int64_t blocks = work->batches * divide_up(work->n, 16);
+    const bool suits = blocks <= 200 || (blocks > 2 * 132 && blocks <= 3 * 132);
+    if (work->m > 8 || work->k <= 512 || !suits) return 1;
+    return work->matrices[B].constant && work->k > 1024 && blocks <= 200 ? 4 : 2;
 }
 
 static const tile_shape few_rows_shapes[] = {

@@ -50,7 +50,12 @@ static int usual_unroll(const row_space *space, const row_layout *layout) {
 
 static int64_t usual_group(const row_layout *layout, int threads, int unroll) {
     const int64_t one_chunk_each = power_of_two_up(divide_up(layout->vectors, unroll));
-    if (!layout->across) return min_i64(max_i64(one_chunk_each, row_least_group(layout)), threads);
+    /* A few blocks more than run at once would leave the last ones to work alone. */
+    const bool halves = layout->teams > HALF_WAVE && layout->teams <= 2 * HALF_WAVE &&
+                        one_chunk_each > 2 * threads && threads >= 64;
+    if (!layout->across)
+        return min_i64(max_i64(one_chunk_each, row_least_group(layout)),
+                       halves ? threads / 2 : threads);
     const int64_t teams = min_i64(power_of_two_up(layout->teams), 32);
     return min_i64(one_chunk_each, threads / teams);
 }

@@ -17,6 +17,9 @@ static const char usage[] =
     "  --logits FILE  save each new token's logits as .npy\n"
     "  --specs DIR    where the example's own specs are (" LLAMA_SPECS ")\n";
 
+/* Steps that are queued at a time, so that the GPU seldom waits for the host. */
+enum { BURST = 8 };
+
 static struct {
     const char *device, *logits, *specs;
     kiln_dtype dtype;
@@ -64,43 +67,66 @@ static kiln_context_info counters(void) {
     return info;
 }
 
-/* Prints the token that the last step chose. False when it is the last. */
-static bool emit(const model *m, const state *s, kiln_tensor *logits) {
-    int64_t token;
-    download(&token, slice(s->tokens, 0, 0, 1));
-    if (logits->data) download((float *)logits->data + logits->shape[0] * m->vocabulary, s->logits);
-    printf("%" PRId64 "\n", token);
+/* Prints the tokens from `*done` up to `end`. False once the text has ended. */
+static bool emit(const model *m, kiln_tensor chosen, int64_t *done, int64_t end) {
+    int64_t tokens[BURST] = {0};
+    download(tokens, slice(chosen, 0, *done, end - *done));
+    bool more = true;
+    for (const int64_t *token = tokens; more && *done < end; token++, ++*done) {
+        printf("%" PRId64 "\n", *token);
+        for (int i = 0; i < m->stop_count; i++) more &= asked.endless || *token != m->stops[i];
+    }
     fflush(stdout);
-    bool more = ++logits->shape[0] < asked.tokens;
-    for (int i = 0; i < m->stop_count; i++) more &= asked.endless || token != m->stops[i];
-    return more;
+    return more && *done < asked.tokens;
+}
+
+/* Queues copies of what the last step left, into row `index`. */
+static void keep(const state *s, kiln_tensor chosen, kiln_tensor logits, int64_t index) {
+    check(
+        kiln_copy(kiln, slice(chosen, 0, index, 1).data, s->tokens.data, sizeof(int64_t), stream));
+    if (asked.logits)
+        check(kiln_copy(kiln, slice(logits, 0, index, 1).data, s->logits.data,
+                        kiln_tensor_bytes(&s->logits), stream));
+}
+
+static void save(kiln_tensor logits) {
+    kiln_tensor host = logits;
+    host.data = allocate(kiln_tensor_bytes(&logits), 1);
+    download(host.data, logits);
+    check(kiln_write_npy(asked.logits, &host));
+    free(host.data);
 }
 
 static void generate(const model *m, const int64_t *prompt, int64_t count) {
     const state s = start_state(m, prompt, count, count + asked.tokens);
-    kiln_tensor logits; /* a row for each token so far */
-    check(kiln_tensor_init(&logits, NULL, KILN_F32, SHAPE(0, m->vocabulary)));
-    if (asked.logits) logits.data = allocate((size_t)asked.tokens, kiln_tensor_bytes(&s.logits));
-
+    const kiln_tensor chosen = device_tensor(KILN_I64, SHAPE(asked.tokens));
+    const kiln_tensor logits =
+        device_tensor(KILN_F32, SHAPE(asked.logits ? asked.tokens : 0, m->vocabulary));
     kiln_graph step;
     check(kiln_capture_begin(kiln, stream));
     forward(m, &s, 1);
     check(kiln_capture_end(kiln, stream, &step));
 
     forward(m, &s, count);
-    bool more = emit(m, &s, &logits);
+    keep(&s, chosen, logits, 0);
+    int64_t done = 0, queued = 1;
+    bool more = emit(m, chosen, &done, queued);
     const uint64_t compiles = counters().compiles;
     const double start = seconds();
-    for (; more; more = emit(m, &s, &logits)) check(kiln_graph_launch(kiln, step, stream));
-    const double rate = (double)(logits.shape[0] - 1) / (seconds() - start);
+    for (; more; more = emit(m, chosen, &done, queued)) {
+        for (; queued < asked.tokens && queued < done + BURST; queued++) {
+            check(kiln_graph_launch(kiln, step, stream));
+            keep(&s, chosen, logits, queued);
+        }
+    }
+    const double rate = (double)(done - 1) / (seconds() - start);
 
     const kiln_context_info info = counters();
     fprintf(stderr,
             "%.1f tokens/s on %s; kernels compiled: %" PRIu64 " first, %" PRIu64
             " between tokens; fallbacks: %" PRIu64 "\n",
             rate, info.device_name, compiles, info.compiles - compiles, info.fallbacks);
-    if (asked.logits) check(kiln_write_npy(asked.logits, &logits));
-    free(logits.data);
+    if (asked.logits) save(slice(logits, 0, 0, done));
     kiln_graph_free(kiln, step);
 }
 

@@ -74,7 +74,7 @@ void attention_usual(sampler *from) {
     offer(from, (attention_sample){SIZES(128, 128, 64), .kv_heads = 128});
     for (int64_t d = 64; d <= WIDEST_HEAD; d *= 2) {
         for (int mask = 0; mask < 2; mask++) {
-            offer(from, (attention_sample){SIZES(4096, 4096, d), .kv_heads = 16, .mask = mask});
+            offer(from, (attention_sample){SIZES(4096, 4096, d), .kv_heads = 128, .mask = mask});
             offer(from, (attention_sample){SIZES(1, 4096, d), .group = 4, .mask = mask});
         }
     }

@@ -206,6 +206,8 @@ static const tile_shape shapes[] = {
     {128, 112, LINE_BYTES, 500, 1150},
     {128, 96, LINE_BYTES, 460, 1100},
     {128, 64, LINE_BYTES, 410, 800},
+    {64, 128, 2 * LINE_BYTES, 750, 800},
+    {64, 112, 2 * LINE_BYTES, 735, 780},
     {64, 128, LINE_BYTES, 400, 800},
     {64, 112, LINE_BYTES, 395, 780},
     {64, 64, 2 * LINE_BYTES, 530, 800},

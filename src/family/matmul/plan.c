@@ -45,7 +45,7 @@ const tile_form matmul_tiles = {
         {
             [AT_M] = {"m", 8, 256, 8},
             [AT_N] = {"n", 16, 256, 16},
-            [AT_K] = {"k", 8, 2048, 8},
+            [AT_K] = {"k", 8, 1024, 8},
             [AT_STAGES] = {"stages", 1, MAX_STAGES, 1},
             [AT_CLUSTER] = {"cluster", 1, 4, 1},
             [AT_SPLIT_K] = {"split_k", 1, MOST_SPLITS, 1},
@@ -54,7 +54,7 @@ const tile_form matmul_tiles = {
     .search = {SEARCH_KERNELS(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS),
                SEARCH_VALUES(AT_M, 8, 16, 64, 128, 192, 256),
                SEARCH_VALUES(AT_N, 16, 32, 64, 96, 112, 128, 160, 192, 224, 256),
-               SEARCH_VALUES(AT_K, 8, 16, 32, 64, 128, 512, 1024, 2048),
+               SEARCH_VALUES(AT_K, 8, 16, 32, 64, 128, 512, 1024),
                SEARCH_VALUES(AT_STAGES, 1, 2, 3, 4, 6, 8), SEARCH_VALUES(AT_CLUSTER, 1, 2, 4),
                SEARCH_VALUES(AT_SPLIT_K, 1, 2, 4, 8)},
 };

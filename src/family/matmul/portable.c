@@ -159,9 +159,7 @@ static const char *few_rows_limit(const int32_t *values, int size) {
     (void)size;
     if (outside(values[AT_M], 8, 16) || outside(values[AT_N], 16, 64))
         return "for few_rows, m is 8 or 16, and n is 16, 32 or 64";
-    if (outside(values[AT_K], 256, 2048)) return "for few_rows, k is 256, 512, 1024 or 2048";
-    if ((values[AT_M] + values[AT_N]) * values[AT_K] > 80 * 1024)
-        return "for few_rows, (m + n) k past 81,920 passes the registers";
+    if (outside(values[AT_K], 256, 1024)) return "for few_rows, k is 256, 512 or 1024";
     if (values[AT_STAGES] > 1) return "few_rows has 1 stage";
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
@@ -184,14 +182,13 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
         work->matrices[B].constant && !work->matrices[B].in_scratch;
 }
 
-/* Deeper slices put more loads in flight, which pays at one block a multiprocessor. They also take
- * so many registers that only three blocks fit, which spreads up to three a multiprocessor evenly.
- */
+/* Deeper slices put more loads in flight, which pays at one block for each of 132 multiprocessors.
+ * Only three such blocks fit one, which also spreads two to three each evenly. Loads that start
+ * early gain nothing by it. */
 static int few_rows_depth(const problem *work) {
     const int64_t blocks = work->batches * divide_up(work->n, 16);
-    const bool suits = blocks <= 200 || (blocks > 2 * 132 && blocks <= 3 * 132);
-    if (work->m > 8 || work->k <= 512 || !suits) return 1;
-    return work->matrices[B].constant && work->k > 1024 && blocks <= 200 ? 4 : 2;
+    const bool suits = blocks <= 200 || (blocks > 264 && blocks <= 396);
+    return suits && work->m <= 8 && work->k > 512 && !work->matrices[B].constant ? 2 : 1;
 }
 
 static const tile_shape few_rows_shapes[] = {

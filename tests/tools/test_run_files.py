@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -159,3 +160,13 @@ def test_running_again_replaces_the_output(kiln):
     for value in (1, 2):
         kiln("run", "abs", f"x={value}", "-o", "out=out.safetensors:r\u00e9sultat")
     assert load_file("out.safetensors") == {"r\u00e9sultat": 2}
+
+
+def test_the_readmes_command(kiln):
+    readme = (Path(__file__).resolve().parents[2] / "README.md").read_text()
+    Path("swiglu.json").write_text(re.search("```json\n(.*?)```", readme, re.DOTALL)[1])
+    x, gate = np.float32([1, 2, 3]), np.float32([-1, 0, 2])
+    np.save("x.npy", x)
+    save_file({"gate": gate}, "model.safetensors")
+    kiln(*re.search("^build/tools/cli/kiln (.*)", readme, re.MULTILINE)[1].split())
+    np.testing.assert_allclose(np.load("out.npy"), x * gate / (1 + np.exp(-gate)), 1e-6)

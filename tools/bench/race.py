@@ -36,10 +36,12 @@ def compiled(peer: Peer) -> Peer:
 
 
 def precompile(group: str, name: str) -> None:
-    """Leaves the row's compiled peer in PyTorch's and Triton's caches on disk."""
+    """Leaves the row's kernels in kiln's, PyTorch's and Triton's caches on disk."""
     row = groups.rows(group)[name]
     torch.backends.cuda.matmul.allow_tf32 = row.tf32
-    (compiled(row.peer) if row.compiles else row.peer)(*row.make_inputs())
+    inputs = row.make_inputs()
+    (compiled(row.peer) if row.compiles else row.peer)(*inputs)
+    kiln.load(row.op, **row.fields).prepare(dict(zip(row.inputs, inputs, strict=True)))
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
 

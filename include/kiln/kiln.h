@@ -132,7 +132,7 @@ typedef struct kiln_options {
     const char *cache_dir;
     kiln_log_function log;
     void *log_user;
-    /* Non-zero: refuse a call whose fast kernel cannot be had, rather than run a general one. */
+    /* Non-zero: refuse a call whose fast kernel cannot be had, rather than run a slower one. */
     int64_t strict;
 } kiln_options;
 
@@ -151,7 +151,7 @@ typedef struct kiln_context_info {
     uint64_t compiles;       /* kernels that NVRTC compiled */
     uint64_t cache_hits;     /* kernels read from a cache folder */
     uint64_t cache_damaged;  /* entries that failed their check */
-    uint64_t fallbacks;      /* launches of a general kernel in place of an absent fast one */
+    uint64_t fallbacks;      /* launches of a slower kernel in place of an absent fast one */
 } kiln_context_info;
 
 KILN_API kiln_status kiln_context_describe(kiln_context *context, kiln_context_info *info);

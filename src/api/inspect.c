@@ -60,7 +60,6 @@ static kiln_status check_step(const kiln_plan *made, size_t index) {
 }
 
 kiln_status kiln_plan_step(const kiln_plan *made, size_t index, kiln_step_info *info) {
-    static const char *const origins[] = {"planner", "tuned", "pinned"};
     REQUIRE(made);
     REQUIRE(info);
     TRY(check_step(made, index));
@@ -68,7 +67,7 @@ kiln_status kiln_plan_step(const kiln_plan *made, size_t index, kiln_step_info *
     const kiln_step_info ours = {
         .kernel = each->kernel.strategy->name,
         .tile = made->tile.data,
-        .tile_origin = origins[made->steps.origin],
+        .tile_origin = origin_name(made->steps.origin),
         .source = made->sources[index].data,
         .grid = {each->blocks, 1, 1},
         .threads = each->threads,

@@ -1,14 +1,16 @@
 #include "device/device.h"
 
+#include "family/hardware.h"
+
 #include <stdio.h>
 
 static kiln_status open_architecture(const char *name, device **opened) {
-    enum { TYPICAL_MULTIPROCESSORS = 132 };
     int arch;
     TRY(arch_parse(name, &arch));
     device *self = calloc(1, sizeof *self);
     if (!self) return FAIL_MEMORY();
-    self->target = (target){.arch = arch, .multiprocessors = TYPICAL_MULTIPROCESSORS, .gpu = NULL};
+    self->target =
+        (target){.arch = arch, .multiprocessors = usual_multiprocessors(arch), .gpu = NULL};
     snprintf(self->label, sizeof self->label, "sm_%d", arch);
     snprintf(self->name, sizeof self->name, "any sm_%d GPU", arch);
     *opened = self;

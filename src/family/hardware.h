@@ -9,6 +9,10 @@ static inline bool has_wgmma(const target *gpu) {
     return gpu->arch == HOPPER_ARCH && !gpu->portable;
 }
 
+/* Those of the architecture's largest GPU. A choice that changes a kernel's source counts these,
+ * and never those of the GPU at hand, so that a build machine plans the same kernels. */
+static inline int usual_multiprocessors(int arch) { return arch == 80 ? 108 : 132; }
+
 /* In bytes, for one block. */
 static inline int shared_limit(int arch) {
     if (arch >= 90 && arch < 120) return 227 * 1024;

@@ -52,4 +52,5 @@ sources += files(
   'total.c',
   'vector_tile.c',
   'walk.c',
+  'wgmma.c',
 )

@@ -92,6 +92,11 @@ static inline uint64_t fault_source(int64_t rows) {
 
 typedef enum tile_origin { ORIGIN_PLANNER, ORIGIN_TUNED, ORIGIN_PINNED } tile_origin;
 
+static inline const char *origin_name(tile_origin origin) {
+    static const char *const names[] = {"planner", "tuned", "pinned"};
+    return names[origin];
+}
+
 typedef struct plan {
     int arch;
     kiln_dtype dtype;

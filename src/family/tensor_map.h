@@ -31,6 +31,3 @@ static inline bool map_takes_stride(int64_t bytes) {
 void step_push_map(step *launch, const tensor_map *map, bool in_scratch);
 /* Pads parameters that hold maps to their alignment. */
 void step_end_maps(step *launch);
-
-/* A specialisation of device/hopper.cu's Product. With `a_held`, a is a Fragment. */
-void print_product(text *out, int n, kiln_dtype dtype, bool a_along_k, bool b_along_k, bool a_held);

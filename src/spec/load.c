@@ -143,11 +143,13 @@ static kiln_status read_tuned(const loader *in) {
         const kiln_status status = read_tuned_entry(in, node, entry);
         if (outdated(in, node, status)) continue;
         TRY(status);
+        /* One that clashes only with the pins, which win, is nothing to tell of. */
+        const bool possible = tile_check(op->form->tile, &entry->tile) == KILN_OK;
         tile_overlay(&entry->tile, &op->pinned);
         if (tile_check(op->form->tile, &entry->tile) == KILN_OK)
             op->tuned_count++;
         else
-            op->unusable_tuned_count++;
+            op->unusable_tuned_count += !possible;
     }
     return KILN_OK;
 }

@@ -182,6 +182,23 @@ static kiln_status check_writable(const spec_file *file) {
     return file_failure("write", file->path);
 }
 
+/* A launch lays the file's own pins over the winner, so a search must keep them. */
+static kiln_status check_pins(const spec_file *file, const char *name, const kiln_op *searched) {
+    kiln_op *plain = NULL;
+    if (!json_get(file->overrides, "tile")) return KILN_OK;
+    const kiln_status status = kiln_op_load(searched->context, name, NULL, &plain);
+    if (status == KILN_ERROR_SPEC) return KILN_OK; /* only the overrides make it whole */
+    TRY(status);
+    tile launched = searched->spec->pinned;
+    tile_overlay(&launched, &plain->spec->pinned);
+    kiln_op_free(plain);
+    if (memcmp(&launched, &searched->spec->pinned, sizeof launched) == 0) return KILN_OK;
+    return FAIL(KILN_ERROR_ARGUMENT,
+                "the override of \"tile\" undoes a value that %s pins, so the winner would not run "
+                "as it was timed: change that file",
+                name);
+}
+
 kiln_status output_open(const kiln_op *op, const char *path, bool writes, kiln_op **loaded) {
     spec_file file;
     text name = {0};
@@ -191,6 +208,9 @@ kiln_status output_open(const kiln_op *op, const char *path, bool writes, kiln_o
     if (status == KILN_OK && writes) status = check_writable(&file);
     if (status == KILN_OK && file.exists)
         status = kiln_op_load(op->context, name.data, op->overrides, loaded);
+    if (status == KILN_OK && writes)
+        status = file.exists ? check_pins(&file, name.data, *loaded)
+                             : check_pins(&file, op->reference, op);
     text_free(&name);
     close_file(&file);
     return status;

@@ -224,14 +224,13 @@ static kiln_status choose_winner(search *run) {
 }
 
 static kiln_status run_search(search *run, kiln_op *op, const kiln_workload *shapes) {
-    static const char *const origins[] = {"planner", "tuned", "pinned"};
     TRY(choose_subject(run, op, shapes));
     TRY(set_out(run));
     TRY(try_candidates(run));
     kiln_tune_result *result = &run->result;
     copy_tile(run, &run->space.items->tile, result->default_tile);
     snprintf(result->default_origin, sizeof result->default_origin, "%s",
-             origins[run->space.origin]);
+             origin_name(run->space.origin));
     result->tried = run->tried;
     result->candidates = run->space.count;
     if (!run->options.dry_run) return choose_winner(run);

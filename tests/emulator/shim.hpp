@@ -123,7 +123,7 @@ inline unsigned pack_f16(float low, float high) {
 
 inline float power_of_two(float x) { return x < -126 ? 0 : exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
-inline float quotient(float a, float b) { return a / b; }
+inline float quotient(float a, float b) { return a * (1 / b); }
 
 // bf16 and NaN-keeping maxima take the templates' own software forms, which sm_75 runs.
 #define __CUDA_ARCH__ 750

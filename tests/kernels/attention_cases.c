@@ -20,5 +20,9 @@ const kernel_case attention_cases[] = {
     {"attention: wgmma, causal", "attention", IN("f16", CAUSAL ON("wgmma")), NULL, NULL},
     {"attention: scored, split", "attention", IN("bf16", CAUSAL SCORED "'tile': {'splits': 3}"),
      NULL, NULL},
+    {"attention: a score that rounds a quotient down", "attention",
+     "{'score': 'where(floor(key / 41) == floor(query / 41), s, -inf)'}",
+     "{'dtype': 'f16', 'shapes': {'q': [1, 1, 170, 8], 'k': [1, 1, 170, 8], 'v': [1, 1, 170, 8]}}",
+     "wgmma"},
     {0},
 };

@@ -105,3 +105,12 @@ def test_each_architecture_gets_its_kernel(arch, dtype, m, kernel):
             np.zeros((m, 512), dtype), np.zeros((512, 512), dtype)
         )
     assert steps[0].kernel == kernel
+
+
+@pytest.mark.parametrize("strides", [(0, 2), (2, 0), (0, 0), (2, 2)], ids=str)
+def test_an_expanded_operand_is_not_copied(strides):
+    a = np.lib.stride_tricks.as_strided(np.zeros(2**19, np.float16), (2**18, 2**18), strides)
+    with kiln.Context("sm_90") as context:
+        steps = kiln.load("matmul", context=context).plan(a, np.zeros((2**18, 64), np.float16))
+    assert steps[0].kernel in ("mma", "cores")
+    assert all(step.grid[0] > 0 for step in steps)

@@ -94,6 +94,13 @@ def test_verify_names_each_kind_of_damage_and_prune_deletes_just_that(kiln, entr
     assert sorted(Path("cache").iterdir()) == entries[len(damage) :]
 
 
+def test_verify_fails_for_what_is_not_there(kiln, entries):
+    kiln("cache", "verify", "add", "abs", "--arch", "sm_80,sm_90")
+    assert "no entry for ad" in kiln.refusal("cache", "verify", "abs", "ad")
+    assert "no entry for sm_75" in kiln.refusal("cache", "verify", "--arch", "sm_75,sm_90")
+    assert "such as sm_90" in kiln("cache", "clear", "--arch", "sm_9O", status=2).stderr
+
+
 def test_a_temporary_file_is_no_damage_and_is_pruned_once_abandoned(kiln, entries):
     fresh, abandoned = add_file(TEMPORARY), add_file(".kiln-9-9-9.tmp", DAY)
     assert kiln.json("cache", "verify")["unfinished"] == 2

@@ -131,6 +131,22 @@ static void overrides_that_change_the_op_go_with_the_winners(void **state) {
                    "the override of \"axes\"");
 }
 
+static void an_override_may_not_undo_a_pin(void **state) {
+    (void)state;
+    static const char call[] = "{'shapes': {'x': [4096]}}";
+    static const char *const outputs[] = {"pinned.json", "new.json"};
+    const char *content = json("{'kiln': 1, 'extends': 'abs', 'tile': {'threads': 64}}");
+    assert_ok(file_replace("pinned.json", &(file_piece){content, strlen(content)}, 1));
+    for (size_t i = 0; i < COUNT_OF(outputs); i++) {
+        rig.options.output = outputs[i];
+        assert_refused(tune("pinned.json", "{'tile': {'threads': 128}}", call), KILN_ERROR_ARGUMENT,
+                       "undoes a value");
+        assert_refused(tune("pinned.json", "{'tile': null}", call), KILN_ERROR_ARGUMENT,
+                       "undoes a value");
+        assert_ok(tune("pinned.json", "{'tile': {'size': 512}}", call));
+    }
+}
+
 static void an_entry_describes_the_whole_call(void **state) {
     (void)state;
     static const char *const cases[][2] = {
@@ -267,6 +283,7 @@ int main(int argc, char **argv) {
         RIG_TEST(a_new_file_finds_its_base_from_its_own_folder),
         RIG_TEST(a_link_and_a_mode_are_kept),
         RIG_TEST(overrides_that_change_the_op_go_with_the_winners),
+        RIG_TEST(an_override_may_not_undo_a_pin),
         RIG_TEST(an_entry_describes_the_whole_call),
         RIG_TEST(an_output_that_will_not_do_is_refused_before_the_search),
         RIG_TEST(a_tuner_killed_mid_write_leaves_a_whole_spec),

@@ -105,6 +105,8 @@ static outcome list(survey *cache) {
 }
 
 static outcome verify(survey *cache) {
+    const string_list *words = &cache->asked->words, names = {words->items + 1, words->count - 1};
+    TRY(require_each(&names, &cache->asked->archs, &cache->files));
     for (size_t i = 0; i < cache->files.count; i++)
         if (cache->files.items[i].problem) show_file(cache, &cache->files.items[i]);
     const size_t bad = count_states(cache);

@@ -93,3 +93,14 @@ outcome scan_cache(const char *folder, const string_list *names, const string_li
     if (found->count) qsort(found->items, found->count, sizeof *found->items, by_label);
     return DONE;
 }
+
+outcome require_each(const string_list *names, const string_list *archs, const cache_files *files) {
+    for (size_t i = 0; i < names->count + archs->count; i++) {
+        const bool is_name = i < names->count;
+        const string_list one = {is_name ? &names->items[i] : &archs->items[i - names->count], 1};
+        size_t at = 0;
+        while (at < files->count && !(is_name ? is_named : is_for)(&files->items[at], &one)) at++;
+        if (at == files->count) return FAIL("the cache has no entry for %s", one.items[0]);
+    }
+    return DONE;
+}

@@ -191,6 +191,7 @@ kiln_operand_info describe_operand(const kiln_op *op, size_t index);
 
 /* ---- specs.c --------------------------------------------------------------------------------- */
 
+bool is_builtin(const char *word);
 /* The specs that the words name, with folders searched, and the built-ins for --all. */
 outcome gather_specs(const request *asked, string_list *specs);
 
@@ -256,6 +257,8 @@ typedef struct cache_files {
  * They come in the order of their specs. */
 outcome scan_cache(const char *folder, const string_list *names, const string_list *archs,
                    bool with_ptx, cache_files *found);
+/* Fails for a name or an architecture that none of the files has. */
+outcome require_each(const string_list *names, const string_list *archs, const cache_files *files);
 
 /* ---- The commands ---------------------------------------------------------------------------- */
 

@@ -78,7 +78,9 @@ static outcome read_arch(request *asked, const char *value) {
     const string_list archs = split_at_commas(value);
     for (size_t i = 0; i < archs.count; i++) {
         const char *arch = archs.items[i];
-        if (strncmp(arch, "sm_", 3) != 0 || !isdigit((unsigned char)arch[3]))
+        uint64_t number;
+        const char *rest = strncmp(arch, "sm_", 3) == 0 ? scan_count(arch + 3, &number) : NULL;
+        if (!rest || (*rest && strcmp(rest, "a") != 0))
             return MISUSE("--arch %s: want an architecture such as sm_90", value);
         if (!list_has(&asked->archs, arch)) list_add(&asked->archs, arch);
     }

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static bool is_builtin(const char *word) {
+bool is_builtin(const char *word) {
     for (size_t i = 0; kiln_builtin_name(i); i++)
         if (strcmp(word, kiln_builtin_name(i)) == 0) return true;
     return false;

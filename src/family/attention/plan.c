@@ -110,18 +110,18 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
     return NULL;
 }
 
-/* A later tile wins by leaving fewer rows empty, or on Hopper fewer multiprocessors. Those are the
- * largest GPU's, since a kernel's source may not depend on the one at hand. */
+/* A later tile wins by leaving fewer rows empty, or on Hopper fewer multiprocessors. */
 static bool is_better(const layout *cut, const tile *later, const tile *held) {
-    enum { PLACES = 132, STEP_ROWS = 48 }; /* a step costs as much as so many more rows */
+    enum { STEP_ROWS = 48 }; /* a step costs as much as so many more rows */
+    const int64_t places = usual_multiprocessors(HOPPER_ARCH);
     const int64_t stacks = cut->n.batch * cut->n.heads / cut->pack;
     const int64_t q[] = {later->values[AT_Q], held->values[AT_Q]};
     int64_t tiles[2];
     for (int i = 0; i < 2; i++) tiles[i] = stacks * divide_up(cut->n.queries * cut->pack, q[i]);
     if (later->kernel == KERNEL_WGMMA && !attention_of(cut->call->spec)->causal &&
-        2 * tiles[1] > PLACES)
-        return divide_up(tiles[0], PLACES) * (q[0] + STEP_ROWS) <
-               divide_up(tiles[1], PLACES) * (q[1] + STEP_ROWS);
+        2 * tiles[1] > places)
+        return divide_up(tiles[0], places) * (q[0] + STEP_ROWS) <
+               divide_up(tiles[1], places) * (q[1] + STEP_ROWS);
     return 4 * tiles[0] * q[0] <= 3 * tiles[1] * q[1];
 }
 

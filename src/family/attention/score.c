@@ -9,7 +9,8 @@ static double divide(const double *x, bool single) {
     return x[0] / x[1];
 }
 
-/* Exact division calls a subroutine, around which Hopper's tensor cores would have to stop. */
+/* Exact division calls a subroutine, around which Hopper's tensor cores would have to stop. It
+ * stays for all but `s`, which is inexact anyway: floor(key / 41) needs every digit. */
 static const expr_function quick_division = {
     .name = "/", .arity = 2, .cuda = "quotient", .real = divide, .accuracy = {.ulps = 3}};
 
@@ -26,7 +27,8 @@ kiln_status attention_read_score(spec_reader *reader, int *root) {
     const cJSON *score = json_get(reader->root, "score");
     if (score) TRY(spec_read_expression(reader, score, root));
     for (int i = 0; i < op->program.node_count; i++)
-        if (op->program.nodes[i].function == expr_function_find("/", 1))
+        if (op->program.nodes[i].function == expr_function_find("/", 1) &&
+            op->program.nodes[i].arguments[0] == NAMED_S)
             op->program.nodes[i].function = &quick_division;
     return KILN_OK;
 }

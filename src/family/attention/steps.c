@@ -2,6 +2,7 @@
 #include "family/attention/kernels.h"
 #include "family/slots.h"
 #include "family/tensor_map.h"
+#include "family/wgmma.h"
 
 #define CONSTANTS "WIDE", "TILE_Q", "TILE_KV", "STAGES", "HEAD", "HEAD_V", "SCORED", "MASKED"
 enum { WIDE, TILE_Q, TILE_KV, STAGES, HEAD, HEAD_V, SCORED, MASKED, HOLDS_Q, BUFFERS };

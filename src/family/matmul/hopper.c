@@ -2,6 +2,7 @@
 #include "family/matmul/kernels.h"
 #include "family/slots.h"
 #include "family/tensor_map.h"
+#include "family/wgmma.h"
 
 enum { STAGES = OWN_CONSTANTS, STACKED, ABREAST, BUFFERS, MAPPED_OUT };
 enum { OPERAND_LINES = 64, OUT_LINES = 16 };

@@ -29,7 +29,7 @@ typedef struct matmul_kernel {
     /* Why a possible tile does not suit a problem, or NULL. May be NULL itself. */
     const char *(*obstacle)(const problem *work, const int32_t *values);
     /* How many times its shape's k a slice takes, unless that is pinned. May be NULL, for 1. */
-    int (*depth)(const problem *work);
+    int (*depth)(const problem *work, int arch);
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel;

@@ -75,13 +75,26 @@ static bool reads_in_place(int kernel, const matrix *which) {
                                   : matrix_has_vectors(which, along_k, 16 / which->size);
 }
 
+/* Whether a view has far more elements than memory, as one that is expanded along k does. */
+static bool repeats_itself(const matrix *which) {
+    const index_map *const maps[] = {&which->rows, &which->columns, &which->batch};
+    double copied = 1, reach = 1;
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        for (const digit *each = maps[i]->digits; each < maps[i]->digits + maps[i]->count; each++) {
+            if (maps[i] != &which->batch || each->stride != 0) copied *= (double)each->extent;
+            reach += (double)(each->extent - 1) * (double)abs_i64(each->stride);
+        }
+    }
+    return copied > 2 * reach;
+}
+
 /* A copy pays when the product is not tiny, and reads the operand many times over or is the lesser
  * part of its traffic. Tiled operands are never copied. */
 static bool worth_packing(const problem *work, int kernel, int side, bool pinned) {
     const int64_t own = problem_rows(work, side), other = problem_rows(work, !side);
     const double products =
         (double)work->batches * (double)work->m * (double)work->n * (double)work->k;
-    if (work->matrices[side].tiled) return false;
+    if (work->matrices[side].tiled || repeats_itself(&work->matrices[side])) return false;
     if (pinned) return true;
     if (kernel == KERNEL_FEW_ROWS && side == B) return false;
     return products >= 0x1p22 && (other > FEW_ROWS || own < other);

@@ -182,12 +182,13 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
         work->matrices[B].constant && !work->matrices[B].in_scratch;
 }
 
-/* Deeper slices put more loads in flight, which pays at one block for each of 132 multiprocessors.
+/* Deeper slices put more loads in flight, which pays at one block a multiprocessor.
  * Only three such blocks fit one, which also spreads two to three each evenly. Loads that start
  * early gain nothing by it. */
-static int few_rows_depth(const problem *work) {
+static int few_rows_depth(const problem *work, int arch) {
+    const int64_t places = usual_multiprocessors(arch);
     const int64_t blocks = work->batches * divide_up(work->n, 16);
-    const bool suits = blocks <= 200 || (blocks > 264 && blocks <= 396);
+    const bool suits = 2 * blocks <= 3 * places || (blocks > 2 * places && blocks <= 3 * places);
     return suits && work->m <= 8 && work->k > 512 && !work->matrices[B].constant ? 2 : 1;
 }
 

@@ -1,6 +1,4 @@
-/* Chooses a kernel's tile, cluster and splits of k by a model of the time. The model counts the
- * multiprocessors of the architecture's largest GPU, never those of the one at hand, so that a
- * build machine plans the same kernels. */
+/* Chooses a kernel's tile, cluster and splits of k by a model of the time. */
 #include "family/matmul/kernels.h"
 
 #include <math.h>
@@ -124,7 +122,7 @@ static const char *offer_shape(const problem *work, int arch, const tile_shape *
         .tile = {wanted->kernel,
                  {[AT_M] = shape->m, [AT_N] = shape->n, [AT_K] = shape->k_bytes / size}}};
     int32_t *values = own.tile.values;
-    if (kernel->depth) values[AT_K] *= kernel->depth(work);
+    if (kernel->depth) values[AT_K] *= kernel->depth(work, arch);
     tile_overlay(&own.tile, wanted);
     const char *broken = kernel->limit(values, size);
     if (!broken && kernel->obstacle) broken = kernel->obstacle(work, values);
@@ -136,7 +134,7 @@ static const char *offer_shape(const problem *work, int arch, const tile_shape *
     const double area = (double)values[AT_M] * values[AT_N] / (shape->m * shape->n);
     const double depth = (double)values[AT_K] * size / shape->k_bytes;
     const double doubt = values[AT_M] == shape->m && values[AT_N] == shape->n ? 1 : 2;
-    const model of = {work, arch == 80 ? 108 : 132, doubt * area * depth * shape->slice_cycles,
+    const model of = {work, usual_multiprocessors(arch), doubt * area * depth * shape->slice_cycles,
                       shape->tile_cycles};
     const int pinned = values[AT_CLUSTER];
     offer_cluster(of, own, pinned ? pinned : 1, best);

@@ -3,12 +3,6 @@
 
 #include <string.h>
 
-static bool is_builtin(const char *spec) {
-    for (size_t i = 0; kiln_builtin_name(i); i++)
-        if (strcmp(spec, kiln_builtin_name(i)) == 0) return true;
-    return false;
-}
-
 static outcome check_usage(const request *asked, bool dry_run) {
     if (asked->archs.count > 1) return MISUSE("kiln tune takes one --arch");
     if (asked->archs.count && !dry_run)

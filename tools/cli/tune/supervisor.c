@@ -68,10 +68,7 @@ static void keep_candidate(watch *state, const kiln_candidate *told) {
     search_record *record = &state->job->records[state->job->current];
     size_t at = 0;
     while (at < record->count && strcmp(record->candidates[at].tile, told->tile) != 0) at++;
-    if (at == record->count && (at & (at - 1)) == 0) { /* the capacity is the next power of two */
-        kiln_candidate *grown = allocate(2 * at, sizeof *grown);
-        record->candidates = at ? memcpy(grown, record->candidates, at * sizeof *grown) : grown;
-    }
+    if (at == record->count) record->candidates = make_room(record->candidates, at, sizeof *told);
     record->candidates[at] = *told;
     record->count += at == record->count;
     state->found_culprit |= told->state == KILN_CANDIDATE_FAULTED;

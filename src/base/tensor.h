@@ -49,6 +49,7 @@ static inline shape_text tensor_shape_text(const kiln_tensor *tensor) {
 static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t abs_i64(int64_t a) { return a < 0 ? -a : a; }
+static inline bool is_power_of_two(int64_t a) { return (a & (a - 1)) == 0; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 static inline int64_t common_divisor(int64_t a, int64_t b) {

@@ -128,3 +128,17 @@ int name_index(const char *name, const char *const *names) {
         if (strcmp(name, names[i]) == 0) return i;
     return -1;
 }
+
+size_t utf8_length(const char *at) {
+    const unsigned char lead = (unsigned char)at[0];
+    if (lead < 0x80) return 1;
+    if (lead < 0xc2 || lead > 0xf4) return 0;
+    const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    uint32_t code = lead & (0xffU >> (length + 1));
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80) return 0;
+        code = code << 6 | (at[i] & 0x3f);
+    }
+    const uint32_t least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80;
+    return code >= least && code <= 0x10ffff && code >> 11 != 0x1b ? length : 0;
+}

@@ -39,3 +39,6 @@ bool suggestion_append(const suggestion *guess);
 void error_append_choices(const char *typed, const char *const *known);
 /* The position of `name` in a NULL-terminated list, or -1. */
 int name_index(const char *name, const char *const *names);
+
+/* The length of the well-formed UTF-8 character at `at`, or 0. */
+size_t utf8_length(const char *at);

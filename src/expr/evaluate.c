@@ -3,8 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-static double rounded(double value, bool single) { return single ? (float)value : value; }
-
 estimate estimate_as_real(estimate value, bool single) {
     if (!value.integer) return value;
     value.integer = false;

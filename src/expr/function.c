@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-static double rounded(double value, bool single) { return single ? (float)value : value; }
 static bool holds(double condition) { return condition != 0 && !isnan(condition); }
 
 static double fused(double a, double b, double c, bool single) {

@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+_Static_assert(KILN_MAX_RANK == 12, "device/space.cu and device/row.cu count on it");
+
 /* The axis along which a tensor's neighbours are nearest, or -1. */
 static int nearest_axis(const kiln_tensor *tensor) {
     int best = -1;

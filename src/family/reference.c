@@ -1,8 +1,6 @@
 #include "family/reference.h"
 
 #include "family/sample.h"
-#include "family/slots.h"
-
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,5 @@
 #include "family/row_tile.h"
 
-static bool is_power_of_two(int64_t value) { return (value & (value - 1)) == 0; }
-
 static bool divides_block(int64_t group, int threads) {
     return group == threads || (is_power_of_two(group) && threads % group == 0);
 }

@@ -1,14 +1,5 @@
 #include "family/slots.h"
 
-int copied_input(const spec *op, kiln_dtype dtype, int output) {
-    if (op->operands[output].expression < 0) return -1;
-    const expr_node *root = &op->program.nodes[op->operands[output].expression];
-    const bool copy = root->kind == NODE_VARIABLE && root->variable < op->input_count &&
-                      operand_dtype(&op->operands[root->variable], dtype) ==
-                          operand_dtype(&op->operands[output], dtype);
-    return copy ? root->variable : -1;
-}
-
 /* An integer on its way to a floating output becomes a real first. */
 static bool stays_integer(const spec *op, kiln_dtype dtype, int output) {
     const int root = op->operands[output].expression;

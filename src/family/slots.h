@@ -9,7 +9,5 @@ void fill_operands(text *out, const spec *op, const variant *kernel);
 /* Statements that read the inputs' lanes, and write those of the outputs. */
 void fill_expressions(text *out, const spec *op, const variant *kernel);
 
-/* The input that an output only copies, bit for bit; else -1. */
-int copied_input(const spec *op, kiln_dtype dtype, int output);
 /* Statements that return one expression's value: of its own type, or converted to real. */
 void print_returned(text *out, const spec *op, const variant *kernel, int root, bool as_real);

@@ -150,20 +150,8 @@ kiln_status safetensors_read(const char *bytes, size_t length, catalog *found) {
 
 /* Other readers refuse the whole file for one name that is not UTF-8. */
 static bool is_utf8(const char *string) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    for (const unsigned char *at = (const unsigned char *)string; *at;) {
-        const unsigned lead = *at++;
-        if (lead < 0x80) continue;
-        if (lead < 0xc0 || lead >= 0xf8) return false;
-        const int length = 2 + (lead >= 0xe0) + (lead >= 0xf0);
-        uint32_t point = lead & 0x7fU >> length;
-        for (int i = 1; i < length; i++, at++) {
-            if ((*at & 0xc0) != 0x80) return false;
-            point = point << 6 | (*at & 0x3fU);
-        }
-        if (point < least[length] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000))
-            return false;
-    }
+    for (; *string; string += utf8_length(string))
+        if (utf8_length(string) == 0) return false;
     return true;
 }
 

@@ -1,5 +1,7 @@
 #include "spec/scan.h"
 
+#include "base/text.h"
+
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,21 +57,6 @@ static kiln_status unexpected(const scanner *in, const char *wanted) {
     return REFUSE("got '%c', want %s", byte, wanted);
 }
 
-/* The length of the well-formed UTF-8 character at `at`, or 0. */
-static size_t character_length(const char *at) {
-    const unsigned char lead = (unsigned char)at[0];
-    if (lead < 0x80) return 1;
-    if (lead < 0xc2 || lead > 0xf4) return 0;
-    const size_t length = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    uint32_t code = lead & (0xffU >> (length + 1));
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (at[i] & 0x3f);
-    }
-    const uint32_t least = length == 4 ? 0x10000 : length == 3 ? 0x800 : 0x80;
-    return code >= least && code <= 0x10ffff && code >> 11 != 0x1b ? length : 0;
-}
-
 /* The value of \uXXXX at `at`, or -1. */
 static long code_unit(const char *at) {
     char digits[5] = "";
@@ -109,7 +96,7 @@ static kiln_status scan_string(scanner *in) {
             length = escape_length(in->at, &decoded);
             if (length == 0) return bad_escape(in->at);
         } else {
-            length = character_length(in->at);
+            length = utf8_length(in->at);
             if (length == 0) return REFUSE("the text is not UTF-8; save it as UTF-8");
         }
         in->at += length;

@@ -57,3 +57,12 @@ kiln_status arch_parse(const char *name, int *arch) {
     *arch = (int)number;
     return KILN_OK;
 }
+
+int copied_input(const spec *op, kiln_dtype dtype, int output) {
+    if (op->operands[output].expression < 0) return -1;
+    const expr_node *root = &op->program.nodes[op->operands[output].expression];
+    const bool copy = root->kind == NODE_VARIABLE && root->variable < op->input_count &&
+                      operand_dtype(&op->operands[root->variable], dtype) ==
+                          operand_dtype(&op->operands[output], dtype);
+    return copy ? root->variable : -1;
+}

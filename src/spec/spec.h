@@ -78,6 +78,8 @@ bool spec_is_single(const spec *op, kiln_dtype dtype);
 kiln_dtype default_dtype(uint32_t dtypes);
 /* The operand's dtype in a call of `dtype`; the widest, when it takes several. */
 kiln_dtype operand_dtype(const operand *which, kiln_dtype dtype);
+/* The input that an output only copies, bit for bit; else -1. */
+int copied_input(const spec *op, kiln_dtype dtype, int output);
 
 static inline uint32_t operand_bit(int index) { return (uint32_t)1 << index; }
 

@@ -185,7 +185,7 @@ static kiln_status check_writable(const spec_file *file) {
 /* A launch lays the file's own pins over the winner, so a search must keep them. */
 static kiln_status check_pins(const spec_file *file, const char *name, const kiln_op *searched) {
     kiln_op *plain = NULL;
-    if (!json_get(file->overrides, "tile")) return KILN_OK;
+    if (!file->overrides) return KILN_OK;
     const kiln_status status = kiln_op_load(searched->context, name, NULL, &plain);
     if (status == KILN_ERROR_SPEC) return KILN_OK; /* only the overrides make it whole */
     TRY(status);

@@ -60,13 +60,14 @@ DEVICE Online<real> take_chunk(const Parameters &p, const Row &row, Index visibl
     row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
         load_scores(p, row, CAUSAL && at.column >= visible ? row.head : at.column, lanes);
     });
-    // A piece outside the row repeats some of its scores, which only the sum must leave out.
+    // A piece outside the row repeats some of its scores, which only the sum must leave out. In a
+    // second pass they may be results by now, so there it is hidden.
     Online<real> own = Online<real>::identity();
     row.for_pieces(first, chunk, [&](auto &lanes, Piece at) {
 #pragma unroll
         for (int lane = 0; lane < lanes.LANES; lane++) {
-            const bool hidden =
-                (MASK_BYTES && lanes.hidden.at[lane]) || (CAUSAL && at.column + lane >= visible);
+            const bool hidden = (!HELD && !at.inside) || (MASK_BYTES && lanes.hidden.at[lane]) ||
+                                (CAUSAL && at.column + lane >= visible);
             const real score = convert_lane<real>(lanes.x, lane) * p.arguments[SCALE].number;
             lanes.scores.at[lane] = hidden ? -infinity<real>() : score;
             own.max = maximum(own.max, lanes.scores.at[lane]);

@@ -54,5 +54,11 @@ const kernel_case softmax_cases[] = {
      "{'shapes': {'x': [5, 64], 'running_max': [], 'running_sum': []},"
      " 'values': {'running_max': '-inf', 'running_sum': 0}, 'scalars': {'diagonal': -2}}",
      "held"},
+    {"softmax: two passes in place, far below zero", "softmax", "{'axis': 0}",
+     "{'dtype': 'f32', 'shapes': {'x': [600, 64]}, 'values': {'x': [-200, -201, -202]}}", "passes"},
+    {"softmax: a ragged row's two passes in place", "softmax",
+     "{'tile': {'threads': 64, 'splits': 1}}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 4203]}, 'values': {'x': [-200, -201, -202]}}",
+     "passes"},
     {0},
 };

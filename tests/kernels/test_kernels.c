@@ -69,6 +69,7 @@ static void case_matches_the_reference(void **state) {
     kiln_workload *shapes = NULL;
     uint32_t dtypes = op->spec->dtypes;
     if (row->workload) assert_ok(kiln_workload_parse(op, json(row->workload), &shapes));
+    if (shapes) shapes->call.in_place = strstr(row->name, "in place") != NULL;
     if (shapes && strstr(row->workload, "'dtype'")) dtypes = KILN_DTYPE_BIT(shapes->call.dtype);
     for (; dtypes; dtypes &= dtypes - 1) {
         if (!shapes) {

@@ -257,3 +257,8 @@ def test_layer_norm_keeps_a_small_spread_under_a_large_mean(launch, length):
     expected = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
     out = launch(kiln.load("layer_norm"), x=x, weight=floats(1), bias=floats(0))
     assert_close(out, expected, atol=2 * np.spacing(np.float32(1e4)))  # the mean is an f32
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_countless_empty_rows_take_no_time(name):
+    assert kiln.load(name)(np.empty((2**40, 0), np.float32)).shape == (2**40, 0)

@@ -70,8 +70,6 @@ static int choose_width(const walk *space, int lead, const uint8_t *access, int 
     return width;
 }
 
-static bool is_power_of_two(int value) { return (value & (value - 1)) == 0; }
-
 static void push_parameters(step *launch, const call *bound, const walk *space, int64_t across,
                             int64_t down, bool wide) {
     step_push_arguments(launch, bound, space->data);

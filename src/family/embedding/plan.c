@@ -4,6 +4,8 @@
 #include "family/vector_tile.h"
 #include "family/walk.h"
 
+_Static_assert(KILN_I32 == 6 && KILN_U32 == 7 && KILN_I64 == 8, "as in embedding/table.cu");
+
 enum { SCATTER, RULE, UNIT_BYTES, THREADS, UNROLL, WIDE, ID_TYPE, RANK };
 
 #define SHARED_CONSTANTS "SCATTER", "RULE", "UNIT_BYTES", "THREADS"

@@ -2,7 +2,6 @@
 #include "family/matmul/kernels.h"
 #include "family/tensor_map.h"
 
-static bool is_power_of_two(int value) { return (value & (value - 1)) == 0; }
 static bool outside(int value, int lowest, int highest) {
     return value && (value < lowest || value > highest || !is_power_of_two(value));
 }

@@ -16,13 +16,9 @@ typedef struct normaliser {
     double sum_ulps; /* how far a kernel's sum may be off */
 } normaliser;
 
-static double rounded(const normaliser *row, double value) {
-    return row->single ? (float)value : value;
-}
-
 static double scalar(const normaliser *row, int which) {
     const call *bound = row->run->call;
-    return rounded(row, bound->scalars[bound->spec->tensor_count + which]);
+    return rounded(bound->scalars[bound->spec->tensor_count + which], row->single);
 }
 
 static double score_here(const normaliser *row) {
@@ -32,7 +28,7 @@ static double score_here(const normaliser *row) {
     if (at->column > query + row->rows.diagonal ||
         (at->call->tensors[mask] && row_cursor_load(at, mask).whole != 0))
         return -INFINITY;
-    return rounded(row, row_cursor_load(at, X).real * scalar(row, SCALE));
+    return rounded(row_cursor_load(at, X).real * scalar(row, SCALE), row->single);
 }
 
 static long double weight(const normaliser *row, double score) {
@@ -49,12 +45,12 @@ static void store(const normaliser *row, int output, long double value, double u
                   double absolute_ulps) {
     const double epsilon = row->single ? FLT_EPSILON : DBL_EPSILON;
     const double smallest = row->single ? FLT_TRUE_MIN : DBL_TRUE_MIN;
-    estimate result = estimate_real(rounded(row, (double)value));
+    estimate result = estimate_real(rounded((double)value, row->single));
     if (ulps > 0 && isfinite(value)) {
         const long double slack = (fabsl(value) * ulps + absolute_ulps) * epsilon + 4 * smallest;
         result.inexact = true;
-        result.low = rounded(row, (double)(value - slack));
-        result.high = rounded(row, (double)(value + slack));
+        result.low = rounded((double)(value - slack), row->single);
+        result.high = rounded((double)(value + slack), row->single);
     }
     const int index = row->run->call->spec->input_count + output;
     reference_store(row->run, index, row_cursor_element(&row->at, index), result);
@@ -117,6 +113,8 @@ kiln_status softmax_reference(reference_run *run) {
     normaliser row = {.run = run, .single = spec_is_single(run->call->spec, run->call->dtype)};
     TRY(softmax_rows_of(run->call, &row.rows));
     row.at = row_cursor_start(run->call, &row.rows.axes);
+    if (row.at.length == 0 && !run->call->tensors[run->call->spec->input_count + LSE])
+        return KILN_OK;
     FOR_EACH_ROW(run, &row.at) {
         measure_row(&row, mode == MODE_STEP);
         FOR_EACH_COLUMN(&row.at) store_element(&row, mode);

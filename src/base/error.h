@@ -4,7 +4,7 @@
 #include <kiln/kiln.h>
 
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 enum { ERROR_CAPACITY = 4096 };
 

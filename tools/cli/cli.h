@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #define PRINTF(format_at, first_at) __attribute__((format(printf, format_at, first_at)))
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* The exit status. A function that returns anything but DONE has said why. */
 typedef enum outcome { DONE = 0, FAILED = 1, MISUSED = 2 } outcome;

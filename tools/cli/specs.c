@@ -29,7 +29,11 @@ static outcome search_folder(const char *folder, string_list *found) {
     struct dirent **entries;
     const int count = scandir(folder, &entries, is_visible, alphasort);
     if (count < 0) return FAIL("cannot read %s: %s", folder, strerror(errno));
-    if (entries) keep(entries);
+    if (count == 0) {
+        free(entries);
+        return DONE;
+    }
+    keep(entries);
     for (int i = 0; i < count; i++) keep(entries[i]);
     const char *separator = folder[strlen(folder) - 1] == '/' ? "" : "/";
     for (int i = 0; i < count; i++) {

@@ -64,8 +64,8 @@ typedef struct tile_shape {
 
 enum { ANY = 2 * WIDEST_HEAD };
 
-static const tile_shape mma_shapes[] = {
-    {128, 128, 1, 128}, {128, 64, 1, 256}, {64, 64, 1, ANY}, {64, 32, 1, ANY}, {0}};
+static const tile_shape mma_shapes[] = {{128, 128, 1, 128}, {128, 64, 1, 256}, {128, 48, 1, 320},
+                                        {64, 64, 1, ANY},   {64, 32, 1, ANY},  {0}};
 static const tile_shape decode_shapes[] = {{32, 128, 3, 128},
                                            {32, 64, 3, ANY},
                                            {32, 64, 1, ANY},
@@ -126,10 +126,11 @@ static bool is_better(const layout *cut, const tile *later, const tile *held) {
 }
 
 static const char *choose_shape(const layout *cut, int arch, const tile *wanted, tile *chosen) {
-    /* A mask or a score takes registers, as wider heads would. */
-    const bool laden = cut->call->tensors[MASK] || attention_of(cut->call->spec)->score != 0;
+    /* A mask or a score takes registers, as wider heads would. So does any GPU but Hopper. */
+    const bool laden = cut->call->tensors[MASK] || attention_of(cut->call->spec)->score != 0 ||
+                       arch != HOPPER_ARCH;
     const int width = (int)min_i64(cut->head + cut->head_v + (laden ? SLAB_COLUMNS : 0), ANY);
-    const char *reason = NULL;
+    const char *reason = "no tile has heads so wide";
     bool found = false;
     for (const tile_shape *shape = shapes[wanted->kernel]; shape->q; shape++) {
         if (width > shape->widest) continue;

@@ -71,7 +71,7 @@ static void count_along_z(matrix *which, const tensor_map *map) {
     for (size_t i = 0; i < COUNT_OF(maps); i++)
         for (int d = 0; d < maps[i]->count; d++) {
             int64_t *stride = &maps[i]->digits[d].stride;
-            *stride = i < 2 && d == 0 ? 0 : *stride * which->size / map->strides[1];
+            *stride = i < 2 && d == 0 ? 0 : *stride * which->size / max_i64(map->strides[1], 1);
         }
 }
 

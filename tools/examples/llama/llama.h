@@ -60,4 +60,4 @@ typedef struct state {
 void load_ops(const char *folder);
 state start_state(const model *m, const int64_t *prompt, int64_t count, int64_t capacity);
 /* Queues a step over so many tokens. */
-void forward(const model *m, const state *s, int64_t count);
+void forward(const model *m, const state *whole, int64_t count);

@@ -7,8 +7,8 @@ from html import escape
 from results import Result
 
 WIDTH, LABELS, LINE, MARGIN = 980, 520, 17, 44
-LOWEST, HIGHEST = 0.7, 6.0
-TICKS = 0.8, 1, 1.5, 2, 3, 5
+LOWEST, HIGHEST = 0.5, 4.2
+TICKS = 0.5, 0.7, 1, 1.5, 2, 3, 4
 MET, MISSED, PLAIN = "#1b7f5c", "#c2410c", "#8a94a0"
 
 

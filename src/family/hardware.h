@@ -9,6 +9,10 @@ static inline bool has_wgmma(const target *gpu) {
     return gpu->arch == HOPPER_ARCH && !gpu->portable;
 }
 
+static inline bool has_tensor_cores(const target *gpu, bool for_wgmma) {
+    return for_wgmma ? has_wgmma(gpu) : gpu->arch >= TENSOR_CORE_ARCH;
+}
+
 /* Those of the architecture's largest GPU. A choice that changes a kernel's source counts these,
  * and never those of the GPU at hand, so that a build machine plans the same kernels. */
 static inline int usual_multiprocessors(int arch) { return arch == 80 ? 108 : 132; }

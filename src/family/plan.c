@@ -101,6 +101,21 @@ void plan_call(const call *bound, const target *gpu, plan *made) {
     made->passed_over = passed_over;
 }
 
+kiln_status check_kernel_limits(const tile *chosen, int kernel_end,
+                                const char *(*broken)(int kernel, const int32_t *values)) {
+    const int first = GENERAL_KERNEL + 1;
+    if (chosen->kernel >= first) {
+        const char *limit = broken(chosen->kernel, chosen->values);
+        return limit ? FAIL(KILN_ERROR_SPEC, "impossible tile: %s", limit) : KILN_OK;
+    }
+    for (int kernel = first; kernel < kernel_end; kernel++)
+        if (!broken(kernel, chosen->values)) return KILN_OK;
+    error_set("no kernel has such a tile");
+    for (int kernel = first; kernel < kernel_end; kernel++)
+        error_append("%s %s", kernel == first ? ":" : ";", broken(kernel, chosen->values));
+    return KILN_ERROR_SPEC;
+}
+
 step *plan_add_step(plan *made, const strategy *kernel, int64_t blocks, int threads) {
     step *launch = &made->steps[made->step_count++];
     launch->kernel =

@@ -129,6 +129,11 @@ step *plan_add_step(plan *made, const strategy *kernel, int64_t blocks, int thre
 /* Gives the offset of so many more bytes of scratch memory. */
 size_t plan_add_scratch(plan *made, size_t bytes);
 
+/* For a tile_form's `check`: refuses a tile that breaks a limit of the kernel it names, or else of
+ * every fast kernel up to `kernel_end`. `broken` gives that limit, or NULL. */
+kiln_status check_kernel_limits(const tile *chosen, int kernel_end,
+                                const char *(*broken)(int kernel, const int32_t *values));
+
 /* Returns false, for a planner to return in turn. */
 static inline bool plan_pass_over(plan *made, const char *reason) {
     made->passed_over = reason;

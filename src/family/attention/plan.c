@@ -22,18 +22,12 @@ static const char *broken_limit(int kernel, const int32_t *values, int head_v) {
     return q / 64 * (kv + head_v) / 2 > 192 ? "its scores and sums pass the registers" : NULL;
 }
 
+static const char *broken_at_every_size(int kernel, const int32_t *values) {
+    return broken_limit(kernel, values, SLAB_COLUMNS);
+}
+
 static kiln_status check_tile(const tile *chosen) {
-    if (chosen->kernel > GENERAL_KERNEL) {
-        const char *broken = broken_limit(chosen->kernel, chosen->values, SLAB_COLUMNS);
-        return broken ? FAIL(KILN_ERROR_SPEC, "impossible tile: %s", broken) : KILN_OK;
-    }
-    for (int kernel = KERNEL_MMA; kernel < KERNEL_END; kernel++)
-        if (!broken_limit(kernel, chosen->values, SLAB_COLUMNS)) return KILN_OK;
-    error_set("no kernel has such a tile");
-    for (int kernel = KERNEL_MMA; kernel < KERNEL_END; kernel++)
-        error_append("%s %s", kernel == KERNEL_MMA ? ":" : ";",
-                     broken_limit(kernel, chosen->values, SLAB_COLUMNS));
-    return KILN_ERROR_SPEC;
+    return check_kernel_limits(chosen, KERNEL_END, broken_at_every_size);
 }
 
 static const char *const kernel_names[] = {"general", "mma", "decode", "wgmma", NULL};
@@ -100,7 +94,7 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
     const attention_sizes *n = &cut->n;
     const int tensors[] = {Q, K, V, bound->spec->input_count + OUT};
     if (bound->dtype == KILN_F32) return "its kernel multiplies only f16 and bf16";
-    if (kernel == KERNEL_WGMMA ? !has_wgmma(gpu) : gpu->arch < TENSOR_CORE_ARCH)
+    if (!has_tensor_cores(gpu, kernel == KERNEL_WGMMA))
         return "this GPU does not have its kernel's tensor cores";
     if (n->keys == 0 || n->keys > LARGEST || n->batch * n->heads * n->queries > LARGEST)
         return "there are no keys, or more than 2^28 keys or rows";

@@ -26,8 +26,9 @@ kiln_status attention_read_score(spec_reader *reader, int *root) {
     TRY(spec_read_names(reader));
     const cJSON *score = json_get(reader->root, "score");
     if (score) TRY(spec_read_expression(reader, score, root));
+    const expr_function *division = expr_function_find("/", 1);
     for (int i = 0; i < op->program.node_count; i++)
-        if (op->program.nodes[i].function == expr_function_find("/", 1) &&
+        if (op->program.nodes[i].function == division &&
             op->program.nodes[i].arguments[0] == NAMED_S)
             op->program.nodes[i].function = &quick_division;
     return KILN_OK;

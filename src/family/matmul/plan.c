@@ -20,21 +20,12 @@ static const matmul_kernel *const kernels[KERNEL_END] = {
 
 const matmul_kernel *matmul_kernel_of(int kernel) { return kernels[kernel]; }
 
-/* A tile is impossible when it breaks a limit of its kernel, or of all, at every element size. */
+static const char *broken_at_every_size(int kernel, const int32_t *values) {
+    return kernels[kernel]->limit(values, 4) ? kernels[kernel]->limit(values, 2) : NULL;
+}
+
 static kiln_status check_tile(const tile *chosen) {
-    const char *broken = NULL;
-    for (int kernel = KERNEL_CORES; kernel < KERNEL_END; kernel++) {
-        if (chosen->kernel > GENERAL_KERNEL && chosen->kernel != kernel) continue;
-        broken = kernels[kernel]->limit(chosen->values, 2);
-        if (!broken || !kernels[kernel]->limit(chosen->values, 4)) return KILN_OK;
-    }
-    if (chosen->kernel > GENERAL_KERNEL)
-        return FAIL(KILN_ERROR_SPEC, "impossible tile: %s", broken);
-    error_set("no kernel has such a tile");
-    for (int kernel = KERNEL_CORES; kernel < KERNEL_END; kernel++)
-        error_append("%s %s", kernel == KERNEL_CORES ? ":" : ";",
-                     kernels[kernel]->limit(chosen->values, 2));
-    return KILN_ERROR_SPEC;
+    return check_kernel_limits(chosen, KERNEL_END, broken_at_every_size);
 }
 
 static const char *const kernel_names[] = {"general", "cores", "mma", "wgmma", "few_rows", NULL};
@@ -106,7 +97,7 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     if (real_size(work) != 4 ||
         !(halves || (matmul_of(work->call->spec)->tf32 && kernel != KERNEL_FEW_ROWS)))
         return "its kernel does not multiply these types";
-    if (kernel == KERNEL_WGMMA ? !has_wgmma(gpu) : gpu->arch < TENSOR_CORE_ARCH)
+    if (!has_tensor_cores(gpu, kernel == KERNEL_WGMMA))
         return "this GPU does not have its kernel's tensor cores";
     /* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. */
     const int few = has_wgmma(gpu) && wgmma_reads(&work->matrices[B]) ? FEW_ROWS / 2 : FEW_ROWS;

@@ -98,9 +98,10 @@ void problem_build(problem *work, const call *bound) {
     work->m = work->batches = 1;
     for (int axis = 0; axis < out->rank - 1; axis++)
         *(linear || axis == out->rank - 2 ? &work->m : &work->batches) *= out->shape[axis];
-    for (int i = 0; i <= work->out; i++) build_matrix(work, i, out, &work->matrices[i]);
-    for (int i = 0; i <= work->out; i++)
+    for (int i = 0; i <= work->out; i++) {
+        build_matrix(work, i, out, &work->matrices[i]);
         work->matrices[i].constant = i == B && matmul_of(bound->spec)->constant_weight;
+    }
     if (work->batches > 1) fold_batches(work);
 }
 

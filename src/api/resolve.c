@@ -1,6 +1,7 @@
 /* From a call to kernels on the device: at once when they are loaded, and by falling back when the
  * best ones cannot be had. */
 #include "api/kernel.h"
+#include "base/hash.h"
 #include "jit/nvrtc.h"
 
 /* Whose PTX a later GPU can run, newest first. */

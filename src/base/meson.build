@@ -4,6 +4,7 @@ sources += files(
   'embedded.c',
   'error.c',
   'file.c',
+  'hash.c',
   'json_tree.c',
   'log.c',
   'overlap.c',

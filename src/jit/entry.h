@@ -1,12 +1,13 @@
 /* One file of the cache. docs/cache.md gives the format. */
 #pragma once
 
+#include "base/hash.h"
 #include "base/text.h"
 #include "jit/image.h"
 
 #include <stdbool.h>
 
-enum { CACHE_FORMAT = 1, HASH_BYTES = 16, MAX_ENTRY_BYTES = 256 << 20 };
+enum { CACHE_FORMAT = 1, MAX_ENTRY_BYTES = 256 << 20 };
 
 typedef struct cache_key {
     unsigned char bytes[HASH_BYTES];
@@ -32,5 +33,3 @@ const char *entry_decode(const char *bytes, size_t length, const cache_key *key,
                          kernel_image *image);
 /* The one reason that is no damage. */
 extern const char entry_other_format[];
-
-uint64_t hash_bytes(const void *bytes, size_t length);

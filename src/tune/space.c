@@ -1,7 +1,9 @@
 #include "tune/space.h"
 
-#include "jit/entry.h"
+#include "base/hash.h"
 #include "spec/load.h"
+
+#include <stdlib.h>
 
 enum { MOST_CANDIDATES = 20000, SLOTS = 1 << 16, MOST_COMBINATIONS = 1000000 };
 

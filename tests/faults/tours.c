@@ -3,7 +3,7 @@
 #include <kiln/files.h>
 #include <kiln/tune.h>
 
-#include "jit/entry.h"
+#include "base/hash.h"
 
 #include <stdio.h>
 #include <sys/stat.h>

@@ -1,6 +1,7 @@
 #include "scripted.h"
 
 #include "api/context.h"
+#include "base/hash.h"
 #include "device/host.h"
 #include "family/family.h"
 #include "jit/nvrtc.h"

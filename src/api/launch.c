@@ -1,23 +1,27 @@
 #include "api/kernel.h"
 
+kiln_status op_launch(const kiln_op *op, launch *work, kiln_stream stream) {
+    device *on = op->context->device;
+    const plan *steps = work->plan;
+    if (steps && steps->step_count == 0) return KILN_OK;
+    if (steps && steps->scratch_bytes > 0 && work->call->workspace)
+        TRY(call_check_workspace(work->call, steps->scratch_bytes));
+    work->tag = op->tag;
+    TRY(on->ops->launch(on, work, stream));
+    if (work->fell_back) atomic_fetch_add(&op->context->fallbacks, 1);
+    return KILN_OK;
+}
+
 static kiln_status launch_call(kiln_op *op, const kiln_arg *args, size_t count,
                                kiln_stream stream) {
-    device *on = op->context->device;
+    const device *on = op->context->device;
     if (!on->ops) return context_need_device(op->context);
     call bound;
     plan steps;
-    launch work = {.call = &bound, .tag = op->tag};
+    launch work = {.call = &bound, .plan = on->target.arch ? &steps : NULL};
     TRY(call_bind(op->spec, args, count, BIND_DATA, &bound));
-    if (on->target.arch) {
-        work.plan = &steps;
-        TRY(op_resolve(op, &work));
-        if (steps.step_count == 0) return KILN_OK;
-        if (steps.scratch_bytes > 0 && bound.workspace)
-            TRY(call_check_workspace(&bound, steps.scratch_bytes));
-    }
-    TRY(on->ops->launch(on, &work, stream));
-    if (work.fell_back) atomic_fetch_add(&op->context->fallbacks, 1);
-    return KILN_OK;
+    if (work.plan) TRY(op_resolve(op, &work));
+    return op_launch(op, &work, stream);
 }
 
 kiln_status kiln_launch(kiln_op *op, const kiln_arg *args, size_t count, kiln_stream stream) {

@@ -47,3 +47,5 @@ kiln_status op_check_workload(const kiln_op *op, const kiln_workload *shapes);
 void op_plan(kiln_op *op, const call *bound, plan *made);
 /* Plans work->call into work->plan and finds its functions, falling back as the design allows. */
 kiln_status op_resolve(kiln_op *op, launch *work);
+/* Queues work whose functions have been found. On the CPU device it has no plan. */
+kiln_status op_launch(const kiln_op *op, launch *work, kiln_stream stream);

@@ -49,18 +49,15 @@ void trial_on_host(const trial *run, workload *placed) { place(run, false, 0, pl
 
 static kiln_status launch_forced(const kiln_op *op, const loaded_tile *forced, const kiln_arg *args,
                                  size_t count, kiln_stream stream) {
-    device *on = op->context->device;
     call bound;
     plan steps;
-    launch work = {.call = &bound, .plan = &steps, .tag = op->tag};
+    launch work = {.call = &bound, .plan = &steps};
     TRY(call_bind(op->spec, args, count, BIND_DATA, &bound));
-    if (!plan_with_tile(&bound, &on->target, &forced->tile, &steps))
+    if (!plan_with_tile(&bound, &op->context->device->target, &forced->tile, &steps))
         return FAIL(KILN_ERROR_UNSUPPORTED, "the tile does not suit the call: %s",
                     steps.passed_over);
-    if (steps.scratch_bytes > 0 && bound.workspace)
-        TRY(call_check_workspace(&bound, steps.scratch_bytes));
     memcpy(work.functions, forced->functions, sizeof work.functions);
-    return on->ops->launch(on, &work, stream);
+    return op_launch(op, &work, stream);
 }
 
 kiln_status trial_launch(const trial *run, const loaded_tile *forced, size_t copy,

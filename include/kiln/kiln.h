@@ -182,6 +182,10 @@ typedef struct kiln_gpu_info {
 
 KILN_API kiln_status kiln_gpu_describe(int index, kiln_gpu_info *info);
 
+/* The host cores that this process may use, which its affinity or a container's quota can make
+ * fewer than there are. At least 1. Loads nothing, so it may come before a fork. */
+KILN_API size_t kiln_core_count(void);
+
 /* ---- Ops ------------------------------------------------------------------------------------- */
 
 typedef struct kiln_op kiln_op;

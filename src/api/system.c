@@ -1,7 +1,11 @@
 /* What the library and the machine are. */
 #include "api/sized.h"
+#include "base/file.h"
+#include "base/tensor.h"
 #include "device/driver.h"
 #include "jit/nvrtc.h"
+
+#include <sched.h>
 
 #define SPELL(number) #number
 #define VERSION(major, minor, patch) SPELL(major) "." SPELL(minor) "." SPELL(patch)
@@ -31,4 +35,17 @@ kiln_status kiln_gpu_describe(int index, kiln_gpu_info *info) {
     CUdevice handle;
     TRY(driver_describe_gpu(index, &handle, &ours));
     return sized_write("kiln_gpu_info", info, &ours, sizeof ours);
+}
+
+/* A container may see more cores than it can use, and going past its quota stalls every thread. */
+size_t kiln_core_count(void) {
+    cpu_set_t cores;
+    int64_t count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    text limit = {0};
+    (void)file_read("/sys/fs/cgroup/cpu.max", 1 << 10, &limit);
+    char *rest;
+    const int64_t quota = strtol(text_string(&limit), &rest, 10), period = strtol(rest, NULL, 10);
+    if (quota > 0 && period > 0) count = min_i64(count, divide_up(quota, period));
+    text_free(&limit);
+    return (size_t)count;
 }

@@ -1,8 +1,8 @@
 #include "tune/compilers.h"
 
 #include "api/kernel.h"
-#include "base/file.h"
 #include "jit/nvrtc.h"
+#include "tune/stopwatch.h"
 
 #include <math.h>
 #include <signal.h>
@@ -49,12 +49,6 @@ struct compilers {
     double longest_seconds;
     bool closing;
 };
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 /* The number just before these words in what ptxas said; 0 when they are absent. */
 static int number_before(const char *report, const char *words) {
@@ -119,19 +113,6 @@ static void *work(void *user) {
     return NULL;
 }
 
-/* A container may see more cores than it can use, and going past its quota stalls every thread. */
-static size_t count_cores(void) {
-    cpu_set_t cores;
-    int64_t count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    text limit = {0};
-    (void)file_read("/sys/fs/cgroup/cpu.max", 1 << 10, &limit);
-    char *rest;
-    const int64_t quota = strtol(text_string(&limit), &rest, 10), period = strtol(rest, NULL, 10);
-    if (quota > 0 && period > 0) count = min_i64(count, divide_up(quota, period));
-    text_free(&limit);
-    return (size_t)count;
-}
-
 kiln_status compilers_start(kiln_op *op, const search_space *space, size_t threads, bool measure,
                             compilers **started) {
     compilers *pool = *started = calloc(1, sizeof *pool);
@@ -153,7 +134,7 @@ kiln_status compilers_start(kiln_op *op, const search_space *space, size_t threa
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (threads == 0) threads = count_cores();
+    if (threads == 0) threads = kiln_core_count();
     while (pool->thread_count < threads && pool->thread_count < MOST_THREADS &&
            pthread_create(&pool->threads[pool->thread_count], NULL, work, pool) == 0)
         pool->thread_count++;

@@ -30,6 +30,3 @@ double compilers_longest_seconds(compilers *pool);
 /* For a candidate that was taken. Each fails as its first kernel that failed to compile did. */
 kiln_status compilers_load(compilers *pool, const candidate *which, loaded_tile *loaded);
 kiln_status compilers_measure(compilers *pool, candidate *which);
-
-/* On a clock that never goes back. */
-double seconds_now(void);

@@ -32,3 +32,6 @@ kiln_status stopwatch_laps(const stopwatch *watch, kiln_graph lap, int count, do
 
 /* Sorts the values. */
 double median(double *values, int count);
+
+/* On a clock that never goes back. */
+double seconds_now(void);

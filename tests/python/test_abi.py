@@ -44,6 +44,18 @@ def test_layouts_and_constants_match_the_header():
     assert done.returncode == 0, done.stderr
 
 
+def test_the_count_of_cores_follows_the_affinity():
+    count = _library.library().kiln_core_count
+    count.restype = ctypes.c_size_t
+    cores = os.sched_getaffinity(0)
+    assert 1 <= count() <= len(cores)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert count() == 1
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def python_with_package(folder, code, **variables):
     """Runs with a copy of the package in `folder`, and none of the installed ones."""
     shutil.copytree(Path(kiln.__file__).parent, folder / "kiln", dirs_exist_ok=True)

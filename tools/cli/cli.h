@@ -182,6 +182,12 @@ kiln_status open_context(const request *asked, const char *device, kiln_context 
 outcome open_gpu_or(const request *asked, const char *fallback, kiln_context **context);
 /* For work that only a GPU can do; `need` completes "kiln COMMAND needs a GPU ...". */
 outcome open_gpu(const request *asked, const char *need, kiln_context **context);
+/* The same need, for a process that cannot open the GPU itself. */
+outcome refuse_cpu(const request *asked, const char *need);
+/* What kernels are compiled for: the --arch at `index`, else the GPU, else `fallback` unless that
+ * is NULL or --device was given. */
+outcome open_target(const request *asked, size_t index, const char *fallback,
+                    kiln_context **context);
 kiln_context_info describe_context(kiln_context *context);
 
 /* With the --set overrides. */

@@ -6,8 +6,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -133,22 +131,8 @@ static void take_news(batch *all, size_t task, const worker_news *news) {
     report_finished(all);
 }
 
-/* Those that this process may use, which a cluster's scheduler or a container's quota can make
- * fewer than there are. */
-static size_t count_cores(void) {
-    cpu_set_t cores;
-    const size_t count =
-        sched_getaffinity(0, sizeof cores, &cores) == 0 ? (size_t)CPU_COUNT(&cores) : 1;
-    char limit[64] = "", *rest;
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (file && !fgets(limit, sizeof limit, file)) limit[0] = '\0';
-    if (file) fclose(file);
-    const size_t quota = strtoul(limit, &rest, 10), period = strtoul(rest, NULL, 10);
-    return quota && period && quota / period < count ? (quota + period - 1) / period : count;
-}
-
 static outcome run_batch(batch *all) {
-    crew workers = {.count = all->asked->jobs ? all->asked->jobs : count_cores(),
+    crew workers = {.count = all->asked->jobs ? all->asked->jobs : kiln_core_count(),
                     .work = run_task,
                     .user = all};
     if (workers.count > MOST_WORKERS) workers.count = MOST_WORKERS;
@@ -209,14 +193,6 @@ static outcome summarise(const batch *all, const char *cache_dir) {
     return failures ? FAIL("%zu of %zu failed", failures, all->count) : DONE;
 }
 
-static outcome open_targets(const request *asked, kiln_context **contexts) {
-    if (asked->archs.count == 0)
-        return open_gpu(asked, "or --arch, to know the target", &contexts[0]);
-    for (size_t i = 0; i < asked->archs.count; i++)
-        TRY(checked(open_context(asked, asked->archs.items[i], &contexts[i])));
-    return DONE;
-}
-
 static outcome compile_all(const request *asked, const string_list *specs, kiln_context **contexts,
                            size_t targets) {
     batch all = {.asked = asked,
@@ -241,7 +217,9 @@ outcome command_compile(const request *asked) {
     TRY(gather_specs(asked, &specs));
     const size_t targets = asked->archs.count ? asked->archs.count : 1;
     kiln_context **contexts = allocate(targets, sizeof(kiln_context *));
-    outcome result = open_targets(asked, contexts);
+    outcome result = DONE;
+    for (size_t i = 0; i < targets && result == DONE; i++)
+        result = open_target(asked, i, NULL, &contexts[i]);
     if (result == DONE) result = compile_all(asked, &specs, contexts, targets);
     for (size_t i = 0; i < targets; i++) kiln_close(contexts[i]);
     return result;

@@ -49,20 +49,14 @@ static outcome emit_workload(const request *asked, const char *arch, kiln_op *op
     return result;
 }
 
-static outcome open_target(const request *asked, kiln_context **context) {
-    if (asked->archs.count > 1) return MISUSE("kiln emit takes one --arch");
-    if (asked->archs.count) return checked(open_context(asked, asked->archs.items[0], context));
-    if (asked->device) return open_gpu(asked, "or --arch, to know the target", context);
-    return open_gpu_or(asked, DEFAULT_ARCH, context);
-}
-
 outcome command_emit(const request *asked) {
     kiln_dtype dtype;
     TRY(single_dtype(asked, &dtype));
     if (asked->workloads.count + asked->given[OPTION_SHAPE] > 1)
         return MISUSE("kiln emit takes one call: --shape options or one --workload");
+    if (asked->archs.count > 1) return MISUSE("kiln emit takes one --arch");
     kiln_context *context;
-    TRY(open_target(asked, &context));
+    TRY(open_target(asked, 0, DEFAULT_ARCH, &context));
     kiln_op *op = NULL;
     workload_list workloads = {0};
     outcome result = checked(load_op(asked, context, asked->words.items[0], &op));

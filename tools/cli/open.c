@@ -35,12 +35,23 @@ outcome open_gpu_or(const request *asked, const char *fallback, kiln_context **c
     return checked(open_context(asked, fallback, context));
 }
 
+outcome refuse_cpu(const request *asked, const char *need) {
+    if (!asked->device || strcmp(asked->device, "cpu") != 0) return DONE;
+    return MISUSE("--device cpu: %s needs a GPU %s", asked->command, need);
+}
+
 outcome open_gpu(const request *asked, const char *need, kiln_context **context) {
-    if (asked->device && strcmp(asked->device, "cpu") == 0)
-        return MISUSE("--device cpu: %s needs a GPU %s", asked->command, need);
+    TRY(refuse_cpu(asked, need));
     const kiln_status status = open_context(asked, asked->device, context);
     if (status != KILN_ERROR_NO_DEVICE) return checked(status);
     return FAIL("%s needs a GPU %s (%s)", asked->command, need, kiln_last_error());
+}
+
+outcome open_target(const request *asked, size_t index, const char *fallback,
+                    kiln_context **context) {
+    if (asked->archs.count) return checked(open_context(asked, asked->archs.items[index], context));
+    if (fallback && !asked->device) return open_gpu_or(asked, fallback, context);
+    return open_gpu(asked, "or --arch, to know the target", context);
 }
 
 kiln_status load_op(const request *asked, kiln_context *context, const char *spec, kiln_op **op) {

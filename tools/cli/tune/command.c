@@ -1,16 +1,11 @@
 /* kiln tune. This process never opens the GPU, since it could not start a worker afterwards. */
 #include "tuning.h"
 
-#include <string.h>
-
 static outcome check_usage(const request *asked, bool dry_run) {
     if (asked->archs.count > 1) return MISUSE("kiln tune takes one --arch");
     if (asked->archs.count && !dry_run)
         return MISUSE("--arch is for --dry-run: kernels can only be timed on the GPU itself");
-    if (asked->device && strcmp(asked->device, "cpu") == 0)
-        return MISUSE(
-            "--device cpu: tune needs a GPU to time kernels on, or --dry-run with --arch");
-    return DONE;
+    return refuse_cpu(asked, "to time kernels on, or --dry-run with --arch");
 }
 
 static kiln_status list_workloads(tuning *job, kiln_context *context) {

@@ -72,19 +72,13 @@ static void search(worker *self, kiln_op *op, const kiln_workload *workload) {
     send_message(self, &sent);
 }
 
-static outcome open_target(const tuning *job, kiln_context **context) {
-    const request *asked = job->asked;
-    if (asked->archs.count) return checked(open_context(asked, asked->archs.items[0], context));
-    return job->dry_run ? open_gpu_or(asked, DEFAULT_ARCH, context)
-                        : open_gpu(asked, "to time kernels on", context);
-}
-
 outcome run_worker(tuning *job, int channel) {
     worker self = {job, channel};
     kiln_context *context;
     kiln_op *op;
     workload_list workloads = {0};
-    TRY(open_target(job, &context));
+    TRY(job->dry_run ? open_target(job->asked, 0, DEFAULT_ARCH, &context)
+                     : open_gpu(job->asked, "to time kernels on", &context));
     TRY(checked(load_op(job->asked, context, job->asked->words.items[0], &op)));
     TRY(checked(load_workloads(job->asked, op, &workloads)));
     if (workloads.count != job->count)

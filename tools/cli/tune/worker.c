@@ -41,7 +41,7 @@ static int pass_on_progress(void *user, const kiln_tune_progress *progress) {
 /* The workloads share what is left of --budget evenly. A search that is taken up again has had some
  * of its share. */
 static double find_budget(const tuning *job) {
-    const double none = 1e-3;
+    const double none = 1e-9; /* too little to start a candidate in; 0 would mean no limit */
     if (job->records[job->current].salvaging) return none;
     const double now = clock_seconds(), started = job->records[job->current].started;
     const double from = started > 0 ? started : now;

@@ -39,15 +39,20 @@ KILN_API kiln_status kiln_file_tensor(kiln_file *file, const char *name, kiln_te
 
 /* ---- Writing --------------------------------------------------------------------------------- */
 
-/* These take host tensors of any strides. The file appears whole or not at all, in place of any
- * that was there, even an open one. A symbolic link is followed and kept. A pipe, a device or
- * /dev/stdout is written to directly. */
+/* The file appears whole or not at all, in place of any that was there, even an open one. A
+ * symbolic link is followed and kept. A pipe, a device or /dev/stdout is written to directly.
+ * Tensors are in host memory, with any strides. */
 
 /* NumPy has no bf16, so that is written as float32. */
 KILN_API kiln_status kiln_write_npy(const char *path, const kiln_tensor *tensor);
 /* Each argument is a KILN_TENSOR with a name of its own, in UTF-8. */
 KILN_API kiln_status kiln_write_safetensors(const char *path, const kiln_arg *tensors,
                                             size_t count);
+/* Any other file, in the same way. */
+KILN_API kiln_status kiln_write_bytes(const char *path, const void *bytes, size_t length);
+
+/* Refuses a path as those would, before work is spent on what goes there. Changes nothing. */
+KILN_API kiln_status kiln_check_writable(const char *path);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,7 @@
 #include "files/destination.h"
 
+#include <kiln/files.h>
+
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
@@ -60,15 +62,58 @@ static kiln_status append_without_signal(const char *path, const file_piece *pie
     return status;
 }
 
-kiln_status destination_write(const char *path, const file_piece *pieces, size_t count) {
+/* A file is replaced by one that is first made under another name in its folder. */
+static kiln_status check_folder(const char *path, const char *target) {
+    const char *slash = strrchr(target, '/');
+    text folder = {0};
+    text_format(&folder, "%.*s.", slash ? (int)(slash + 1 - target) : 0, target);
+    kiln_status status = text_status(&folder);
+    if (status == KILN_OK && access(text_string(&folder), W_OK | X_OK) != 0)
+        status = file_failure("write", path);
+    text_free(&folder);
+    return status;
+}
+
+static kiln_status check_destination(const char *path, text *target, bool *replaceable) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && S_ISDIR(facts.st_mode)) {
+        errno = EISDIR;
+        return file_failure("write", path);
+    }
     /* Renaming asks only the folder, and would replace a file that its owner made read-only. */
-    if (access(path, W_OK) != 0 && errno != ENOENT) return file_failure("write", path);
+    if (access(path, W_OK) != 0 && (errno != ENOENT || !path[0]))
+        return file_failure("write", path);
+    TRY(follow_links(path, target, replaceable));
+    return *replaceable ? check_folder(path, text_string(target)) : KILN_OK;
+}
+
+kiln_status destination_target(const char *path, text *target) {
+    bool replaceable;
+    return follow_links(path, target, &replaceable);
+}
+
+kiln_status destination_write(const char *path, const file_piece *pieces, size_t count) {
     text target = {0};
     bool replaceable = false;
-    kiln_status status = follow_links(path, &target, &replaceable);
+    kiln_status status = check_destination(path, &target, &replaceable);
     if (status == KILN_OK)
         status = replaceable ? file_replace(target.data, pieces, count)
                              : append_without_signal(path, pieces, count);
+    text_free(&target);
+    return status;
+}
+
+kiln_status kiln_write_bytes(const char *path, const void *bytes, size_t length) {
+    REQUIRE(path);
+    if (length > 0) REQUIRE(bytes);
+    return destination_write(path, &(file_piece){bytes, length}, 1);
+}
+
+kiln_status kiln_check_writable(const char *path) {
+    REQUIRE(path);
+    text target = {0};
+    bool replaceable = false;
+    const kiln_status status = check_destination(path, &target, &replaceable);
     text_free(&target);
     return status;
 }

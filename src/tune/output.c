@@ -5,6 +5,8 @@
 #include "files/destination.h"
 #include "spec/splice.h"
 
+#include <kiln/files.h>
+
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -20,7 +22,8 @@ static const char *const search_keys[] = {"tile", "tune",        "tuned", "workl
 typedef struct spec_file {
     const kiln_op *op;
     const char *path;
-    char *folder; /* the real one that holds the file, or the one that it links to */
+    text target;  /* the path with its links followed */
+    char *folder; /* the real one that holds the target */
     int lock;
     bool exists; /* else `content` is what a new one starts with */
     text content;
@@ -132,7 +135,8 @@ static kiln_status check_content(const spec_file *file) {
 }
 
 static kiln_status find_folder(spec_file *file) {
-    char *real = realpath(file->path, NULL), *name = real ? real : strdup(file->path);
+    TRY(destination_target(file->path, &file->target));
+    char *name = strdup(text_string(&file->target));
     if (!name) return FAIL_MEMORY();
     file->folder = realpath(dirname(name), NULL);
     const kiln_status status = file->folder ? KILN_OK : file_failure("write", file->path);
@@ -169,17 +173,12 @@ static kiln_status open_file(spec_file *file, const kiln_op *op, const char *pat
 
 static void close_file(spec_file *file) {
     if (file->lock >= 0) close(file->lock);
+    text_free(&file->target);
     free(file->folder);
     text_free(&file->content);
     cJSON_Delete(file->root);
     cJSON_Delete(file->overrides);
     arena_free(&file->source.pool);
-}
-
-static kiln_status check_writable(const spec_file *file) {
-    if ((access(file->path, W_OK) == 0 || errno == ENOENT) && access(file->folder, W_OK) == 0)
-        return KILN_OK;
-    return file_failure("write", file->path);
 }
 
 /* A launch lays the file's own pins over the winner, so a search must keep them. */
@@ -205,7 +204,7 @@ kiln_status output_open(const kiln_op *op, const char *path, bool writes, kiln_o
     text_format(&name, "%s%s", is_builtin(path) ? "./" : "", path);
     kiln_status status = open_file(&file, op, path, false);
     if (status == KILN_OK) status = text_status(&name);
-    if (status == KILN_OK && writes) status = check_writable(&file);
+    if (status == KILN_OK && writes) status = kiln_check_writable(path);
     if (status == KILN_OK && file.exists)
         status = kiln_op_load(op->context, name.data, op->overrides, loaded);
     if (status == KILN_OK && writes)
@@ -278,8 +277,9 @@ static void print_members(const kiln_op *op, const tuned_winner *winner, text me
 static kiln_status write_content(const spec_file *file, const text *content) {
     spec *loaded = NULL;
     TRY(text_status(content));
-    const spec_origin origin = {
-        .reference = file->path, .json = content->data, .length = content->length};
+    const spec_origin origin = {.reference = file->exists ? file->path : file->target.data,
+                                .json = content->data,
+                                .length = content->length};
     const kiln_status status = spec_load(&family_catalog, &origin, &loaded);
     if (status != KILN_OK) return FAIL(status, "it would no longer load: %s", kiln_last_error());
     spec_release(loaded);

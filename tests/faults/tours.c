@@ -196,6 +196,7 @@ static kiln_status use_files(tour *on) {
     const kiln_arg both[] = {KILN_TENSOR("plain", &plain), KILN_TENSOR("turned", &turned)};
     TRY(kiln_tensor_init(&plain, values, KILN_BF16, 2, (int64_t[]){2, 3}));
     TRY(kiln_tensor_permute(&plain, (int[]){1, 0}, &turned));
+    TRY(kiln_check_writable("cache/link.npy"));
     TRY(kiln_write_npy("cache/link.npy", &turned));
     TRY(kiln_write_safetensors("cache/both.safetensors", both, COUNT_OF(both)));
     TRY(see_file(on, "cache/link.npy"));

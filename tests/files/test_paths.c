@@ -181,15 +181,36 @@ static void a_write_that_fails_midway_leaves_the_old_file(void **state) {
 static void says_why_a_path_cannot_be_written(void **state) {
     (void)state;
     assert_int_equal(symlink("loop", "loop"), 0);
+    assert_int_equal(symlink("absent/x.npy", "astray"), 0);
     static const char *const cases[][2] = {
         {"absent/x.npy", "cannot write absent/x.npy: No such file"},
         {".", "Is a directory"},
         {"loop", "cannot write loop"},
+        {"absent/", "cannot write absent/: No such file"},
+        {"astray", "cannot write astray: No such file"},
+        {"", "No such file"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_int_equal(kiln_check_writable(cases[i][0]), KILN_ERROR_FILE);
+        assert_message_has(cases[i][1]);
         assert_int_equal(write_value(cases[i][0], 1), KILN_ERROR_FILE);
         assert_message_has(cases[i][1]);
     }
+    assert_int_equal(kiln_check_writable(NULL), KILN_ERROR_ARGUMENT);
+}
+
+static void bytes_are_written_as_they_are_and_a_check_makes_no_file(void **state) {
+    (void)state;
+    assert_int_equal(kiln_check_writable("bytes"), KILN_OK);
+    assert_int_equal(kiln_write_bytes("bytes", NULL, 1), KILN_ERROR_ARGUMENT);
+    assert_int_equal(access("bytes", F_OK), -1);
+    assert_int_equal(kiln_write_bytes("bytes", BYTES("a\0b")), KILN_OK);
+    text content = load("bytes");
+    assert_int_equal(content.length, 3);
+    assert_memory_equal(content.data, "a\0b", 3);
+    text_free(&content);
+    assert_int_equal(kiln_write_bytes("bytes", NULL, 0), KILN_OK);
+    assert_int_equal(link_facts("bytes").st_size, 0);
 }
 
 static void a_read_only_file_is_not_replaced(void **state) {
@@ -197,6 +218,7 @@ static void a_read_only_file_is_not_replaced(void **state) {
     if (geteuid() == 0) skip(); /* root may write any file */
     assert_int_equal(write_value("locked.npy", 1), KILN_OK);
     assert_int_equal(chmod("locked.npy", 0400), 0);
+    assert_int_equal(kiln_check_writable("locked.npy"), KILN_ERROR_FILE);
     assert_int_equal(write_value("locked.npy", 2), KILN_ERROR_FILE);
     assert_has_value("locked.npy", 1);
 }
@@ -213,6 +235,7 @@ int main(void) {
         cmocka_unit_test(an_open_file_keeps_its_values_when_replaced),
         cmocka_unit_test(a_write_that_fails_midway_leaves_the_old_file),
         cmocka_unit_test(says_why_a_path_cannot_be_written),
+        cmocka_unit_test(bytes_are_written_as_they_are_and_a_check_makes_no_file),
         cmocka_unit_test(a_read_only_file_is_not_replaced),
     };
     return cmocka_run_group_tests(tests, enter_scratch, leave_scratch);

@@ -157,6 +157,46 @@ def test_the_report_plots_every_candidate_and_keeps_text_as_text(tuner, spec):
     assert page.tags.count("title") == 1 + 2 * 5
 
 
+@pytest.mark.parametrize("base", ["base.json", "base", "base.html"])
+def test_the_report_replaces_no_spec_that_is_extended(tuner, op, base):
+    before = Path(op).rename(base).read_text()
+    Path("child.json").write_text(json.dumps({"kiln": 1, "extends": base}))
+    tuner.refusal("tune", "child.json", "--dry-run", "--arch=sm_90", "--report", base, status=2)
+    assert Path(base).read_text() == before
+
+
+def test_the_report_does_not_follow_a_link_to_the_new_spec(tuner, op):
+    Path("page.html").symlink_to("mine.json")
+    tuner("tune", op, "-o", "mine.json", "--report=page.html", status=1)
+    assert tuned_sizes("mine.json") == [512]
+
+
+@pytest.mark.parametrize("old", ["", "\n<!DOCTYPE HTML>old", "<html>old"])
+def test_the_report_replaces_a_page_and_keeps_its_mode(tuner, op, old):
+    page = Path("page.html")
+    page.write_text(old)
+    page.chmod(0o600)
+    tuner("tune", op, "--report", page)
+    assert "Tuning op" in Page(page).text
+    assert page.stat().st_mode & 0o777 == 0o600
+
+
+def test_links_to_files_that_are_yet_to_be_made_are_followed(tuner, op):
+    Path("below").mkdir()
+    for name in ("page.html", "mine.json"):
+        Path(name).symlink_to(f"below/{name}")
+    tuner("tune", op, "-o", "mine.json", "--report=page.html")
+    assert "Tuning op" in Page("below/page.html").text
+    assert tuned_sizes("below/mine.json") == [512]
+    tuner("check", "mine.json", "below/mine.json")
+
+
+def test_the_report_may_follow_the_summary_on_standard_output(tuner, op):
+    with open("log", "w") as log:
+        tuner("tune", op, "--report=/dev/stdout", stdout=log)
+    assert re.fullmatch(r"f32 x=.*<!doctype html>.*</html>\n", Path("log").read_text(), re.DOTALL)
+
+
 def test_a_dry_run_needs_no_gpu_and_finds_spills(kiln, spec):
     op = spec("op", family="rowwise", expr="x / row_sum(x)", tune={"unroll": [16]})
     before = Path(op).read_text()
@@ -198,6 +238,10 @@ def test_the_search_keeps_to_the_rules_of_the_driver(kiln, spec):
         ("op.json --budget soon", 2, "want a number of seconds"),
         ("op.json --report ./op.json", 2, "would replace the spec"),
         ("op.json --report absent/page.html", 1, "cannot write absent/page.html"),
+        ("op.json --report absent/", 1, "cannot write absent/"),
+        ("op.json --report .", 1, "Is a directory"),
+        ("op.json -o new --report ./new", 2, "would replace the spec"),
+        ("op.json --report new.JSON", 2, "the report is HTML"),
         ("op.json --shape y=4", 1, 'unknown key "y"'),
         ("/dev/null --dry-run", 1, "not a regular file"),
         ("op.json", 1, "tune needs a GPU"),

@@ -119,21 +119,12 @@ static outcome verify(survey *cache) {
 
 /* ---- export ---------------------------------------------------------------------------------- */
 
-static outcome write_ptx(const char *path, const char *ptx) {
-    FILE *stream = fopen(path, "w");
-    if (!stream) return FAIL("cannot write %s: %s", path, strerror(errno));
-    const bool written = fputs(ptx, stream) >= 0;
-    if (fclose(stream) == 0 && written) return DONE;
-    say("cannot write %s: %s", path, strerror(errno));
-    unlink(path);
-    return FAILED;
-}
-
 static outcome export_file(const survey *cache, cache_file *file) {
     const char *into = cache->asked->into;
     if (!file->ptx) return FAIL("%s cannot be exported: %s", file->path, file->problem);
     if (into) {
-        TRY(write_ptx(format_string("%s/%s.ptx", into, file->key), file->ptx));
+        const char *path = format_string("%s/%s.ptx", into, file->key);
+        TRY(checked(kiln_write_bytes(path, file->ptx, strlen(file->ptx))));
         file->ptx = NULL;
     }
     if (into || cache->report)

@@ -1,6 +1,7 @@
 /* What the parts of the kiln command share. It uses the library through its public headers only. */
 #pragma once
 
+#include <kiln/files.h>
 #include <kiln/kiln.h>
 
 #include <cJSON.h>
@@ -32,6 +33,16 @@ void *malloc_or_exit(size_t size);
 void release_memory(void);
 /* The items of a list that grows by this alone, with room for one more. */
 void *make_room(void *items, size_t count, size_t size);
+
+/* A stream that gathers a string. It must not move while it is open. */
+typedef struct memory_file {
+    FILE *stream;
+    char *content;
+    size_t length;
+} memory_file;
+
+void memory_file_open(memory_file *file);
+const char *memory_file_close(memory_file *file);
 
 typedef struct string_list {
     const char **items;
@@ -86,6 +97,16 @@ const char *number_text(double value, bool json);
 /* A contiguous host tensor as nested lists: for people, elided when large; and whole, as JSON. */
 void print_tensor(const kiln_tensor *tensor);
 const char *tensor_json(const kiln_tensor *tensor);
+
+/* ---- paths.c --------------------------------------------------------------------------------- */
+
+/* With its dot; "" when there is none. */
+const char *extension_of(const char *path);
+/* Whether two paths name one file, which need not exist yet. */
+bool same_place(const char *a, const char *b);
+bool is_stdout(const char *path);
+/* Whether it is a pipe, a device or the like. */
+bool is_special(const char *path);
 
 /* ---- options.c ------------------------------------------------------------------------------- */
 

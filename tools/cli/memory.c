@@ -57,6 +57,15 @@ void *make_room(void *items, size_t count, size_t size) {
     return count ? memcpy(grown, items, count * size) : grown;
 }
 
+void memory_file_open(memory_file *file) {
+    file->stream = or_exit(open_memstream(&file->content, &file->length));
+}
+
+const char *memory_file_close(memory_file *file) {
+    const bool failed = ferror(file->stream);
+    return keep(fclose(file->stream) != 0 || failed ? NULL : file->content);
+}
+
 void list_add(string_list *list, const char *item) {
     list->items = make_room(list->items, list->count, sizeof item);
     list->items[list->count++] = item;

@@ -1,12 +1,8 @@
 /* The outputs of kiln run: where they go, and putting them there. */
 #include "run.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define SAFETENSORS ".safetensors"
 
@@ -17,35 +13,12 @@ location split_location(const char *text) {
     return (location){format_string("%.*s", (int)(colon - text), text), colon + 1};
 }
 
-static const char *folder_of(const char *path) { return dirname(format_string("%s", path)); }
-static const char *name_of(const char *path) { return basename(format_string("%s", path)); }
-
-static const char *extension_of(const char *path) {
-    const char *dot = strrchr(name_of(path), '.');
-    return dot ? dot : "";
-}
-
 static bool is_safetensors(const operand *output) {
     return strcasecmp(extension_of(output->output.path), SAFETENSORS) == 0;
 }
 
 static const char *stored_name(const operand *output) {
     return output->output.tensor_name ? output->output.tensor_name : output->info.name;
-}
-
-static bool same_node(const struct stat *a, const struct stat *b) {
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static bool same_existing(const char *a, const char *b) {
-    struct stat a_facts, b_facts;
-    return stat(a, &a_facts) == 0 && stat(b, &b_facts) == 0 && same_node(&a_facts, &b_facts);
-}
-
-/* Whether two paths name one file, which need not exist yet. */
-static bool same_place(const char *a, const char *b) {
-    return strcmp(a, b) == 0 || same_existing(a, b) ||
-           (strcmp(name_of(a), name_of(b)) == 0 && same_existing(folder_of(a), folder_of(b)));
 }
 
 static bool goes_to(const operand *output, const char *path) {
@@ -57,27 +30,9 @@ static bool is_printed(const operand *each) {
     return is_written(each) && in_call && !each->output.path;
 }
 
-static outcome check_writable(const char *path) {
-    struct stat facts;
-    const bool exists = stat(path, &facts) == 0;
-    if (path[strlen(path) - 1] == '/' || (exists && S_ISDIR(facts.st_mode)))
-        return FAIL("cannot write %s: it is a folder", path);
-    if (exists ? access(path, W_OK) != 0 : errno != ENOENT)
-        return FAIL("cannot write %s: %s", path, strerror(errno));
-    /* A regular file is made under another name in its folder first. */
-    const bool made_here = lstat(path, &facts) != 0 || S_ISREG(facts.st_mode);
-    if (made_here && access(folder_of(path), W_OK | X_OK) != 0)
-        return FAIL("cannot write %s: %s: %s", path, folder_of(path), strerror(errno));
-    return DONE;
-}
-
 static outcome check_not_shared(const call *work, const operand *output) {
     const char *path = output->output.path;
-    struct stat target, printed;
-    const bool exists = stat(path, &target) == 0;
-    if (exists && same_existing(path, "/dev/null")) return DONE;
-    const bool is_stdout =
-        exists && fstat(STDOUT_FILENO, &printed) == 0 && same_node(&target, &printed);
+    if (same_place(path, "/dev/null")) return DONE;
     bool prints = work->asked->given[OPTION_JSON];
     for (operand *other = work->operands; other < work->end; other++) {
         prints |= is_printed(other);
@@ -89,7 +44,7 @@ static outcome check_not_shared(const call *work, const operand *output) {
             return MISUSE("%s and %s both go to %s:%s", output->info.name, other->info.name, path,
                           stored_name(output));
     }
-    if (is_stdout && prints)
+    if (prints && is_stdout(path))
         return MISUSE("%s is standard output, where the printed results go too", path);
     return DONE;
 }
@@ -122,7 +77,7 @@ outcome check_destinations(call *work) {
     for (operand *output = work->operands; output < work->end; output++) {
         const char *path = output->output.path;
         if (!path) continue;
-        TRY(check_writable(path));
+        TRY(checked(kiln_check_writable(path)));
         /* With no extension it is .npy, so that /dev/stdout and pipes work. */
         const char *extension = extension_of(path);
         const bool unnamed = output->output.tensor_name && !output->output.tensor_name[0];

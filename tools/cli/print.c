@@ -154,11 +154,8 @@ static void write_json_axis(FILE *stream, const kiln_tensor *tensor, int axis, i
 
 const char *tensor_json(const kiln_tensor *tensor) {
     if (kiln_tensor_count(tensor) == 0) return "[]";
-    char *json = NULL;
-    size_t length;
-    FILE *stream = open_memstream(&json, &length);
-    if (!stream) return keep(NULL);
-    write_json_axis(stream, tensor, 0, 0);
-    const bool failed = ferror(stream);
-    return keep(fclose(stream) != 0 || failed ? NULL : json);
+    memory_file json;
+    memory_file_open(&json);
+    write_json_axis(json.stream, tensor, 0, 0);
+    return memory_file_close(&json);
 }

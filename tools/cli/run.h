@@ -3,8 +3,6 @@
 
 #include "cli.h"
 
-#include <kiln/files.h>
-
 /* Where a tensor lies: x.npy or model.safetensors:name. */
 typedef struct location {
     const char *path;

@@ -2,12 +2,11 @@
 #include "tuning.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
+
+#define DOCTYPE "<!doctype html"
 
 static const char style[] =
     ":root{color-scheme:light dark;--ink:#1c2128;--dim:#59636e;--line:#d8dee4;--back:#fff;"
@@ -111,8 +110,8 @@ static void put_candidates(FILE *page, const search_record *record, bool dry_run
 }
 
 static void put_page(FILE *page, const tuning *job) {
-    fputs("<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
-          "<meta name=viewport content=\"width=device-width,initial-scale=1\">\n",
+    fputs(DOCTYPE ">\n<html lang=en>\n<meta charset=utf-8>\n"
+                  "<meta name=viewport content=\"width=device-width,initial-scale=1\">\n",
           page);
     put_within(page, "<title>Tuning $</title>\n", job->name);
     fprintf(page, "<style>\n%s</style>\n", style);
@@ -134,57 +133,36 @@ static void put_page(FILE *page, const tuning *job) {
     fputs("</html>\n", page);
 }
 
-/* With links followed, also for a file that is yet to be made. NULL when its folder is missing. */
-static const char *real_path(const char *path) {
-    char *real = realpath(path, NULL);
-    if (real) return keep(real);
-    real = realpath(dirname(format_string("%s", path)), NULL);
-    return real ? format_string("%s/%s", (char *)keep(real), basename(format_string("%s", path)))
-                : NULL;
-}
-
-static outcome cannot_write(const char *path) {
-    return FAIL("cannot write %s: %s", path, strerror(errno));
-}
-
-bool is_special(const char *path) {
-    struct stat facts;
-    return stat(path, &facts) == 0 && !S_ISREG(facts.st_mode) && !S_ISDIR(facts.st_mode);
+static bool holds_something_else(const char *path) {
+    if (is_special(path) || is_stdout(path)) return false;
+    FILE *file = fopen(path, "re");
+    if (!file) return errno != ENOENT;
+    char start[256] = "";
+    const size_t length = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    const char *tag = start + strspn(start, " \t\r\n");
+    return length > 0 && strncasecmp(tag, DOCTYPE, strlen(DOCTYPE)) != 0 &&
+           strncasecmp(tag, "<html", strlen("<html")) != 0;
 }
 
 outcome check_page(const tuning *job, const char *path) {
-    if (is_special(path)) return DONE;
-    const char *real = real_path(path);
-    if (!real) return cannot_write(path);
-    const char *const specs[] = {job->asked->words.items[0], job->output};
-    for (size_t i = 0; i < COUNT_OF(specs); i++) {
-        const char *spec = specs[i] ? real_path(specs[i]) : NULL;
-        if (spec && strcmp(spec, real) == 0)
-            return MISUSE("--report %s would replace the spec; name another file", path);
-    }
-    struct stat facts;
-    if (stat(real, &facts) == 0 && S_ISDIR(facts.st_mode))
-        return FAIL("cannot write %s: it is a folder", path);
-    const bool writable = (access(real, W_OK) == 0 || errno == ENOENT) &&
-                          access(dirname(format_string("%s", real)), W_OK) == 0;
-    return writable ? DONE : cannot_write(path);
+    TRY(checked(kiln_check_writable(path)));
+    if (job->output && same_place(path, job->output))
+        return MISUSE("--report %s would replace the spec; name another file", path);
+    if (strcasecmp(extension_of(path), ".json") == 0)
+        return MISUSE("--report %s: the report is HTML, so want a name such as tuning.html", path);
+    if (holds_something_else(path))
+        return MISUSE("--report %s would replace a file that is no HTML page; name another", path);
+    return DONE;
 }
 
-/* A file appears whole or not at all. */
 outcome write_page(const tuning *job, const char *path) {
-    const bool direct = is_special(path);
-    const char *real = direct ? path : real_path(path);
-    if (!real) return cannot_write(path);
-    const char *draft = direct ? path
-                               : format_string("%s/.kiln-%ld.tmp",
-                                               dirname(format_string("%s", real)), (long)getpid());
+    /* By now a link may lead to the spec that the search has made. */
+    TRY(check_page(job, path));
+    memory_file page;
+    memory_file_open(&page);
+    put_page(page.stream, job);
+    const char *content = memory_file_close(&page);
     fflush(stdout);
-    FILE *page = fopen(draft, direct ? "a" : "wx");
-    if (!page) return cannot_write(path);
-    put_page(page, job);
-    const bool failed = ferror(page);
-    if (fclose(page) == 0 && !failed && (direct || rename(draft, real) == 0)) return DONE;
-    const outcome result = cannot_write(path);
-    if (!direct) unlink(draft);
-    return result;
+    return checked(kiln_write_bytes(path, content, page.length));
 }

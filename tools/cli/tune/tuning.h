@@ -79,9 +79,7 @@ void print_summary(const tuning *job);
 
 /* ---- page.c and plot.c: the HTML report ------------------------------------------------------ */
 
-/* Whether it is a pipe, a device or the like. */
-bool is_special(const char *path);
-/* Refuses a path that write_page could not write, or that holds a spec in use. */
+/* Refuses a path that cannot be written, or that holds something other than an earlier page. */
 outcome check_page(const tuning *job, const char *path);
 outcome write_page(const tuning *job, const char *path);
 void put_escaped(FILE *page, const char *text);

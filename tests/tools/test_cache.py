@@ -101,6 +101,35 @@ def test_verify_fails_for_what_is_not_there(kiln, entries):
     assert "such as sm_90" in kiln("cache", "clear", "--arch", "sm_9O", status=2).stderr
 
 
+@pytest.mark.parametrize("choice", [["abs"], ["--arch=sm_90"], ["add", "--arch=sm_80a"]])
+def test_damage_may_be_of_any_spec_and_architecture(kiln, entries, choice):
+    entries[0].write_bytes(entries[0].read_bytes()[:-1])
+    [file] = kiln.json("cache", "verify", *choice, status=1)["files"]
+    assert (Path(file["path"]).name, file["state"]) == (entries[0].name, "damaged")
+    assert "no entry for sub" in kiln("cache", "verify", "sub", *choice, status=1).stderr
+    assert "no entry for sm_75" in kiln("cache", "verify", "--arch=sm_75", status=1).stderr
+    kiln("cache", "verify", entries[1].stem)
+    kiln("cache", "prune", *choice)
+    assert sorted(Path("cache").iterdir()) == entries[1:]
+
+
+def test_an_unchecked_file_fails_any_spec_and_is_not_pruned_as_its(kiln, entries):
+    entries[0].unlink()
+    with entries[0].open("wb") as too_large:
+        too_large.truncate((256 << 20) + 1)
+    assert kiln.json("cache", "verify", "abs", "--arch=sm_90", status=1)["unchecked"] == 1
+    kiln("cache", "prune", "abs", "--max-size=0")
+    assert entries[0].exists()
+
+
+@pytest.mark.usefixtures("entries")
+@pytest.mark.parametrize("action", ["verify", "export"])
+def test_a_spec_whose_kernels_go_by_another_name_is_told_so(kiln, action):
+    Path("zabs.json").write_text('{"kiln": 1, "extends": "abs"}')
+    kiln("compile", "zabs.json", "--arch", "sm_90", "--dtype", "f16")
+    assert "several specs share goes by only one" in kiln.refusal("cache", action, "zabs")
+
+
 def test_a_temporary_file_is_no_damage_and_is_pruned_once_abandoned(kiln, entries):
     fresh, abandoned = add_file(TEMPORARY), add_file(".kiln-9-9-9.tmp", DAY)
     assert kiln.json("cache", "verify")["unfinished"] == 2

@@ -57,6 +57,12 @@ def test_shards_are_apart_and_merge_by_copying(kiln, first):
 
 
 @pytest.mark.usefixtures("fake_nvrtc")
+def test_two_spellings_of_an_architecture_are_one_target(kiln):
+    report = kiln.json("compile", "abs", "--arch", "sm_90,sm_90a,sm_090")
+    assert [job["arch"] for job in report["results"]] == ["sm_90"]
+
+
+@pytest.mark.usefixtures("fake_nvrtc")
 def test_a_second_run_writes_only_what_is_missing_or_damaged(kiln):
     kiln("compile", *SPECS, *TARGETS)
     whole = contents("cache")

@@ -21,6 +21,7 @@ static const char *const state_names[] = {
 typedef struct survey {
     const request *asked;
     const char *folder;
+    cache_filter filter;
     cache_files files;
     cJSON *report; /* NULL without --json */
 } survey;
@@ -105,10 +106,9 @@ static outcome list(survey *cache) {
 }
 
 static outcome verify(survey *cache) {
-    const string_list *words = &cache->asked->words, names = {words->items + 1, words->count - 1};
-    TRY(require_each(&names, &cache->asked->archs, &cache->files));
     for (size_t i = 0; i < cache->files.count; i++)
         if (cache->files.items[i].problem) show_file(cache, &cache->files.items[i]);
+    TRY(require_each(&cache->filter, &cache->files));
     const size_t bad = count_states(cache);
     if (bad == 0) return DONE;
     return FAIL(
@@ -137,7 +137,9 @@ static outcome export_file(const survey *cache, cache_file *file) {
 static outcome export(survey *cache) {
     const char *into = cache->asked->into;
     const size_t count = cache->files.count;
-    if (count == 0) return FAIL("%s has no such entry: see `kiln cache list`", cache->folder);
+    if (count == 0)
+        return FAIL("%s has no such entry: see `kiln cache list`%s", cache->folder,
+                    cache->filter.names.count ? "; " SHARED_KERNELS : "");
     if (count > 1 && !into && !cache->report)
         return FAIL(
             "%zu entries match: name one by its key from `kiln cache list`, or give --into DIR",
@@ -218,13 +220,15 @@ static const struct action {
     const char *name;
     outcome (*run)(survey *cache);
     unsigned options;  /* beyond those that all take */
+    unsigned suspects; /* as in a cache_filter */
     bool needs_folder; /* else one that was never made is an empty cache */
 } actions[] = {
-    {"list", list, 0, false},
-    {"verify", verify, 0, true},
-    {"export", export, TAKES(INTO), true},
-    {"prune", prune, TAKES(MAX_SIZE) | TAKES(OLDER_THAN) | TAKES(PRETEND), false},
-    {"clear", clear, TAKES(PRETEND), false},
+    {"list", list, 0, 0, false},
+    {"verify", verify, 0, STATE(DAMAGED) | STATE(UNCHECKED), true},
+    {"export", export, TAKES(INTO), 0, true},
+    /* An unchecked file may be another version's whole entry, of a spec that was not named. */
+    {"prune", prune, TAKES(MAX_SIZE) | TAKES(OLDER_THAN) | TAKES(PRETEND), STATE(DAMAGED), false},
+    {"clear", clear, TAKES(PRETEND), 0, false},
 };
 
 static outcome find_action(const request *asked, const struct action **found) {
@@ -258,9 +262,10 @@ outcome command_cache(const request *asked) {
     survey cache = {.asked = asked};
     TRY(find_action(asked, &action));
     TRY(find_folder(asked, &cache.folder));
-    const string_list names = {asked->words.items + 1, asked->words.count - 1};
+    cache.filter = (cache_filter){
+        {asked->words.items + 1, asked->words.count - 1}, asked->archs, action->suspects};
     if (action->needs_folder || access(cache.folder, F_OK) == 0 || errno != ENOENT)
-        TRY(scan_cache(cache.folder, &names, &asked->archs, action->run == export, &cache.files));
+        TRY(scan_cache(cache.folder, &cache.filter, action->run == export, &cache.files));
     if (asked->given[OPTION_JSON]) {
         cache.report = cJSON_CreateObject();
         cJSON_AddStringToObject(cache.report, "cache_dir", cache.folder);

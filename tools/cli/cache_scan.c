@@ -10,7 +10,7 @@
 enum { SHORTEST_KEY = 8 };
 
 typedef struct scan {
-    const string_list *names, *archs;
+    const cache_filter *filter;
     bool with_ptx;
     cache_files *found;
 } scan;
@@ -32,18 +32,29 @@ static void read_label(const char *json, cache_file *file) {
     cJSON_Delete(label);
 }
 
-static bool is_named(const cache_file *file, const string_list *names) {
-    for (size_t i = 0; file->key && i < names->count; i++) {
-        const size_t length = strlen(names->items[i]);
-        if (length >= SHORTEST_KEY && strncmp(file->key, names->items[i], length) == 0) return true;
-    }
-    return names->count == 0 || (file->spec && list_has(names, file->spec));
+static bool is_key(const char *name) {
+    return strlen(name) >= SHORTEST_KEY && name[strspn(name, "0123456789abcdef")] == '\0';
 }
 
-/* sm_90a is a way to write sm_90. */
-static bool is_for(const cache_file *file, const string_list *archs) {
-    return archs->count == 0 || (file->arch && (list_has(archs, file->arch) ||
-                                                list_has(archs, format_string("%sa", file->arch))));
+static bool has_name(const cache_file *file, const char *name) {
+    return (file->key && is_key(name) && strncmp(file->key, name, strlen(name)) == 0) ||
+           (file->spec && strcmp(file->spec, name) == 0);
+}
+
+static bool has_arch(const cache_file *file, const char *arch) {
+    return file->arch && strcmp(file->arch, arch) == 0;
+}
+
+/* A key is in the file's name, so even a suspect is known not to have another. */
+static bool is_chosen(const cache_file *file, const cache_filter *filter) {
+    const bool suspect = filter->suspects >> file->state & 1;
+    bool named = filter->names.count == 0, targeted = filter->archs.count == 0 || suspect;
+    for (size_t i = 0; i < filter->names.count; i++)
+        named |=
+            has_name(file, filter->names.items[i]) || (suspect && !is_key(filter->names.items[i]));
+    for (size_t i = 0; i < filter->archs.count; i++)
+        targeted |= has_arch(file, filter->archs.items[i]);
+    return named && targeted;
 }
 
 static void read_facts(cache_file *file) {
@@ -66,7 +77,7 @@ static void add_file(void *user, const kiln_cache_entry *entry) {
     if (entry->state != KILN_ENTRY_UNFINISHED)
         file.key = format_string("%.*s", (int)strcspn(name, "."), name);
     if (entry->label) read_label(entry->label, &file);
-    if (!is_named(&file, wanted->names) || !is_for(&file, wanted->archs)) return;
+    if (!is_chosen(&file, wanted->filter)) return;
     if (wanted->with_ptx && entry->ptx) file.ptx = format_string("%s", entry->ptx);
     read_facts(&file);
     cache_files *found = wanted->found;
@@ -87,20 +98,29 @@ static int by_label(const void *left, const void *right) {
     return order;
 }
 
-outcome scan_cache(const char *folder, const string_list *names, const string_list *archs,
-                   bool with_ptx, cache_files *found) {
-    TRY(checked(kiln_cache_visit(folder, add_file, &(scan){names, archs, with_ptx, found})));
+outcome scan_cache(const char *folder, const cache_filter *filter, bool with_ptx,
+                   cache_files *found) {
+    TRY(checked(kiln_cache_visit(folder, add_file, &(scan){filter, with_ptx, found})));
     if (found->count) qsort(found->items, found->count, sizeof *found->items, by_label);
     return DONE;
 }
 
-outcome require_each(const string_list *names, const string_list *archs, const cache_files *files) {
-    for (size_t i = 0; i < names->count + archs->count; i++) {
-        const bool is_name = i < names->count;
-        const string_list one = {is_name ? &names->items[i] : &archs->items[i - names->count], 1};
-        size_t at = 0;
-        while (at < files->count && !(is_name ? is_named : is_for)(&files->items[at], &one)) at++;
-        if (at == files->count) return FAIL("the cache has no entry for %s", one.items[0]);
+static bool any_file(const cache_files *files, bool (*has)(const cache_file *, const char *),
+                     const char *word) {
+    for (size_t i = 0; i < files->count; i++)
+        if (has(&files->items[i], word)) return true;
+    return false;
+}
+
+outcome require_each(const cache_filter *filter, const cache_files *files) {
+    for (size_t i = 0; i < filter->names.count; i++) {
+        const char *name = filter->names.items[i];
+        if (!any_file(files, has_name, name))
+            return FAIL("the cache has no entry for %s%s", name,
+                        is_key(name) ? "" : "; " SHARED_KERNELS);
     }
+    for (size_t i = 0; i < filter->archs.count; i++)
+        if (!any_file(files, has_arch, filter->archs.items[i]))
+            return FAIL("the cache has no entry for %s", filter->archs.items[i]);
     return DONE;
 }

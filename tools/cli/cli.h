@@ -280,12 +280,24 @@ typedef struct cache_files {
     size_t count;
 } cache_files;
 
-/* Those that are for one of `names` (specs or keys) and one of `archs`; an empty list means any.
- * They come in the order of their specs. */
-outcome scan_cache(const char *folder, const string_list *names, const string_list *archs,
-                   bool with_ptx, cache_files *found);
-/* Fails for a name or an architecture that none of the files has. */
-outcome require_each(const string_list *names, const string_list *archs, const cache_files *files);
+#define STATE(name) (1U << KILN_ENTRY_##name)
+
+/* Chooses the files that are for one of `names` and one of `archs`; an empty list means any. */
+typedef struct cache_filter {
+    string_list names; /* of specs, or keys */
+    string_list archs;
+    /* The STATEs in which a file, having no label, is taken to be of any spec and architecture. */
+    unsigned suspects;
+} cache_filter;
+
+/* Ends a message that no entry has some spec's name. */
+#define SHARED_KERNELS "a kernel that several specs share goes by only one of their names"
+
+/* They come in the order of their specs. */
+outcome scan_cache(const char *folder, const cache_filter *filter, bool with_ptx,
+                   cache_files *found);
+/* Fails for a name or an architecture that none of the files is known to have. */
+outcome require_each(const cache_filter *filter, const cache_files *files);
 
 /* ---- The commands ---------------------------------------------------------------------------- */
 

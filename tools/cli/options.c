@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -82,6 +83,7 @@ static outcome read_arch(request *asked, const char *value) {
         const char *rest = strncmp(arch, "sm_", 3) == 0 ? scan_count(arch + 3, &number) : NULL;
         if (!rest || (*rest && strcmp(rest, "a") != 0))
             return MISUSE("--arch %s: want an architecture such as sm_90", value);
+        arch = format_string("sm_%" PRIu64, number); /* sm_90a is a way to write sm_90 */
         if (!list_has(&asked->archs, arch)) list_add(&asked->archs, arch);
     }
     return DONE;

@@ -107,6 +107,14 @@ def test_the_other_specs_go_on_when_the_compiler_fails_or_dies(kiln, variable, c
 
 
 @pytest.mark.usefixtures("fake_nvrtc")
+def test_the_other_specs_go_on_after_a_folder_with_none(kiln):
+    Path("empty").mkdir()
+    report = kiln.json("compile", "abs", "empty", "exp", "--arch", "sm_90", status=1)
+    assert [job["ok"] for job in report["results"]] == [True, False, True]
+    assert "no .json specs" in report["results"][1]["error"]
+
+
+@pytest.mark.usefixtures("fake_nvrtc")
 def test_it_makes_do_with_the_workers_that_it_can_start(kiln):
     def few_files():
         resource.setrlimit(resource.RLIMIT_NOFILE, (12, 12))

@@ -1,7 +1,11 @@
 """kiln check, list and info, and --set."""
 
+import json
+import os
 import re
 from pathlib import Path
+
+import pytest
 
 
 def test_every_builtin_is_listed_and_passes_the_check(kiln):
@@ -62,7 +66,10 @@ def test_a_folder_stands_for_the_specs_under_it(kiln, spec):
     for name in ("schema.json", "notes.txt"):
         Path("ops", name).write_text("{}")
     Path("ops/loop").symlink_to(".")
-    assert kiln("check", "ops/", "ops/b.json").stdout == "ops/a/deep.json: ok\nops/b.json: ok\n"
+    os.mkfifo("ops/pipe.json")
+    Path("ops/link.json").symlink_to("pipe.json")
+    done = kiln("check", "ops/", "ops/b.json", "ops/a", timeout=20)
+    assert done.stdout == "ops/a/deep.json: ok\nops/b.json: ok\n"
 
 
 def test_a_folder_with_no_specs_fails_unless_a_builtin_has_its_name(kiln):
@@ -70,6 +77,34 @@ def test_a_folder_with_no_specs_fails_unless_a_builtin_has_its_name(kiln):
         Path(name).mkdir()
     assert "no .json specs" in kiln.refusal("check", "empty")
     assert kiln("check", "add").stdout == "add: ok\n"
+
+
+def test_check_goes_on_after_a_folder_with_no_specs(kiln):
+    Path("empty").mkdir()
+    assert kiln.json("check", "add", "empty", "sub", status=1) == [
+        {"spec": "add", "ok": True},
+        {"spec": "empty", "ok": False, "error": "the folder empty has no .json specs"},
+        {"spec": "sub", "ok": True},
+    ]
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root may read any folder")
+def test_check_goes_on_after_a_folder_that_it_cannot_read(kiln, spec):
+    spec("ops/z")
+    Path("ops/locked").mkdir(mode=0)
+    done = kiln("check", "ops", "add", status=1)
+    Path("ops/locked").rmdir()
+    assert done.stdout == "ops/z.json: ok\nadd: ok\n"
+    assert done.stderr == "cannot read ops/locked: Permission denied\n"
+
+
+def test_list_goes_on_past_the_builtins_that_an_override_does_not_suit(kiln):
+    done = kiln("list", "--set", "out_of_range=clamp", "--json", status=1)
+    listed = [op["name"] for op in json.loads(done.stdout)]
+    refused = re.findall(r"^kiln: (\w+): ", done.stderr, re.MULTILINE)
+    assert "embedding" in listed
+    assert "add" in refused
+    assert sorted(listed + refused) == [op["name"] for op in kiln.json("list")]
 
 
 def test_set_takes_json_bare_words_and_null(kiln, spec):

@@ -77,12 +77,18 @@ static outcome list_one(const request *asked, kiln_context *context) {
     return DONE;
 }
 
-static outcome list_builtins(const request *asked, kiln_context *context, cJSON *ops) {
+/* An override may suit only some of them. */
+static outcome list_all(const request *asked, kiln_context *context) {
+    cJSON *ops = asked->given[OPTION_JSON] ? cJSON_CreateArray() : NULL;
+    outcome result = DONE;
     int width = 0;
     for (size_t i = 0; kiln_builtin_name(i); i++) width = wider(width, kiln_builtin_name(i));
     for (size_t i = 0; kiln_builtin_name(i); i++) {
         kiln_op *op;
-        TRY(checked(load_op(asked, context, kiln_builtin_name(i), &op)));
+        if (load_op(asked, context, kiln_builtin_name(i), &op) != KILN_OK) {
+            result = FAIL("%s: %s", kiln_builtin_name(i), kiln_last_error());
+            continue;
+        }
         const kiln_op_info info = describe_op(op);
         if (ops)
             cJSON_AddItemToArray(ops, op_as_json(op));
@@ -90,16 +96,7 @@ static outcome list_builtins(const request *asked, kiln_context *context, cJSON 
             printf("%-*s  %-11s  %s\n", width, kiln_builtin_name(i), info.family, info.description);
         kiln_op_free(op);
     }
-    return DONE;
-}
-
-static outcome list_all(const request *asked, kiln_context *context) {
-    cJSON *ops = asked->given[OPTION_JSON] ? cJSON_CreateArray() : NULL;
-    const outcome result = list_builtins(asked, context, ops);
-    if (ops && result == DONE)
-        print_json(ops);
-    else
-        cJSON_Delete(ops);
+    if (ops) print_json(ops);
     return result;
 }
 
@@ -112,23 +109,23 @@ outcome command_list(const request *asked) {
 }
 
 outcome command_check(const request *asked) {
-    string_list specs = {0};
+    spec_list specs = {0};
     TRY(gather_specs(asked, &specs));
     kiln_context *context;
     TRY(checked(open_context(asked, "cpu", &context)));
     cJSON *results = asked->given[OPTION_JSON] ? cJSON_CreateArray() : NULL;
     outcome result = DONE;
     for (size_t i = 0; i < specs.count; i++) {
-        kiln_op *op = NULL;
-        const bool good = load_op(asked, context, specs.items[i], &op) == KILN_OK;
+        kiln_op *op;
+        const char *problem = load_listed(asked, context, &specs.items[i], &op);
         if (results)
-            add_result(results, specs.items[i], good ? NULL : kiln_last_error());
-        else if (good)
-            printf("%s: ok\n", specs.items[i]);
-        if (!good) {
+            add_result(results, specs.items[i].name, problem);
+        else if (!problem)
+            printf("%s: ok\n", specs.items[i].name);
+        if (problem) {
             /* With no prefix, so that an editor can jump to the place. */
             fflush(stdout);
-            fprintf(stderr, "%s\n", kiln_last_error());
+            fprintf(stderr, "%s\n", problem);
             result = FAILED;
         }
         kiln_op_free(op);

@@ -66,6 +66,10 @@ static inline outcome checked(kiln_status status) {
     return status == KILN_OK ? DONE : FAIL("%s", kiln_last_error());
 }
 
+/* For a failure that is reported later, or as JSON: a copy of that message, or NULL for KILN_OK. */
+const char *problem_of(kiln_status status);
+static inline outcome reported(const char *problem) { return problem ? FAIL("%s", problem) : DONE; }
+
 /* Prints on stdout, and deletes `value`. */
 void print_json(cJSON *value);
 cJSON *add_object(cJSON *array);
@@ -219,8 +223,20 @@ kiln_operand_info describe_operand(const kiln_op *op, size_t index);
 /* ---- specs.c --------------------------------------------------------------------------------- */
 
 bool is_builtin(const char *word);
+
+typedef struct spec_list {
+    struct listed_spec {
+        const char *name;
+        const char *problem; /* NULL unless it is a folder that is unreadable or has no specs */
+    } * items;
+    size_t count;
+} spec_list;
+
 /* The specs that the words name, with folders searched, and the built-ins for --all. */
-outcome gather_specs(const request *asked, string_list *specs);
+outcome gather_specs(const request *asked, spec_list *specs);
+/* Returns why it cannot be loaded, or NULL. */
+const char *load_listed(const request *asked, kiln_context *context, const struct listed_spec *spec,
+                        kiln_op **op);
 
 /* ---- workloads.c ----------------------------------------------------------------------------- */
 

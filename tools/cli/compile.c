@@ -193,7 +193,7 @@ static outcome summarise(const batch *all, const char *cache_dir) {
     return failures ? FAIL("%zu of %zu failed", failures, all->count) : DONE;
 }
 
-static outcome compile_all(const request *asked, const string_list *specs, kiln_context **contexts,
+static outcome compile_all(const request *asked, const spec_list *specs, kiln_context **contexts,
                            size_t targets) {
     batch all = {.asked = asked,
                  .count = specs->count * targets,
@@ -202,9 +202,9 @@ static outcome compile_all(const request *asked, const string_list *specs, kiln_
     all.jobs = allocate(all.count, sizeof *all.jobs);
     for (size_t i = 0; i < all.count; i++) {
         job *work = &all.jobs[i];
-        *work = (job){.spec = specs->items[i / targets], .context = contexts[i % targets]};
-        if (load_op(asked, work->context, work->spec, &work->op) != KILN_OK)
-            work->error = format_string("%s", kiln_last_error());
+        const struct listed_spec *spec = &specs->items[i / targets];
+        *work = (job){.spec = spec->name, .context = contexts[i % targets]};
+        work->error = load_listed(asked, work->context, spec, &work->op);
     }
     const outcome result = run_batch(&all);
     for (size_t i = 0; i < all.count; i++) kiln_op_free(all.jobs[i].op);
@@ -213,7 +213,7 @@ static outcome compile_all(const request *asked, const string_list *specs, kiln_
 }
 
 outcome command_compile(const request *asked) {
-    string_list specs = {0};
+    spec_list specs = {0};
     TRY(gather_specs(asked, &specs));
     const size_t targets = asked->archs.count ? asked->archs.count : 1;
     kiln_context **contexts = allocate(targets, sizeof(kiln_context *));

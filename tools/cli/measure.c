@@ -37,16 +37,17 @@ static kiln_status verify_op(const request *asked, kiln_op *op, const workload_l
     return KILN_OK;
 }
 
-static outcome verify_spec(const request *asked, kiln_context *context, const char *spec,
-                           cJSON *results) {
+static outcome verify_spec(const request *asked, kiln_context *context,
+                           const struct listed_spec *spec, cJSON *results) {
     kiln_op *op = NULL;
     workload_list workloads = {0};
     kiln_verify_result counts = {0};
-    kiln_status status = load_op(asked, context, spec, &op);
-    if (status == KILN_OK && names_workloads(asked)) status = load_workloads(asked, op, &workloads);
-    if (status == KILN_OK) status = verify_op(asked, op, &workloads, &counts);
-    const outcome result = checked(status);
-    cJSON *entry = add_result(results, spec, result == DONE ? NULL : kiln_last_error());
+    const char *problem = load_listed(asked, context, spec, &op);
+    if (!problem && names_workloads(asked))
+        problem = problem_of(load_workloads(asked, op, &workloads));
+    if (!problem) problem = problem_of(verify_op(asked, op, &workloads, &counts));
+    const outcome result = reported(problem);
+    cJSON *entry = add_result(results, spec->name, problem);
     free_workloads(&workloads);
     kiln_op_free(op);
 
@@ -57,13 +58,13 @@ static outcome verify_spec(const request *asked, kiln_context *context, const ch
         verdict = format_string("ok, %" PRIu64 " call%s, %" PRIu64 " element%s", counts.calls,
                                 plural(counts.calls), counts.elements, plural(counts.elements));
     }
-    if (!asked->given[OPTION_JSON]) printf("%s: %s\n", spec, verdict);
+    if (!asked->given[OPTION_JSON]) printf("%s: %s\n", spec->name, verdict);
     fflush(stdout);
     return result;
 }
 
 outcome command_verify(const request *asked) {
-    string_list specs = {0};
+    spec_list specs = {0};
     TRY(gather_specs(asked, &specs));
     kiln_context *context;
     TRY(open_gpu(asked, "to check against the CPU reference", &context));
@@ -72,7 +73,7 @@ outcome command_verify(const request *asked) {
     cJSON *report = start_report(&gpu), *results = cJSON_AddArrayToObject(report, "results");
     size_t failures = 0;
     for (size_t i = 0; i < specs.count; i++)
-        failures += verify_spec(asked, context, specs.items[i], results) != DONE;
+        failures += verify_spec(asked, context, &specs.items[i], results) != DONE;
     finish_report(asked, report);
     kiln_close(context);
     return failures ? FAIL("%zu of %zu failed", failures, specs.count) : DONE;

@@ -17,6 +17,10 @@ void say(const char *format, ...) {
     va_end(args);
 }
 
+const char *problem_of(kiln_status status) {
+    return status == KILN_OK ? NULL : format_string("%s", kiln_last_error());
+}
+
 void print_json(cJSON *value) {
     puts(keep(cJSON_PrintUnformatted(value)));
     cJSON_Delete(value);

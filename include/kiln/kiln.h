@@ -317,6 +317,8 @@ KILN_API void kiln_workload_free(kiln_workload *workload);
 KILN_API const kiln_arg *kiln_workload_args(const kiln_workload *workload, size_t *count);
 /* One line for people: "f16 a=[64, 4096] b=[4096]". */
 KILN_API const char *kiln_workload_text(const kiln_workload *workload);
+/* Non-zero for one call of one op. Unlike that line, this also compares the "values". */
+KILN_API int kiln_workload_equal(const kiln_workload *a, const kiln_workload *b);
 
 typedef struct kiln_precompile_options {
     size_t size;

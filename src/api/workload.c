@@ -2,6 +2,8 @@
 #include "api/op.h"
 #include "family/family.h"
 
+#include <math.h>
+
 static kiln_status start(const kiln_op *op, kiln_workload **made) {
     *made = calloc(1, sizeof **made);
     if (!*made) return FAIL_MEMORY();
@@ -87,6 +89,30 @@ const kiln_arg *kiln_workload_args(const kiln_workload *shapes, size_t *count) {
 
 const char *kiln_workload_text(const kiln_workload *shapes) {
     return shapes ? text_string(&shapes->description) : "";
+}
+
+static bool same_numbers(const double *a, const double *b, int count) {
+    for (int i = 0; i < count; i++)
+        if (a[i] != b[i] && !(isnan(a[i]) && isnan(b[i]))) return false;
+    return true;
+}
+
+static bool same_tensor(const workload *a, const workload *b, int index) {
+    if ((a->given ^ b->given) & operand_bit(index)) return false;
+    if (!(a->given & operand_bit(index))) return true;
+    const kiln_tensor *first = &a->tensors[index], *second = &b->tensors[index];
+    return first->dtype == second->dtype && tensor_same_shape(first, second) &&
+           tensor_same_view(first, second) && a->value_counts[index] == b->value_counts[index] &&
+           same_numbers(a->values[index], b->values[index], a->value_counts[index]);
+}
+
+int kiln_workload_equal(const kiln_workload *a, const kiln_workload *b) {
+    if (!a || !b || a->spec != b->spec || a->call.dtype != b->call.dtype) return 0;
+    const int tensors = a->spec->tensor_count;
+    for (int i = 0; i < tensors; i++)
+        if (!same_tensor(&a->call, &b->call, i)) return 0;
+    return same_numbers(a->call.scalars + tensors, b->call.scalars + tensors,
+                        a->spec->operand_count - tensors);
 }
 
 kiln_status op_check_workload(const kiln_op *op, const kiln_workload *shapes) {

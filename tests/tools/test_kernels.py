@@ -66,6 +66,14 @@ def test_emit_takes_the_spec_s_first_workload(kiln, spec):
     assert kiln.json("emit", path, "--dtype", "f64")["workload"].startswith("f64 x=[77]")
 
 
+@pytest.mark.parametrize("call", [[], ["--shape=x=4"], ["--workload", '{"shapes": {"x": [4]}}']])
+def test_a_dtype_is_ignored_or_refused_alike_for_every_kind_of_call(kiln, spec, call):
+    plain = kiln.json("emit", "all_bool", *call)
+    assert kiln.json("emit", "all_bool", *call, "--dtype=f16") == plain
+    message = kiln.refusal("emit", spec("halves", dtypes=["f16"]), *call, "--dtype=f32")
+    assert "kiln: --dtype f32: halves takes only f16" in message
+
+
 def test_an_empty_call_has_no_kernel(kiln):
     done = kiln("emit", "abs", "--shape", "x=0")
     assert done.stdout == ""
@@ -77,7 +85,9 @@ def test_an_empty_call_has_no_kernel(kiln):
     [
         (["ad"], '"add"'),
         (["add", "--arch", "sm_50"], "sm_50"),
-        (["add", "--shape", "a=4", "--shape", "wrong=4"], "wrong"),
+        (["add", "--shape", "a=4", "--shape", "wrong=4"], 'kiln: --shape: unknown key "wrong"'),
+        (["add", "--workload", '{ "wrong": 1}'], 'workload:1:3: unknown key "wrong"'),
+        (["add", "--workload", '{ "wrong": 1}', "--dtype=f16"], '--workload: unknown key "wrong"'),
         (["add", "--workload", '{"shapes": ', "--dtype", "f16"], "workload"),
     ],
 )

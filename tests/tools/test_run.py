@@ -145,6 +145,10 @@ def test_a_spec_s_own_dtypes_bound_the_call(kiln, spec):
     assert "--dtype f32: halves takes only f16" in kiln.refusal(*call, "--dtype", "f32")
 
 
+def test_an_op_with_no_use_for_a_dtype_ignores_it(kiln):
+    assert kiln.values("all_bool", "x=[[1,1],[1,0]]", "--set=axes=[1]", "--dtype=f16") == [1, 0]
+
+
 def test_a_typed_number_takes_the_dtype_of_the_files(kiln):
     np.save("a.npy", np.array([0.2]))
     assert kiln.values("add", "a=a.npy", "b=0.1") == [0.2 + 0.1]

@@ -72,8 +72,35 @@ def test_workloads_of_the_command_line_gather_in_one_file(tuner):
     ]
 
 
+def test_calls_that_a_dtype_makes_the_same_count_once(tuner, spec):
+    op = spec("op", "x + 1", tune=SIZES, workloads=[{**CALL, "dtype": t} for t in ("f32", "bf16")])
+    for command in ("bench", "tune"):
+        results = tuner.json(command, op, "--dtype=f16,f64")["results"]
+        assert [each["workload"] for each in results] == ["f16 x=[4096]", "f64 x=[4096]"]
+
+
+@pytest.mark.parametrize(
+    ("change", "count"),
+    [
+        ({"dtype": "f32", "strides": {"x": [1]}, "scalars": {"s": "nan"}}, 1),
+        ({"dtype": "f16"}, 2),
+        ({"shapes": {"x": [1, 64]}}, 2),
+        ({"strides": {"x": [2]}}, 2),
+        ({"offsets": {"x": 1}}, 2),
+        ({"values": {"x": [1, 3]}}, 2),
+        ({"values": {"x": [1, 2, 3]}}, 2),
+        ({"scalars": {"s": 2}}, 2),
+    ],
+)
+def test_calls_that_differ_in_any_way_are_both_timed(tuner, spec, change, count):
+    call = {"shapes": {"x": [64]}, "values": {"x": [1, 2]}, "scalars": {"s": "nan"}}
+    op = spec("op", "x + s", scalars=[{"name": "s"}], workloads=[call, call | change])
+    assert len(tuner.json("bench", op)["results"]) == count
+
+
 def test_the_search_outlives_faults_hangs_and_crashes(tuner, spec):
-    op = spec("op", "x + 1", tune={"size": [128, 256, 512, 2048, 4096, 8192]}, workloads=[CALL] * 2)
+    calls = [CALL, {"shapes": {"x": [8192]}}]
+    op = spec("op", "x + 1", tune={"size": [128, 256, 512, 2048, 4096, 8192]}, workloads=calls)
     script = "'size': 256=fault;'size': 512=hang;'size': 2048=crash;'size': 4096=9;8192=wrong;"
     env = {"SCRIPT": script, "UNCOMPILABLE": "THREADS = 128;"}
     done = tuner("tune", op, "--timeout=0.5", "--json", env=env)
@@ -87,7 +114,7 @@ def test_the_search_outlives_faults_hangs_and_crashes(tuner, spec):
         assert "an illegal address" in found[256]["problem"]
         assert "ended by a signal" in found[2048]["problem"]
     assert "size=512 threads=256: faulted: it hung: no result in 0.5 s" in done.stderr
-    assert tuned_sizes(op) == [4096]
+    assert tuned_sizes(op) == [4096, 4096]
 
 
 def test_a_compiler_that_crashes_loses_nothing(tuner, spec):

@@ -187,8 +187,8 @@ typedef struct request {
 outcome read_options(char **words, size_t count, unsigned allowed, request *asked);
 void print_options(unsigned allowed);
 const char *option_name(option_id id);
-/* For a command that takes one dtype at most. KILN_NO_DTYPE when none was given. */
-outcome single_dtype(const request *asked, kiln_dtype *dtype);
+/* For a command that takes one dtype at most. */
+outcome require_one_dtype(const request *asked);
 
 /* ---- overrides.c ----------------------------------------------------------------------------- */
 
@@ -248,9 +248,12 @@ typedef struct workload_list {
 static inline bool names_workloads(const request *asked) {
     return asked->given[OPTION_SHAPE] || asked->given[OPTION_WORKLOAD];
 }
-/* Those of --shape and --workload, else the spec's own; each once for every --dtype. Free the list
- * even after a failure. */
-kiln_status load_workloads(const request *asked, const kiln_op *op, workload_list *list);
+/* Those of --dtype; none for an op that has no use for one, as when kiln_precompile is given some.
+ * Returns why the op refuses one, or NULL. */
+const char *call_dtypes(const request *asked, const kiln_op *op, uint64_t *dtypes);
+/* Those of --shape and --workload, else the spec's own; each for every --dtype, and none twice.
+ * Returns why one is refused, or NULL. Free the list either way. */
+const char *load_workloads(const request *asked, const kiln_op *op, workload_list *list);
 void free_workloads(workload_list *list);
 
 /* ---- workers.c ------------------------------------------------------------------------------- */

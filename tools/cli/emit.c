@@ -50,8 +50,7 @@ static outcome emit_workload(const request *asked, const char *arch, kiln_op *op
 }
 
 outcome command_emit(const request *asked) {
-    kiln_dtype dtype;
-    TRY(single_dtype(asked, &dtype));
+    TRY(require_one_dtype(asked));
     if (asked->workloads.count + asked->given[OPTION_SHAPE] > 1)
         return MISUSE("kiln emit takes one call: --shape options or one --workload");
     if (asked->archs.count > 1) return MISUSE("kiln emit takes one --arch");
@@ -60,7 +59,7 @@ outcome command_emit(const request *asked) {
     kiln_op *op = NULL;
     workload_list workloads = {0};
     outcome result = checked(load_op(asked, context, asked->words.items[0], &op));
-    if (result == DONE) result = checked(load_workloads(asked, op, &workloads));
+    if (result == DONE) result = reported(load_workloads(asked, op, &workloads));
     if (result == DONE)
         result = emit_workload(asked, describe_context(context).arch, op, workloads.items[0]);
     free_workloads(&workloads);

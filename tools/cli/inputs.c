@@ -124,12 +124,14 @@ static outcome convert_input(const call *work, operand *input) {
 }
 
 outcome read_inputs(call *work) {
-    if (work->dtype != KILN_NO_DTYPE && !(work->info.dtypes & KILN_DTYPE_BIT(work->dtype)))
-        return FAIL("--dtype %s: %s takes only %s", kiln_dtype_name(work->dtype), work->info.name,
-                    choices(work->info.dtypes));
+    uint64_t dtypes;
+    TRY(reported(call_dtypes(work->asked, work->op, &dtypes)));
     for (operand *input = work->operands; input < work->end; input++)
         if (input->typed) TRY(read_input(input));
-    if (work->dtype == KILN_NO_DTYPE) TRY(dtype_from_files(work));
+    if (dtypes)
+        work->dtype = first_dtype(dtypes);
+    else
+        TRY(dtype_from_files(work));
     for (operand *input = work->operands; input < work->end; input++)
         if (has_tensor(input)) TRY(convert_input(work, input));
     return DONE;

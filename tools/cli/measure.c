@@ -43,8 +43,7 @@ static outcome verify_spec(const request *asked, kiln_context *context,
     workload_list workloads = {0};
     kiln_verify_result counts = {0};
     const char *problem = load_listed(asked, context, spec, &op);
-    if (!problem && names_workloads(asked))
-        problem = problem_of(load_workloads(asked, op, &workloads));
+    if (!problem && names_workloads(asked)) problem = load_workloads(asked, op, &workloads);
     if (!problem) problem = problem_of(verify_op(asked, op, &workloads, &counts));
     const outcome result = reported(problem);
     cJSON *entry = add_result(results, spec->name, problem);
@@ -147,7 +146,7 @@ outcome command_bench(const request *asked) {
     kiln_op *op = NULL;
     workload_list workloads = {0};
     outcome result = checked(load_op(asked, context, asked->words.items[0], &op));
-    if (result == DONE) result = checked(load_workloads(asked, op, &workloads));
+    if (result == DONE) result = reported(load_workloads(asked, op, &workloads));
     if (result == DONE) result = bench_workloads(asked, context, op, &workloads);
     free_workloads(&workloads);
     kiln_op_free(op);

@@ -198,10 +198,9 @@ static outcome read_dtype(request *asked, const char *value) {
     return DONE;
 }
 
-outcome single_dtype(const request *asked, kiln_dtype *dtype) {
+outcome require_one_dtype(const request *asked) {
     if (asked->dtypes & (asked->dtypes - 1))
         return MISUSE("kiln %s takes one --dtype", asked->command);
-    *dtype = asked->dtypes ? first_dtype(asked->dtypes) : KILN_NO_DTYPE;
     return DONE;
 }
 

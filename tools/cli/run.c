@@ -145,7 +145,7 @@ static outcome load_and_run(call *work) {
 
 outcome command_run(const request *asked) {
     call work = {.asked = asked};
-    TRY(single_dtype(asked, &work.dtype));
+    TRY(require_one_dtype(asked));
     TRY(open_gpu_or(asked, "cpu", &work.context));
     const outcome result = load_and_run(&work);
     for (size_t i = 0; i < work.info.operand_count; i++) {

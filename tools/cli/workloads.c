@@ -29,26 +29,67 @@ static const char *with_dtype(const char *json, kiln_dtype dtype) {
     return json;
 }
 
-kiln_status load_workloads(const request *asked, const kiln_op *op, workload_list *list) {
-    string_list typed = {0};
-    if (asked->shape_count) list_add(&typed, json_of_shapes(asked));
-    for (size_t i = 0; i < asked->workloads.count; i++) list_add(&typed, asked->workloads.items[i]);
-    const size_t count = typed.count ? typed.count : describe_op(op).workload_count;
-    const uint64_t dtypes = asked->dtypes ? asked->dtypes : KILN_DTYPE_BIT(KILN_NO_DTYPE);
+static bool uses_call_dtype(const kiln_op *op) {
+    for (size_t i = 0; i < describe_op(op).operand_count; i++) {
+        const kiln_operand_info operand = describe_operand(op, i);
+        if (operand.role != KILN_ROLE_SCALAR && !operand.dtypes) return true;
+    }
+    return false;
+}
 
-    list->items = allocate(count * (size_t)__builtin_popcountll(dtypes), sizeof(kiln_workload *));
+const char *call_dtypes(const request *asked, const kiln_op *op, uint64_t *dtypes) {
+    const kiln_op_info info = describe_op(op);
+    *dtypes = uses_call_dtype(op) ? asked->dtypes : 0;
+    const uint64_t refused = *dtypes & ~info.dtypes;
+    if (!refused) return NULL;
+    const string_list taken = dtype_names(info.dtypes);
+    return format_string("--dtype %s: %s takes only %s", kiln_dtype_name(first_dtype(refused)),
+                         info.name, list_join(&taken, ", "));
+}
+
+/* A line and a column would mislead in JSON that the user did not type, so there a message names
+ * the option. Typed workloads count from that of --shape. */
+static const char *parse_workload(const request *asked, const kiln_op *op, size_t index,
+                                  kiln_dtype dtype, kiln_workload **workload) {
+    const size_t shaped = asked->shape_count > 0;
+    const char *typed = index < shaped ? NULL : asked->workloads.items[index - shaped];
+    const char *json = with_dtype(typed ? typed : json_of_shapes(asked), dtype);
+    const char *problem = problem_of(kiln_workload_parse(op, json, workload));
+    if (!problem || json == typed) return problem;
+    int place = 0;
+    sscanf(problem, "workload:%*[0-9]:%*[0-9]: %n", &place);
+    return format_string("--%s: %s", option_name(typed ? OPTION_WORKLOAD : OPTION_SHAPE),
+                         problem + place);
+}
+
+/* Takes `workload`. */
+static void add_once(workload_list *list, kiln_workload *workload) {
+    size_t at = 0;
+    while (at < list->count && !kiln_workload_equal(list->items[at], workload)) at++;
+    if (at < list->count) {
+        kiln_workload_free(workload);
+        return;
+    }
+    list->items = make_room(list->items, list->count, sizeof(kiln_workload *));
+    list->items[list->count++] = workload;
+}
+
+const char *load_workloads(const request *asked, const kiln_op *op, workload_list *list) {
+    const size_t typed = (asked->shape_count > 0) + asked->workloads.count;
+    const size_t count = typed ? typed : describe_op(op).workload_count;
+    uint64_t dtypes;
+    const char *problem = call_dtypes(asked, op, &dtypes);
+    if (!dtypes) dtypes = KILN_DTYPE_BIT(KILN_NO_DTYPE);
     for (size_t i = 0; i < count; i++) {
-        for (uint64_t left = dtypes; left; left &= left - 1) {
+        for (uint64_t left = dtypes; left && !problem; left &= left - 1) {
             const kiln_dtype dtype = first_dtype(left);
-            kiln_workload **next = &list->items[list->count];
-            const kiln_status status =
-                typed.count ? kiln_workload_parse(op, with_dtype(typed.items[i], dtype), next)
-                            : kiln_op_workload(op, i, dtype, next);
-            if (status != KILN_OK) return status;
-            list->count++;
+            kiln_workload *next;
+            problem = typed ? parse_workload(asked, op, i, dtype, &next)
+                            : problem_of(kiln_op_workload(op, i, dtype, &next));
+            if (!problem) add_once(list, next);
         }
     }
-    return KILN_OK;
+    return problem;
 }
 
 void free_workloads(workload_list *list) {

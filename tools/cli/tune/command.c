@@ -8,19 +8,19 @@ static outcome check_usage(const request *asked, bool dry_run) {
     return refuse_cpu(asked, "to time kernels on, or --dry-run with --arch");
 }
 
-static kiln_status list_workloads(tuning *job, kiln_context *context) {
+static outcome list_workloads(tuning *job, kiln_context *context) {
     kiln_op *op = NULL;
     workload_list workloads = {0};
-    kiln_status status = load_op(job->asked, context, job->asked->words.items[0], &op);
-    if (status == KILN_OK) status = load_workloads(job->asked, op, &workloads);
-    if (status == KILN_OK) job->name = format_string("%s", describe_op(op).name);
+    outcome result = checked(load_op(job->asked, context, job->asked->words.items[0], &op));
+    if (result == DONE) result = reported(load_workloads(job->asked, op, &workloads));
+    if (result == DONE) job->name = format_string("%s", describe_op(op).name);
     job->count = workloads.count;
     job->records = allocate(job->count, sizeof *job->records);
     for (size_t i = 0; i < job->count; i++)
         job->records[i].workload = format_string("%s", kiln_workload_text(workloads.items[i]));
     free_workloads(&workloads);
     kiln_op_free(op);
-    return status;
+    return result;
 }
 
 static outcome plan_tuning(const request *asked, tuning *job) {
@@ -33,7 +33,7 @@ static outcome plan_tuning(const request *asked, tuning *job) {
         return FAIL("%s is not a regular file, and tune reads its spec more than once", spec);
     kiln_context *context;
     TRY(checked(open_context(asked, "cpu", &context)));
-    const outcome result = checked(list_workloads(job, context));
+    const outcome result = list_workloads(job, context);
     kiln_close(context);
     TRY(result);
     return asked->report ? check_page(job, asked->report) : DONE;

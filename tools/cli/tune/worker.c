@@ -80,7 +80,7 @@ outcome run_worker(tuning *job, int channel) {
     TRY(job->dry_run ? open_target(job->asked, 0, DEFAULT_ARCH, &context)
                      : open_gpu(job->asked, "to time kernels on", &context));
     TRY(checked(load_op(job->asked, context, job->asked->words.items[0], &op)));
-    TRY(checked(load_workloads(job->asked, op, &workloads)));
+    TRY(reported(load_workloads(job->asked, op, &workloads)));
     if (workloads.count != job->count)
         return FAIL("the spec's workloads changed during the search");
 

@@ -1,10 +1,13 @@
 """The binding, with NumPy arrays on the cpu device and on contexts for an architecture."""
 
+import copy
 import gc
 import json
 import logging
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import MappingProxyType
 
 import ml_dtypes
 import numpy as np
@@ -129,6 +132,28 @@ def test_a_bad_spec_fails_at_load(fails, tmp_path):
         kiln.load(tmp_path / "absent.json")
 
 
+def test_a_spec_takes_numpys_numbers_and_any_mapping():
+    tile = MappingProxyType({"threads": np.int64(128)})
+    with kiln.Context("sm_90") as context:
+        [step] = kiln.load("abs", context=context, tile=tile).plan(X)
+    assert step.threads == 128
+    total = kiln.load("sum", axes=np.array([0]), keep_dims=np.True_)
+    assert_array_equal(total(X), X.sum(0, keepdims=True), strict=True)
+
+
+@pytest.mark.parametrize("value", [{128}, 1j, np.complex64(1), {(1, 2): 3}, b"128"])
+def test_what_json_cannot_hold_is_a_bad_spec(fails, value):
+    with fails("an override cannot be written as JSON", Status.SPEC):
+        kiln.load("add", tile=value)
+    with fails("the spec cannot be written as JSON", Status.SPEC):
+        kiln.load({"kiln": 1, "extends": "add", "tile": value})
+
+
+@pytest.mark.parametrize("one", [True, np.True_, ml_dtypes.bfloat16(1), np.longdouble(1)])
+def test_a_scalar_may_be_any_real_number(one):
+    assert_array_equal(kiln.load("clamp")(X, max=one), X.clip(max=1))
+
+
 def test_an_error_survives_pickling():
     error = pickle.loads(pickle.dumps(kiln.Error(9, "id 7")))
     assert (error.status, str(error)) == (Status.BAD_ID, "id 7")
@@ -137,7 +162,8 @@ def test_an_error_survives_pickling():
 def test_relative_paths_are_fixed_at_load(tmp_path, monkeypatch):
     (tmp_path / "triple.json").write_text(json.dumps(spec("x", out="3 * x")))
     monkeypatch.chdir(tmp_path)
-    ops = kiln.load("triple.json"), kiln.load({"kiln": 1, "extends": "triple.json"})
+    names = "triple.json", Path("triple.json")
+    ops = [kiln.load(each) for name in names for each in (name, {"kiln": 1, "extends": name})]
     monkeypatch.chdir("/")
     kiln.default_context("cpu").close()  # so that the next calls read their specs again
     for op in ops:
@@ -166,6 +192,23 @@ def test_a_closed_context_refuses_its_ops(fails):
     for use in lambda: add(X, X), context.poll, lambda: kiln.load("add", context=context):
         with fails("is closed"):
             use()
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_an_op_outlives_the_original(duplicate):
+    add = duplicate(kiln.load("add"))
+    gc.collect()
+    kiln.load("sub")  # frees the ops that were dropped
+    assert_array_equal(add(X, X), 2 * X)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_context_is_closed_with_it(fails, duplicate):
+    with kiln.Context("cpu") as context:
+        twin = duplicate(context)
+    with fails("is closed"):
+        twin.poll()
+    twin.close()
 
 
 def test_dropped_ops_are_freed():

@@ -7,6 +7,7 @@ import abc
 import contextlib
 import functools
 import importlib
+import numbers
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -158,6 +159,16 @@ class PyTorch(Framework):
 
 
 _FRAMEWORKS = (PyTorch(), NumPy(), CuPy())
+
+
+def as_number(value: Any) -> bool | int | float | None:
+    """None for what is no real number. NumPy's bool and bfloat16 are not numbers.Real."""
+    numpy: Any = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.generic):
+        value = value.item()
+    if isinstance(value, int):
+        return value
+    return float(value) if isinstance(value, numbers.Real) else None
 
 
 def view_of(name: str, array: object, written: bool) -> View:

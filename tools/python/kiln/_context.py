@@ -63,6 +63,13 @@ class Context:
     def __repr__(self) -> str:
         return f"<kiln.Context {self.device}{'' if self._pointer else ', closed'}>"
 
+    # A second object would not know that the first had been closed.
+    def __copy__(self) -> "Context":
+        return self
+
+    def __deepcopy__(self, _memo: object) -> "Context":
+        return self
+
     def __enter__(self) -> "Context":
         return self
 

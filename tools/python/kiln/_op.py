@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import numbers
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -12,9 +11,9 @@ from typing import Any
 
 from kiln import _abi
 from kiln._abi import Role
-from kiln._arrays import View, stream_handle, view_of
+from kiln._arrays import View, as_number, stream_handle, view_of
 from kiln._context import Context, default_context
-from kiln._library import builtins, decode, encode, library, refusal
+from kiln._library import Error, Status, builtins, decode, encode, library, refusal
 
 Spec = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -37,13 +36,33 @@ def _anchored(name: str) -> str:
     return os.path.abspath(name) if os.path.exists(name) and name not in builtins() else name
 
 
+def _plain(value: object) -> object:
+    """Stands in for a value that the json module has no form for."""
+    if isinstance(value, os.PathLike):
+        return os.path.abspath(os.fsdecode(value))
+    if isinstance(value, Mapping):
+        return dict(value)
+    if (number := as_number(value)) is not None:
+        return number
+    if hasattr(value, "__array__") and hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__qualname__}")
+
+
+def _json(what: str, fields: Mapping[str, Any]) -> bytes:
+    try:
+        return json.dumps(fields, default=_plain).encode()
+    except (TypeError, ValueError, RecursionError) as problem:
+        raise Error(Status.SPEC, f"{what} cannot be written as JSON: {problem}") from None
+
+
 def _creator(spec: Spec, overrides: Mapping[str, Any]) -> Callable[[c_void_p, c_void_p], object]:
-    patch = json.dumps(overrides).encode() if overrides else None
+    patch = _json("an override", overrides) if overrides else None
     if isinstance(spec, Mapping):
         fields = dict(spec)
         if isinstance(fields.get("extends"), str):
             fields["extends"] = _anchored(fields["extends"])
-        text = json.dumps(fields).encode()
+        text = _json("the spec", fields)
         return lambda context, op: library().kiln_op_parse(context, text, len(text), patch, op)
     name = encode(_anchored(spec) if isinstance(spec, str) else os.path.abspath(spec))
     return lambda context, op: library().kiln_op_load(context, name, patch, op)
@@ -56,8 +75,8 @@ class _Call:
         self.args: list[_abi.Arg] = []
         views: dict[str, View] = {}
         for name, value in given.items():
-            if isinstance(value, numbers.Real):
-                self.args.append(_abi.Arg(encode(name), None, float(value)))
+            if (number := as_number(value)) is not None:
+                self.args.append(_abi.Arg(encode(name), None, float(number)))
             else:
                 views[name] = view_of(name, value, name in op._written or name == "workspace")
                 self.add(name, views[name].tensor)
@@ -121,6 +140,13 @@ class Op:
     def __repr__(self) -> str:
         operands = ", ".join(self.inputs + self.scalars)
         return f"<kiln.Op {self.name}({operands}) -> {', '.join(self._written)}>"
+
+    # An op never changes, and its handles end with the object that made them.
+    def __copy__(self) -> "Op":
+        return self
+
+    def __deepcopy__(self, _memo: object) -> "Op":
+        return self
 
     def __call__(self, /, *inputs: Any, stream: object = None, **operands: Any) -> Any:
         """Queues the op, and returns the array that it writes or a tuple of them.

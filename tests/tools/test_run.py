@@ -118,6 +118,8 @@ def test_typed_integers_are_exact(kiln, spec, device):
         outputs=[{"name": "out", "expr": "x + 1", "dtype": "i64"}],
     )
     assert kiln.values(path, f"x=[{2**62 + 1}, -1e3]", device) == [2**62 + 2, -999]
+    typed = f"x=[{2**53 + 1}.0, 9.007199254740993e15, {-(2**63)}, {2**63 - 2}.0, true]"
+    assert kiln.values(path, typed, device) == [2**53 + 2, 2**53 + 2, 1 - 2**63, 2**63 - 1, 2]
 
 
 def test_differing_dtypes_are_converted_only_when_asked(kiln):
@@ -208,6 +210,15 @@ def test_printed_digits_read_back_exactly(kiln, spec, dtype):
     printed = kiln("run", spec("copy"), "x=x.npy").stdout.split("\n", 1)[1]
     assert max(map(len, printed.splitlines())) <= 100
     assert np.array(json.loads(printed), dtype).tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "values"),
+    [((2, 0), [[], []]), ((1, 2, 0, 3), [[[], []]]), ((0, 2), []), ((1 << 40, 0), [])],
+)
+def test_json_nests_an_empty_tensor_as_its_shape_says(kiln, shape, values):
+    np.save("x.npy", np.empty(shape, np.float32))
+    assert kiln.values("abs", "x=x.npy") == values
 
 
 def test_json_spells_what_it_has_no_numbers_for(kiln):

@@ -2,7 +2,9 @@
  * which has no inf or nan. */
 #include "run.h"
 
-#include <errno.h>
+#include <ctype.h>
+#include <fenv.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,6 +28,27 @@ bool parse_number(const char *text, double *value) {
     return end && !*end;
 }
 
+_Static_assert(LDBL_MANT_DIG >= 64, "a long double must hold every i64");
+
+static long double read_rounded(const char *at, int direction) {
+    const int usual = fegetround();
+    fesetround(direction);
+    const long double value = strtold(at, NULL);
+    fesetround(usual);
+    return value;
+}
+
+/* 1e3 and 2.0 are whole too. `nearest` is what scan_number gave, and serves for true and false. */
+static bool read_whole(const char *at, double nearest, int64_t *integer) {
+    const bool is_word = isalpha((unsigned char)*at);
+    const long double below = is_word ? nearest : read_rounded(at, FE_DOWNWARD);
+    const long double above = is_word ? nearest : read_rounded(at, FE_UPWARD);
+    if (below != above || below != truncl(below) || below < -0x1p63L || below >= 0x1p63L)
+        return false;
+    *integer = (int64_t)below;
+    return true;
+}
+
 typedef struct parser {
     const char *at;
     kiln_tensor tensor; /* an extent is -1 until the first list along that axis has ended */
@@ -41,15 +64,8 @@ static const char *parse_element(parser *in) {
     if (!end) return "a number";
     if (in->tensor.dtype == KILN_F64) {
         ((double *)in->tensor.data)[in->count++] = value;
-    } else {
-        char *digits_end;
-        errno = 0;
-        int64_t integer = strtoll(in->at, &digits_end, 10);
-        if (errno || digits_end != end) { /* 1e3 and 2.0 are whole too */
-            if (value != trunc(value) || fabs(value) > 0x1p53) return "a whole number within i64";
-            integer = (int64_t)value;
-        }
-        ((int64_t *)in->tensor.data)[in->count++] = integer;
+    } else if (!read_whole(in->at, value, (int64_t *)in->tensor.data + in->count++)) {
+        return "a whole number within i64";
     }
     in->at = end;
     return NULL;

@@ -91,7 +91,7 @@ static outcome read_arch(request *asked, const char *value) {
 
 static outcome read_jobs(request *asked, const char *value) {
     if (is_count(value, &asked->jobs) && asked->jobs > 0) return DONE;
-    return MISUSE("-j %s: want a number of threads, 1 or more", value);
+    return MISUSE("-j %s: want how many kernels to compile at once, 1 or more", value);
 }
 
 /* Some schedulers count tasks from 0 and some from 1, so N/N is 0/N. */
@@ -258,7 +258,7 @@ static const struct option {
     [OPTION_SET] = {"set", 0, "KEY=VALUE", read_set,
                     "override a spec field, such as tile.threads=128; repeatable"},
     [OPTION_DTYPE] = {"dtype", 0, "T", read_dtype, "the floating type: f16, bf16, f32 or f64"},
-    [OPTION_DEVICE] = {"device", 0, "DEVICE", read_device, "cuda, cuda:N or cpu"},
+    [OPTION_DEVICE] = {"device", 0, "DEVICE", read_device, "cuda or cuda:N; for run, also cpu"},
     [OPTION_CACHE] = {"cache", 0, "DIR", read_cache,
                       "the kernel cache (default: $KILN_CACHE_DIR, else ~/.cache/kiln)"},
     [OPTION_STRICT] = {"strict", 0, NULL, NULL,

@@ -9,7 +9,8 @@
 enum {
     MOST_SHOWN = 1000, /* elements of a tensor that is printed whole */
     EDGE = 3,          /* indices shown at each end of an axis of a larger one */
-    LINE_WIDTH = 100
+    LINE_WIDTH = 100,
+    MOST_EMPTY_LISTS = 1000000
 };
 
 typedef struct digits {
@@ -152,8 +153,18 @@ static void write_json_axis(FILE *stream, const kiln_tensor *tensor, int axis, i
     fputc(']', stream);
 }
 
+/* An empty tensor takes no memory however long its other axes are, but its lists would. */
+static bool has_too_many_empty_lists(const kiln_tensor *tensor) {
+    double lists = 1;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        if (tensor->shape[axis] == 0) return lists > MOST_EMPTY_LISTS;
+        lists *= (double)tensor->shape[axis];
+    }
+    return false;
+}
+
 const char *tensor_json(const kiln_tensor *tensor) {
-    if (kiln_tensor_count(tensor) == 0) return "[]";
+    if (has_too_many_empty_lists(tensor)) return "[]";
     memory_file json;
     memory_file_open(&json);
     write_json_axis(json.stream, tensor, 0, 0);

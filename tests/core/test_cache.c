@@ -261,22 +261,26 @@ static void growing_lengths_compile_a_handful_of_kernels(void **state) {
 static void growing_sequences_compile_few_kernels_in_every_family(void **state) {
     (void)state;
     static const struct {
-        const char *spec, *before, *after;
+        const char *spec, *shapes; /* # stands for the length */
         uint64_t most;
     } cases[] = {
-        {"embedding", "'ids': [", "], 'table': [50257, 768]", 4},
-        {"sum", "'x': [8, ", "]", 16},
-        {"softmax", "'x': [8, ", "]", 16},
-        {"rms_norm", "'x': [", ", 4096], 'weight': [4096]", 4},
-        {"linear", "'x': [", ", 4096], 'weight': [4096, 4096]", 24},
+        {"embedding", "'ids': [#], 'table': [50257, 768]", 2},
+        {"sum", "'x': [8, #]", 6},
+        {"softmax", "'x': [8, #]", 9},
+        {"rms_norm", "'x': [#, 4096], 'weight': [4096]", 4},
+        {"linear", "'x': [#, 4096], 'weight': [4096, 4096]", 14},
+        {"attention", "'q': [1, 32, #, 128], 'k': [1, 8, #, 128], 'v': [1, 8, #, 128]", 5},
+        {"attention", "'q': [1, 32, 1, 128], 'k': [1, 8, #, 128], 'v': [1, 8, #, 128]", 5},
     };
     use_fake_nvrtc();
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         rig_open_with((kiln_options){.cache_dir = ""}, cases[i].spec, NULL);
         for (int length = 1; length <= 4096; length++) {
             text call = {0};
-            text_format(&call, "{'dtype': 'bf16', 'shapes': {%s%d%s}}", cases[i].before, length,
-                        cases[i].after);
+            text_add(&call, "{'dtype': 'bf16', 'shapes': {");
+            for (const char *at = cases[i].shapes; *at; at++)
+                text_format(&call, *at == '#' ? "%d" : "%c", *at == '#' ? length : *at);
+            text_add(&call, "}}");
             assert_ok(prepare_json(call.data));
             text_free(&call);
         }

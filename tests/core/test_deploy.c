@@ -291,6 +291,53 @@ static void a_cache_serves_only_gpus_that_can_run_it(void **state) {
     }
 }
 
+static void precompile_linear_and_attention(void) {
+    precompile_linear();
+    rig_open_with((kiln_options){.device = "sm_90"}, "attention", "{'dtypes': ['bf16']}");
+    assert_ok(kiln_precompile(rig.op, NULL, NULL));
+}
+
+static kiln_status launch_typical_call(void) {
+    kiln_workload *typical;
+    kiln_arg args[MAX_OPERANDS];
+    assert_ok(kiln_op_workload(rig.op, 0, KILN_BF16, &typical));
+    for (int i = 0; i < rig.op->spec->tensor_count; i++)
+        typical->call.tensors[i].data = (void *)(A_ADDRESS * (uintptr_t)(i + 1));
+    const size_t count = workload_arguments(&typical->call, rig.op->spec, args);
+    const kiln_status status = kiln_launch(rig.op, args, count, NULL);
+    kiln_workload_free(typical);
+    return status;
+}
+
+/* No other GPU runs wgmma, not even from PTX. */
+static void hoppers_cache_serves_a_newer_gpu_without_wgmma_and_no_older_one(void **state) {
+    (void)state;
+    static const struct {
+        const char *spec;
+        int gpu;
+        bool served, wgmma;
+    } cases[] = {
+        {"linear", 90, true, true},   {"attention", 90, true, true},
+        {"linear", 100, true, false}, {"attention", 100, true, false},
+        {"linear", 80, false, false}, {"attention", 80, false, false},
+    };
+    in_child(precompile_linear_and_attention);
+    use_no_nvrtc();
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        gpu->arch = cases[i].gpu;
+        gpu->launches = 0;
+        gpu->latest = (fake_launch){0};
+        rig_open_with((kiln_options){0}, cases[i].spec, "{'dtypes': ['bf16']}");
+        if (cases[i].served)
+            assert_ok(launch_typical_call());
+        else
+            assert_refused(launch_typical_call(), KILN_ERROR_NO_KERNEL, "--arch sm_80");
+        assert_int_equal(gpu->launches, cases[i].served);
+        assert_int_equal(strstr(gpu->latest.kernel, "wgmma") != NULL, cases[i].wgmma);
+        assert_null(strstr(gpu->latest.kernel, "general"));
+    }
+}
+
 static void a_gpu_newer_than_nvrtc_runs_the_newest_ptx_it_knows(void **state) {
     (void)state;
     use_fake_nvrtc();
@@ -417,6 +464,7 @@ int main(void) {
         cmocka_unit_test(strict_mode_refuses_the_general_kernel_until_the_call_is_a_workload),
         cmocka_unit_test(a_miss_prints_the_command_that_mends_it_and_looks_again),
         cmocka_unit_test(a_cache_serves_only_gpus_that_can_run_it),
+        cmocka_unit_test(hoppers_cache_serves_a_newer_gpu_without_wgmma_and_no_older_one),
         cmocka_unit_test(a_gpu_newer_than_nvrtc_runs_the_newest_ptx_it_knows),
         cmocka_unit_test(either_image_will_do_when_the_driver_refuses_the_other),
         cmocka_unit_test(a_driver_that_refuses_both_images_gets_both_versions_named),

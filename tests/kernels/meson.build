@@ -11,7 +11,7 @@ foreach device : ['emulator', 'gpu']
   endforeach
 endforeach
 
-foreach name : ['attention', 'matmul']
+foreach name : ['attention', 'matmul', 'rows']
   sweeps = executable('test_' + name, 'test_' + name + '.c', 'sweep.c', dependencies: harness)
   foreach device : ['emulator', 'gpu']
     test(name + '-' + device, sweeps, args: [device, sanitized ? ['0', '4'] : []], env: test_env,

@@ -4,7 +4,7 @@
 #include "tune/verify.h"
 
 kiln_context *context;
-bool on_gpu;
+bool on_gpu, full;
 uint64_t shard, shards = 1;
 
 void check_workload(kiln_op *op, const char *fields, const workload *shapes, uint64_t seed) {
@@ -12,24 +12,50 @@ void check_workload(kiln_op *op, const char *fields, const workload *shapes, uin
     if (verify_workload(&run, shapes) != KILN_OK) fail_msg("%s: %s", fields, kiln_last_error());
 }
 
+bool plans_kernel(kiln_op *op, const workload *shapes, const char *kernel) {
+    call bound;
+    plan steps;
+    assert_ok(call_bind_workload(op->spec, shapes, &bound));
+    op_plan(op, &bound, &steps);
+    for (int s = 0; s < steps.step_count; s++)
+        if (strcmp(steps.steps[s].kernel.strategy->name, kernel) == 0) return true;
+    return false;
+}
+
+void check_random_calls(random_call *make_call, const char *const *kernels, size_t kernel_count,
+                        uint64_t count, uint64_t least_percent) {
+    for (size_t i = 0; i < kernel_count; i++) {
+        uint64_t dealt = 0, taken = 0;
+        for (uint64_t seed = i; seed < count; seed += kernel_count, dealt++)
+            taken += make_call(kernels[i], seed, seed % shards == shard);
+        print_message("%s takes %d of %d calls\n", kernels[i], (int)taken, (int)dealt);
+        assert_true(taken > 0 && 100 * taken >= least_percent * dealt);
+    }
+}
+
 typedef struct census {
-    const char *name;
-    uint64_t every;
+    const tile_sweep *sweep;
     int refused, passed_over, suited, run;
 } census;
 
-static void try_tile(const char *fields, const char *shapes_json, census *count) {
-    kiln_op *op = NULL;
-    const kiln_status status = kiln_op_load(context, count->name, fields, &op);
-    if (status != KILN_OK) {
-        assert_refused(status, KILN_ERROR_SPEC, "impossible tile: ");
-        count->refused++;
-        return;
-    }
+/* The overrides that pin a tile. Free them. */
+static text pinning(const tile_sweep *sweep, const tile_form *form, const tile *wanted) {
+    text fields = {0};
+    text_format(&fields, "{%s\"tile\": ", json(sweep->fields));
+    tile_print(&fields, form, wanted);
+    text_add(&fields, "}");
+    return fields;
+}
+
+static void try_call(const char *fields, const char *shapes_json, census *count) {
+    const tile_sweep *sweep = count->sweep;
+    kiln_op *op = load_op(context, sweep->spec, fields);
     kiln_workload *shapes;
     call bound;
     plan steps;
-    assert_ok(kiln_workload_parse(op, json(shapes_json), &shapes));
+    text described = {0};
+    text_format(&described, "{'dtype': '%s', 'shapes': %s}", sweep->dtype, shapes_json);
+    assert_ok(kiln_workload_parse(op, json(described.data), &shapes));
     assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
     op_plan(op, &bound, &steps);
     assert_true((steps.origin == ORIGIN_PINNED) == (steps.passed_over == NULL));
@@ -37,31 +63,43 @@ static void try_tile(const char *fields, const char *shapes_json, census *count)
     if (!steps.passed_over) {
         const uint64_t lot = hash_bytes(fields, strlen(fields));
         count->suited++;
-        if (lot % count->every == 0 && count->run++ % shards == shard)
+        if ((full || lot % sweep->every == 0) && count->run++ % shards == shard)
             check_workload(op, fields, &shapes->call, lot);
     }
+    text_free(&described);
     kiln_workload_free(shapes);
     kiln_op_free(op);
 }
 
-void check_search_space(const char *name, const char *(*call_for)(const tile *), uint64_t every) {
-    kiln_op *op = load_op(context, name, NULL);
+static void try_tile(const tile_form *form, const tile *wanted, census *count) {
+    const tile_sweep *sweep = count->sweep;
+    const bool possible = form->check(wanted) == KILN_OK;
+    const char *shapes_json = sweep->shapes_for(wanted);
+    count->refused += !possible;
+    if (possible ? !shapes_json : !sweep->loads_impossible) return;
+    text fields = pinning(sweep, form, wanted);
+    kiln_op *op = NULL;
+    if (possible)
+        try_call(fields.data, shapes_json, count);
+    else
+        assert_refused(kiln_op_load(context, sweep->spec, fields.data, &op), KILN_ERROR_SPEC,
+                       "impossible tile: ");
+    text_free(&fields);
+}
+
+void check_search_space(const tile_sweep *sweep) {
+    kiln_op *op = load_op(context, sweep->spec, NULL);
     const tile_form *form = op->spec->form->tile;
     const tile_space *space = &form->search;
     int64_t extents[1 + MAX_TILE_PARAMETERS], at[1 + MAX_TILE_PARAMETERS] = {0};
     int keys = 0;
     for (; keys < (int)COUNT_OF(extents) && space->counts[keys]; keys++)
         extents[keys] = space->counts[keys];
-    census count = {.name = name, .every = getenv("KILN_TEST_FULL") ? 1 : every};
+    census count = {.sweep = sweep};
     do {
         tile wanted = {.kernel = space->values[0][at[0]]};
         for (int key = 1; key < keys; key++) wanted.values[key - 1] = space->values[key][at[key]];
-        text fields = {0};
-        text_add(&fields, "{\"tile\": ");
-        tile_print(&fields, form, &wanted);
-        text_add(&fields, "}");
-        try_tile(fields.data, call_for(&wanted), &count);
-        text_free(&fields);
+        try_tile(form, &wanted, &count);
     } while (index_next(keys, extents, at));
     print_message("%d refused, %d passed over, %d suit, %d run\n", count.refused, count.passed_over,
                   count.suited, count.run);
@@ -71,6 +109,7 @@ void check_search_space(const char *name, const char *(*call_for)(const tile *),
 
 int run_sweeps(int argc, char **argv, const struct CMUnitTest *tests, size_t count) {
     on_gpu = argc > 1 && strcmp(argv[1], "gpu") == 0;
+    full = getenv("KILN_TEST_FULL") != NULL;
     if (argc > 3) {
         shard = strtoull(argv[2], NULL, 10);
         shards = strtoull(argv[3], NULL, 10);

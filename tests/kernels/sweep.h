@@ -6,7 +6,7 @@
 #include "harness.h"
 
 extern kiln_context *context;
-extern bool on_gpu;
+extern bool on_gpu, full; /* the latter is KILN_TEST_FULL */
 extern uint64_t shard, shards;
 
 #define PICK(seed, list) (list)[random_next(seed) % COUNT_OF(list)]
@@ -14,8 +14,29 @@ extern uint64_t shard, shards;
 /* `fields` are the op's overrides, for the message. */
 void check_workload(kiln_op *op, const char *fields, const workload *shapes, uint64_t seed);
 
-/* Plans every tile of a built-in's search space, for the workload that `call_for` gives. Building
- * them all takes minutes, so one in `every` is run, and with KILN_TEST_FULL each. */
-void check_search_space(const char *name, const char *(*call_for)(const tile *), uint64_t every);
+/* Whether a step of the call's plan has the strategy of this name. */
+bool plans_kernel(kiln_op *op, const workload *shapes, const char *kernel);
+
+/* Makes up a call from the seed, pinned to the kernel, and checks it if `run` is set. Gives whether
+ * the plan has that kernel, since a pin that does not suit the call is passed over. */
+typedef bool random_call(const char *kernel, uint64_t seed, bool run);
+
+/* Deals the seeds below `count` to the kernels in turn, and each kernel must take `least_percent`
+ * of its own. A shard runs only its part of the calls, but plans them all. */
+void check_random_calls(random_call *make_call, const char *const *kernels, size_t kernel_count,
+                        uint64_t count, uint64_t least_percent);
+
+typedef struct tile_sweep {
+    const char *spec;
+    const char *fields; /* overrides beside the tile, each followed by a comma */
+    const char *dtype;
+    const char *(*shapes_for)(const tile *); /* NULL from it leaves a tile out */
+    uint64_t every;
+    bool loads_impossible; /* to see them refused, which takes seconds and is alike in any dtype */
+} tile_sweep;
+
+/* Plans every tile of a built-in's search space. Building them all takes minutes, so one in `every`
+ * is run, and with KILN_TEST_FULL each. */
+void check_search_space(const tile_sweep *sweep);
 
 int run_sweeps(int argc, char **argv, const struct CMUnitTest *tests, size_t count);

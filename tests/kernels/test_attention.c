@@ -9,10 +9,14 @@ typedef struct kernel_tile {
     int q, kv;
 } kernel_tile;
 
-/* The general kernel's tile is fixed. */
+/* The general kernel's tile is fixed. The emulator stops after the first few, unless KILN_TEST_FULL
+ * is set. */
+enum { FIRST_TILES = 5 };
 static const kernel_tile tiles[] = {
-    {"general", 16, 32}, {"mma", 128, 64},    {"decode", 16, 64},
-    {"wgmma", 128, 128}, {"wgmma", 192, 128},
+    {"general", 16, 32}, {"mma", 128, 64},    {"decode", 16, 64}, {"wgmma", 128, 128},
+    {"wgmma", 192, 128}, {"mma", 128, 128},   {"mma", 128, 48},   {"mma", 64, 64},
+    {"mma", 64, 32},     {"decode", 32, 128}, {"decode", 32, 64}, {"decode", 16, 128},
+    {"wgmma", 128, 96},  {"wgmma", 128, 64},  {"wgmma", 64, 128}, {"wgmma", 64, 64},
 };
 
 static void shape_call(workload *sample, const spec *op, kiln_dtype dtype, attention_sizes n) {
@@ -37,7 +41,7 @@ static void give_values(workload *sample, int index, const double *values, size_
 
 /* Runs a check on each tile, in f16, with a causal spec. */
 static void for_each_tile(void (*check)(kiln_op *, const char *, const kernel_tile *)) {
-    for (size_t i = shard; i < COUNT_OF(tiles); i += shards) {
+    for (size_t i = shard; i < (on_gpu || full ? COUNT_OF(tiles) : FIRST_TILES); i += shards) {
         text fields = {0};
         text_format(&fields, "{'causal': true, 'tile': {'kernel': '%s'", tiles[i].kernel);
         text_format(&fields, i == 0 ? "}}" : ", 'q': %d, 'kv': %d}}", tiles[i].q, tiles[i].kv);
@@ -137,12 +141,10 @@ static void bend_at_random(kiln_tensor *tensor, bool is_input, bool any_way, uin
     if (any_way && bits / 1024 % 4 == 0) bend_reverse(tensor);
 }
 
-static void check_random_call(uint64_t seed) {
-    static const char *const kernels[] = {"general", "mma", "decode", "wgmma", "wgmma"};
+static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     static const char *const causal[] = {"false", "true", "true", "'top_left'"};
     static const int64_t widths[] = {8, 48, 64, 80, 128, 256}, groups[] = {1, 3, 4, 8};
     static const int64_t counts[] = {1, 2, 7, 16, 33, 64, 97, 129, 200, 385}, splits[] = {1, 1, 3};
-    const char *kernel = kernels[seed % COUNT_OF(kernels)];
     attention_sizes n = {.d = widths[seed % COUNT_OF(widths)]};
     const uint64_t bits = random_next(&seed);
     const bool general = kernel[0] == 'g', is_causal = bits % 4 != 0;
@@ -171,27 +173,27 @@ static void check_random_call(uint64_t seed) {
         sample.scalars[op->spec->tensor_count + WINDOW] = (double)PICK(&seed, counts);
         sample.given |= operand_bit(op->spec->tensor_count + WINDOW);
     }
-    check_workload(op, fields.data, &sample, seed);
+    if (run) check_workload(op, fields.data, &sample, seed);
+    const bool taken = plans_kernel(op, &sample, kernel);
     kiln_op_free(op);
     text_free(&fields);
+    return taken;
 }
 
 static void random_calls_match_the_reference(void **state) {
     (void)state;
-    for (uint64_t seed = shard; seed < (on_gpu || getenv("KILN_TEST_FULL") ? 240 : 30);
-         seed += shards)
-        check_random_call(seed);
+    static const char *const kernels[] = {"general", "mma", "decode", "wgmma", "wgmma"};
+    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 240 : 30, 66);
 }
 
-static const char *call_for(const tile *wanted) {
+static const char *shapes_for(const tile *wanted) {
     (void)wanted;
-    return "{'dtype': 'bf16', 'shapes': {'q': [1, 2, 100, 128], 'k': [1, 1, 400, 128],"
-           " 'v': [1, 1, 400, 64]}}";
+    return "{'q': [1, 2, 100, 128], 'k': [1, 1, 400, 128], 'v': [1, 1, 400, 64]}";
 }
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    check_search_space("attention", call_for, on_gpu ? 16 : 150);
+    check_search_space(&(tile_sweep){"attention", "", "bf16", shapes_for, on_gpu ? 16 : 150, true});
 }
 
 int main(int argc, char **argv) {

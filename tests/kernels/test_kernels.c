@@ -36,11 +36,18 @@ static kiln_status verify_if_plain(void *user, const workload *sample) {
     return broadcast ? KILN_OK : verify_workload(run, sample);
 }
 
+/* One of the set, which differs from name to name. */
+static kiln_dtype draw_dtype(const char *name, uint32_t dtypes) {
+    const uint64_t lot = hash_bytes(name, strlen(name)) % (uint64_t)__builtin_popcount(dtypes);
+    for (uint64_t i = 0; i < lot; i++) dtypes &= dtypes - 1;
+    return dtype_first(dtypes);
+}
+
 static void builtin_matches_the_reference(void **state) {
     const char *name = *state;
     kiln_op *op = load_op(context, name, NULL);
     verifier run = verifier_for(op);
-    const kiln_dtype thorough = (kiln_dtype)(KILN_F16 + hash_bytes(name, strlen(name)) % 4);
+    const kiln_dtype thorough = draw_dtype(name, op->spec->dtypes);
     for (uint32_t dtypes = op->spec->dtypes; dtypes; dtypes &= dtypes - 1) {
         const kiln_dtype dtype = dtype_first(dtypes);
         sampler plain = {op->spec, dtype, &context->device->target, verify_if_plain, &run,

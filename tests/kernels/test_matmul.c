@@ -1,4 +1,5 @@
 /* Matmul beyond the table of cases. */
+#include "family/matmul/kernels.h"
 #include "sweep.h"
 
 /* ---- Buffers that count up, against an index calculation of the test's own ---- */
@@ -162,7 +163,7 @@ static void shape_operand(workload *sample, const spec *op, int index, int64_t b
     bend_at_random(workload_shape(sample, op, index, edge ? 5 : 3, edge ? tiled : plain), seed);
 }
 
-static void check_random_call(const char *kernel, uint64_t seed) {
+static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     static const int64_t extents[] = {0,  1,  2,  7,   8,   15,  16,  17,  31,  33,  63, 64,
                                       65, 72, 97, 127, 128, 129, 191, 193, 255, 256, 257};
     static const int64_t edges[] = {0, 0, 0, 0, 0, 0, 3, 8, 64}, splits[] = {1, 1, 1, 2, 5};
@@ -195,36 +196,83 @@ static void check_random_call(const char *kernel, uint64_t seed) {
     shape_operand(&sample, op->spec, 1, bits & 16 ? batch : 1, k, n, own[1], &seed);
     shape_operand(&sample, op->spec, 2, 1, bits & 32 ? m : 1, bits & 192 ? n : 1, 0, &seed);
     shape_operand(&sample, op->spec, 3, batch, m, n, own[2], &seed);
-    check_workload(op, fields.data, &sample, seed);
+    if (run) check_workload(op, fields.data, &sample, seed);
+    const bool taken = plans_kernel(op, &sample, kernel);
     text_free(&fields);
     kiln_op_free(op);
+    return taken;
 }
 
 static void random_calls_match_the_reference(void **state) {
     (void)state;
     static const char *const kernels[] = {"general", "cores", "mma", "wgmma", "few_rows"};
-    for (uint64_t seed = shard; seed < (on_gpu ? 400 : 100); seed += shards)
-        check_random_call(kernels[seed % COUNT_OF(kernels)], seed);
+    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 400 : 100, 60);
+}
+
+/* ---- More matrices than a grid's y or z can count ---- */
+
+static void each_kernel_takes_a_batch_past_65535(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"cores", "mma", "wgmma", "few_rows"};
+    /* Neither side broadcasts, or the batch would become rows. */
+    const char *batched = "{'dtype': 'bf16', 'shapes': {'a': [65539, 3, 8], 'b': [65539, 8, 8]},"
+                          " 'strides': {'b': [64, 1, 8]}}";
+    for (size_t i = shard; i < COUNT_OF(kernels); i += shards) {
+        text fields = {0};
+        text_format(&fields, "{'tile': {'kernel': '%s'}}", kernels[i]);
+        kiln_op *op = load_op(context, "matmul", fields.data);
+        kiln_workload *shapes;
+        assert_ok(kiln_workload_parse(op, json(batched), &shapes));
+        assert_true(plans_kernel(op, &shapes->call, kernels[i]));
+        if (on_gpu) check_workload(op, fields.data, &shapes->call, i);
+        kiln_workload_free(shapes);
+        kiln_op_free(op);
+        text_free(&fields);
+    }
+    if (!on_gpu) skip(); /* only planned: the emulator would take many minutes */
 }
 
 /* ---- The search space ---- */
 
-static const char *call_for(const tile *wanted) {
-    return wanted->values[2] >= 512
-               ? "{'dtype': 'bf16', 'shapes': {'x': [19, 2120], 'weight': [72, 2120]}}"
-               : "{'dtype': 'bf16', 'shapes': {'x': [270, 328], 'weight': [264, 328]}}";
+static const char *on_any_kernel(const tile *wanted) {
+    return wanted->values[AT_K] >= 512 ? "{'x': [19, 2120], 'weight': [72, 2120]}"
+                                       : "{'x': [270, 328], 'weight': [264, 328]}";
+}
+
+static const char *on_tensor_cores(const tile *wanted) {
+    return wanted->kernel == KERNEL_CORES ? NULL : on_any_kernel(wanted);
 }
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    check_search_space("linear", call_for, on_gpu ? 8 : 60);
+    check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, on_gpu ? 8 : 60, true});
+}
+
+static void each_tile_is_right_or_refused_in_f32(void **state) {
+    (void)state;
+    check_search_space(&(tile_sweep){"linear", "", "f32", on_any_kernel, on_gpu ? 16 : 60, false});
+}
+
+static void each_tile_is_right_or_refused_in_f64(void **state) {
+    (void)state;
+    check_search_space(&(tile_sweep){"linear", "", "f64", on_any_kernel, on_gpu ? 15 : 50, false});
+}
+
+static void each_tile_is_right_or_refused_in_tf32(void **state) {
+    (void)state;
+    check_search_space(&(tile_sweep){"linear", "'precision': 'tf32', ", "f32", on_tensor_cores,
+                                     on_gpu ? 120 : 400, false});
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counting_buffers_give_exact_products),
         cmocka_unit_test(random_calls_match_the_reference),
+        cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
         cmocka_unit_test(each_tile_is_right_or_refused),
+        cmocka_unit_test(each_tile_is_right_or_refused_in_f32),
+        cmocka_unit_test(each_tile_is_right_or_refused_in_f64),
+        cmocka_unit_test(each_tile_is_right_or_refused_in_tf32),
     };
     return run_sweeps(argc, argv, tests, COUNT_OF(tests));
 }

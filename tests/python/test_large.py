@@ -85,11 +85,12 @@ def test_rows_past_2_to_the_31(torch):
     torch.testing.assert_close(out[-9999:], expected.half(), rtol=2**-10, atol=2**-24)
 
 
-@pytest.mark.parametrize("kernel", ["wgmma", "mma", "cores", "general"])
+@pytest.mark.parametrize("kernel", ["wgmma", "mma", "few_rows", "cores", "general"])
 def test_a_product_past_2_to_the_31(torch, kernel):
     a, b = (torch.randint(-3, 4, (46_400, 64), device="cuda").half() for _ in range(2))
-    out = kiln.load("linear", tile={"kernel": kernel})(a, b, out=poisoned(torch, 46_400, 46_400))
-    assert torch.equal(out, a @ b.T)
+    linear, out = kiln.load("linear", tile={"kernel": kernel}), poisoned(torch, 46_400, 46_400)
+    assert {step.kernel for step in linear.plan(a, b, out=out)} == {kernel}
+    assert torch.equal(linear(a, b, out=out), a @ b.T)
 
 
 @pytest.mark.parametrize("kernel", ["wgmma", "mma", "decode", "general"])

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from numpy.testing import assert_allclose
 from safetensors.numpy import save_file
 
@@ -53,18 +54,42 @@ def make_weights():
 
 
 WEIGHTS = make_weights()
+FREQUENCIES = 100.0 ** (-np.arange(0, HEAD, 2) / HEAD)
+
+# As Llama 3.2 is stored. The wavelengths, from 6 to 353, meet each of the scaling's three ranges.
+TIED_WEIGHTS = {
+    name: values.astype(bfloat16) for name, values in WEIGHTS.items() if name != "lm_head.weight"
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 32,
+}
 
 
-def numpy_logits(ids):
+def llama3_frequency(plain):
+    factor, span = LLAMA3_ROPE["factor"], LLAMA3_ROPE["original_max_position_embeddings"]
+    low, high = LLAMA3_ROPE["low_freq_factor"], LLAMA3_ROPE["high_freq_factor"]
+    wavelength = 2 * np.pi / plain
+    if wavelength < span / high:
+        return plain
+    if wavelength > span / low:
+        return plain / factor
+    return np.interp(span / wavelength, [low, high], [plain / factor, plain])
+
+
+def numpy_logits(ids, weights=WEIGHTS, frequencies=FREQUENCIES):
     def weight(name):
-        return WEIGHTS[f"{name}.weight"].astype(np.float64)
+        return weights[f"{name}.weight"].astype(np.float64)
 
     def norm(x, name):
         return x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * weight(name)
 
     def heads(x, name, turned):
         x = (x @ weight(name).T).reshape(len(ids), -1, HEAD).swapaxes(0, 1)
-        angles = np.outer(range(len(ids)), 100.0 ** (-np.arange(0, HEAD, 2) / HEAD))
+        angles = np.outer(range(len(ids)), frequencies)
         pairs = (x[..., : HEAD // 2] + 1j * x[..., HEAD // 2 :]) * np.exp(1j * turned * angles)
         return np.concatenate([pairs.real, pairs.imag], 2).repeat(HEADS // len(x), 0)
 
@@ -78,7 +103,8 @@ def numpy_logits(ids):
         x = norm(total, layer + "post_attention_layernorm")
         gate, up = (x @ weight(f"{layer}mlp.{name}_proj").T for name in ("gate", "up"))
         total += (gate / (1 + np.exp(-gate)) * up) @ weight(layer + "mlp.down_proj").T
-    return norm(total, "model.norm") @ weight("lm_head").T
+    head = "lm_head" if "lm_head.weight" in weights else "model.embed_tokens"
+    return norm(total, "model.norm") @ weight(head).T
 
 
 @pytest.fixture
@@ -86,10 +112,10 @@ def llama(tmp_path):
     """llama(*words, **changes to the config): runs the example on weights in two files."""
     folder = tmp_path / "a model [1]"
     folder.mkdir()
-    for part in 0, 1:
-        save_file(dict(list(WEIGHTS.items())[part::2]), folder / f"model-{part}.safetensors")
 
-    def run(*words, program="KILN_LLAMA_EXAMPLE", environment=(), **changes):
+    def run(*words, program="KILN_LLAMA_EXAMPLE", environment=(), weights=WEIGHTS, **changes):
+        for part in 0, 1:
+            save_file(dict(list(weights.items())[part::2]), folder / f"model-{part}.safetensors")
         (folder / "config.json").write_text(json.dumps(CONFIG | changes), "utf-8-sig")
         command = [os.environ[program], "--specs", SPECS, folder, *map(str, words)]
         # The example leaves its memory to the end of the process.
@@ -100,11 +126,11 @@ def llama(tmp_path):
     return run
 
 
-def check_logits(done, saved, slack):
+def check_logits(done, saved, slack, **model):
     assert done.returncode == 0, done.stderr
     tokens, logits = [int(word) for word in done.stdout.split()], np.load(saved)
     assert tokens == logits.argmax(1).tolist()
-    expected = numpy_logits(PROMPT + tokens[:-1])[len(PROMPT) - 1 :]
+    expected = numpy_logits(PROMPT + tokens[:-1], **model)[len(PROMPT) - 1 :]
     assert_allclose(logits, expected, 0, slack, equal_nan=False)
     assert len(tokens) == 6
     assert " 0 between tokens" in done.stderr
@@ -115,6 +141,18 @@ def test_the_logits_follow_numpy(llama, tmp_path, device, dtype, slack):
     saved = tmp_path / "logits.npy"
     done = llama("--device", device, "--dtype", dtype, "--tokens", 6, "--logits", saved, *PROMPT)
     check_logits(done, saved, slack)
+
+
+# With no --dtype it computes in that of the weights, and bf16 rounds 8 times as coarsely as f16.
+@pytest.mark.parametrize(
+    ("options", "slack"), [(["--dtype", "f32"], 5e-5), ([], 8 * 0.02)], ids=["f32", "bf16"]
+)
+def test_tied_bf16_weights_with_llama3_rope_follow_numpy(llama, tmp_path, device, options, slack):
+    saved = tmp_path / "logits.npy"
+    words = ["--device", device, *options, "--tokens", 6, "--logits", saved, *PROMPT]
+    done = llama(*words, weights=TIED_WEIGHTS, tie_word_embeddings=True, rope_scaling=LLAMA3_ROPE)
+    scaled = [llama3_frequency(plain) for plain in FREQUENCIES]
+    check_logits(done, saved, slack, weights=TIED_WEIGHTS, frequencies=scaled)
 
 
 def test_the_kernels_give_them_on_the_emulator(llama, tmp_path):

@@ -32,6 +32,7 @@ test('tune', python,
      env: tune_test_env + {'KILN_CLI': kiln_cli.full_path()}, depends: [kiln_cli, tune_test_needs],
      suite: 'cli', timeout: 300)
 
-# Every test in this file needs a GPU, and run.py tells Meson when all of them were skipped.
-test('gpu', python, args: files('../python/run.py', 'test_gpu.py'),
-     env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 300)
+# Every test in this file needs a GPU, and run.py tells Meson when all of them were skipped. Some
+# time kernels, so no other test runs beside them.
+test('gpu', python, args: files('../python/run.py', 'test_gpu.py'), is_parallel: false,
+     env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 7200)

@@ -5,10 +5,12 @@ KILN_TEST_NVRTC_12 names the older library; .ci/run installs one.
 """
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
-SAMPLE = [] if os.environ.get("KILN_TEST_FULL") else ["--shard", "1/400"]
+SHARDS = 1 if os.environ.get("KILN_TEST_FULL") else 400
 # With the first NVRTC that compiles every kernel for each.
 ARCHS = {
     75: (12, 0),
@@ -32,9 +34,19 @@ def test_the_builtins_compile(kiln, compiler):
     assert compiler == "usual" or nvrtc["version"].startswith("12.")
     version = tuple(map(int, nvrtc["version"].split(".")))
     archs = [f"sm_{arch}" for arch, since in ARCHS.items() if version >= since]
-    kiln("compile", "--all", "--arch", ",".join(archs), *SAMPLE, timeout=7200)
-    files = kiln.json("cache", "list")["files"]
-    assert {file["arch"] for file in files} <= set(archs)
-    assert len(files) >= len(archs)
+    lacking = archs
+    # By chance, a shard may hold none of an architecture's kernels.
+    for shard in range(1, min(SHARDS, 5) + 1):
+        target = ["--arch", ",".join(lacking), "--shard", f"{shard}/{SHARDS}"]
+        kiln("compile", "--all", *target, timeout=7200)
+        files = kiln.json("cache", "list")["files"]
+        lacking = [arch for arch in archs if all(file["arch"] != arch for file in files)]
+        if not lacking:
+            break
+    assert {file["arch"] for file in files} == set(archs)
+    kiln("cache", "export", "--into", "ptx")
+    for file in files:
+        ptx = Path("ptx", f"{file['key']}.ptx").read_text()
+        assert re.search(rf"^\.target {file['arch']}a?$", ptx, re.MULTILINE)
     assert all(file["cubin_bytes"] and file["nvrtc"] == nvrtc["version"] for file in files)
     print(f"NVRTC {nvrtc['version']}: {len(files)} kernels for {', '.join(archs)}")

@@ -33,7 +33,7 @@ typedef struct workload {
     const double *values[MAX_OPERANDS]; /* a tensor's contents, repeated to fill it */
     int value_counts[MAX_OPERANDS];
     bool special;  /* verify it on special values and bad ids */
-    bool in_place; /* the first output is the first input's memory, where they can be one view */
+    bool in_place; /* the first output is the memory of the first input that it may be */
 } workload;
 
 typedef struct tuned_entry {

@@ -5,11 +5,17 @@
 
 enum { ALIGNMENT = 256 };
 
-static bool runs_in_place(const trial *run) {
+/* Gives the first output the buffer of the first input that it may be. */
+static void share_buffer(trial *run) {
     const spec *op = run->op->spec;
-    const kiln_tensor *input = run->bound.tensors[0], *output = run->bound.tensors[op->input_count];
-    return run->shapes->in_place && op->operands[0].may_alias && input && output &&
-           tensor_same_view(input, output);
+    const kiln_tensor *output = run->bound.tensors[op->input_count];
+    for (int i = 0; output && i < op->input_count; i++) {
+        const kiln_tensor *input = run->bound.tensors[i];
+        if (!op->operands[i].may_alias || !input || !tensor_same_view(input, output)) continue;
+        run->buffers[op->input_count] =
+            (trial_buffer){.origin = run->buffers[i].origin, .owner = i};
+        return;
+    }
 }
 
 kiln_status trial_start(trial *run, kiln_op *op, const workload *shapes, size_t guard_bytes) {
@@ -26,8 +32,7 @@ kiln_status trial_start(trial *run, kiln_op *op, const workload *shapes, size_t 
         buffer->origin = lead + (size_t)-extent->low;
         buffer->bytes = buffer->origin + (size_t)extent->high + guard_bytes;
     }
-    if (runs_in_place(run))
-        run->buffers[op->spec->input_count] = (trial_buffer){.origin = run->buffers[0].origin};
+    if (shapes->in_place) share_buffer(run);
     return KILN_OK;
 }
 

@@ -21,12 +21,8 @@ template <int N, class T> DEVICE Vector<T, N> splat(T value) {
     return values;
 }
 
-// 16 bytes from any address, cut from the two aligned vectors around it; both must be readable.
-// A neighbouring thread reads the second one too, so it costs no traffic beyond the L1 cache.
-template <int N, class T> DEVICE Vector<T, N> load_shifted(const T *from) {
-    const u32 skew = u32(u64(from)) & 15;
-    const char *aligned = (const char *)from - skew;
-    const Bits<16> low = load_bits<16>(aligned), high = load_bits<16>(aligned + 16);
+// The 16 bytes that start `skew` bytes into `low` and run on into `high`, for elements of T.
+template <class T> DEVICE Bits<16> cut_vector(const Bits<16> &low, const Bits<16> &high, u32 skew) {
     u32 words[8] = {low.at[0],  low.at[1],  low.at[2],  low.at[3],
                     high.at[0], high.at[1], high.at[2], high.at[3]};
 #pragma unroll
@@ -37,5 +33,14 @@ template <int N, class T> DEVICE Vector<T, N> load_shifted(const T *from) {
 #pragma unroll
     for (int i = 0; i < 4; i++)
         cut.at[i] = sizeof(T) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * skew) : words[i];
-    return bit_cast<Vector<T, N>>(cut);
+    return cut;
+}
+
+// 16 bytes from any address, cut from the two aligned vectors around it; both must be readable.
+// A neighbouring thread reads the second one too, so it costs no traffic beyond the L1 cache.
+template <int N, class T> DEVICE Vector<T, N> load_shifted(const T *from) {
+    const u32 skew = u32(u64(from)) & 15;
+    const char *aligned = (const char *)from - skew;
+    const Bits<16> low = load_bits<16>(aligned), high = load_bits<16>(aligned + 16);
+    return bit_cast<Vector<T, N>>(cut_vector<T>(low, high, skew));
 }

@@ -6,6 +6,7 @@
 
 #include "device/hopper.cu"
 #include "matmul/epilogue.cu"
+#include "matmul/pieces.cu"
 
 // Axes x and y of a map lie within an innermost tile, or the whole matrix if it has none. Axis z
 // leads to that tile, and the tensor's Matrix gives its coordinate in place of an offset.
@@ -16,8 +17,8 @@ struct Parameters {
 
 constexpr int CLUSTER = STACKED * ABREAST;
 constexpr int GROUPS = THREADS / 128 - 1, PARTS = TILE_M / 64 / GROUPS;
+constexpr int REGISTERS = GROUPS == 3 ? 160 : 232; // the most that a multiplying thread gets
 constexpr int LINE = LINE_BYTES / sizeof(Element), SLABS = TILE_K / LINE;
-constexpr int PIECE_BYTES = 16 * LINE_BYTES; // what a warp stores at a time
 
 struct Slab {
     char a[TILE_M / 64][BOX_BYTES], b[TILE_N * LINE_BYTES];
@@ -170,27 +171,6 @@ DEVICE void multiply(Shared &shared, Ring<STAGES> &ring, const Tile &tile, int g
     release(previous);
 }
 
-constexpr int PIECE_COLUMNS = LINE_BYTES / sizeof(Stored<OUT>);
-
-DEVICE Stored<OUT> *place_in(char *piece, int row, int column) {
-    const int byte = column * sizeof(Stored<OUT>);
-    return (Stored<OUT> *)(piece + swizzled(row, byte / 16) + byte % 16);
-}
-
-// For outputs that the copy engine cannot reach: the warp writes each row's run together.
-DEVICE void copy_out(const Problem &p, i64 batch, int row, int column, char *piece) {
-    const int lane = threadIdx.x % 32;
-#pragma unroll 1
-    for (int own = lane; own < PIECE_COLUMNS && column + own < int(p.n); own += 32) {
-        Stored<OUT> *const out =
-            data<OUT>(p.arguments) + batch + column_offset<OUT>(p, column + own);
-#pragma unroll 4
-        for (int r = 0; r < 16; r++)
-            if (row + r < int(p.m))
-                store_one(out + row_offset<OUT>(p, row + r), *place_in(piece, r, own));
-    }
-}
-
 // A warp's 16 rows leave through shared memory, a line's width at a time. The last piece may
 // overlap the one before, and write the same values again.
 DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f32 *sums,
@@ -201,6 +181,10 @@ DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f
     const Offsets rows[] = {row_offsets(p, batch, row + lane / 4),
                             row_offsets(p, batch, row + lane / 4 + 8)};
     const Coordinate down = coordinate<OUT>(p, p.matrices[OUT].rows, row, int(p.m));
+    const bool shifts =
+        !is_nested<OUT> && p.matrices[OUT].columns.stride == 1 && tile.column + TILE_N <= int(p.n);
+    constexpr bool CARRIES = REGISTERS - PARTS * TILE_N / 2 >= 96; // with fewer, some would spill
+    Bits<16> carried[4];
 #pragma unroll
     for (int next = 0; next < TILE_N; next += PIECE_COLUMNS) {
         const int first = next + PIECE_COLUMNS > TILE_N ? TILE_N - PIECE_COLUMNS : next;
@@ -224,6 +208,10 @@ DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f
             const Coordinate across = coordinate<OUT>(p, p.matrices[OUT].columns, column, int(p.n));
             const Corner at = {across.inner, down.inner, int(batch.of[OUT]) + down.z + across.z, 0};
             if (lane == 0) box_store(all.out_map, at, piece);
+        } else if (shifts) {
+            const bool follows = CARRIES && next > 0 && first == next;
+            const bool followed = CARRIES && next + 2 * PIECE_COLUMNS <= TILE_N;
+            shift_out(p, batch.of[OUT], row, column, piece, carried, !follows, !followed);
         } else {
             copy_out(p, batch.of[OUT], row, column, piece);
         }
@@ -278,7 +266,7 @@ HOLDING_KERNEL(THREADS) matmul_wgmma(const __grid_constant__ Parameters p) {
         if constexpr (LENDS) give_up_registers<GROUPS == 3 ? 32 : 40>();
         if (threadIdx.x == 128 * GROUPS) produce(p, shared);
     } else {
-        if constexpr (LENDS) take_registers<GROUPS == 3 ? 160 : 232>();
+        if constexpr (LENDS) take_registers<REGISTERS>();
         consume(p, shared, warp);
     }
 }

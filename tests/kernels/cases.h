@@ -2,7 +2,7 @@
 #pragma once
 
 typedef struct kernel_case {
-    const char *name;      /* with "in place", the workload's output is its first input */
+    const char *name;      /* with "in place", the workload's output is one of its inputs */
     const char *spec;      /* a built-in name or JSON */
     const char *overrides; /* may be NULL */
     /* NULL: the family's awkward calls. One that names no dtype runs in each of the spec's. */

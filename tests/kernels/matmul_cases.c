@@ -8,6 +8,11 @@
 #define GATE                                                                                       \
     "'inputs': [{'name': 'shift'}, {'name': 'keep', 'dtype': 'u8'}], 'scalars': [{'name': 's'}],"  \
     "'epilogue': 'where(keep, gelu_tanh(s * acc + shift), -shift)'"
+#define ODD_N(shapes, fields)                                                                      \
+    "{'dtype': 'bf16', 'shapes': {'x': [21, 64], 'weight': [513, 64]" shapes "}" fields "}"
+#define SKIP(tile) "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {" tile "}}"
+#define SKIPPING(n)                                                                                \
+    "{'dtype': 'bf16', 'shapes': {'x': [21, 128], 'weight': [" n ", 128], 'skip': [21, " n "]}}"
 
 const kernel_case matmul_cases[] = {
     {"matmul: the general kernel", "linear", "{" ON("general") "}", NULL, NULL},
@@ -48,6 +53,28 @@ const kernel_case matmul_cases[] = {
      "{'dtype': 'f16', 'shapes': {'a': [3, 1, 70, 33], 'b': [1, 2, 33, 72]}}", "pack"},
     {"matmul: an odd n stays on wgmma", "linear", NULL,
      "{'dtype': 'bf16', 'shapes': {'x': [2, 70, 64], 'weight': [331, 64], 'bias': [331]}}",
+     "wgmma"},
+    {"matmul: shifted rows run on through a tile", "linear", "{'tile': {'m': 128, 'n': 256}}",
+     ODD_N("", ""), "wgmma"},
+    {"matmul: shifted rows of f32", "linear", "{'out_dtype': 'f32', 'tile': {'m': 64, 'n': 128}}",
+     ODD_N("", ""), "wgmma"},
+    {"matmul: shifted rows whose last piece overlaps", "linear", "{'tile': {'m': 128, 'n': 224}}",
+     ODD_N("", ""), "wgmma"},
+    {"matmul: shifted rows, a piece at a time", "linear", "{'tile': {'m': 192, 'n': 192}}",
+     ODD_N("", ""), "wgmma"},
+    {"matmul: shifted rows, reversed, with gaps", "linear", "{'tile': {'m': 64, 'n': 128}}",
+     ODD_N(", 'out': [21, 513]", ", 'strides': {'out': [-515, 1]}"), "wgmma"},
+    {"matmul: spread columns are not shifted", "linear", "{'tile': {'m': 64, 'n': 128}}",
+     ODD_N(", 'out': [21, 513]", ", 'strides': {'out': [1027, 2]}"), "wgmma"},
+    {"matmul: cores, in place", "linear", SKIP("'kernel': 'cores'"), SKIPPING("513"), "cores"},
+    {"matmul: mma, in place", "linear", SKIP("'kernel': 'mma'"), SKIPPING("513"), "mma"},
+    {"matmul: few_rows, in place", "linear", SKIP("'kernel': 'few_rows'"), SKIPPING("513"),
+     "few_rows"},
+    {"matmul: shifted rows, in place", "linear", SKIP("'m': 128, 'n': 256"), SKIPPING("513"),
+     "wgmma"},
+    {"matmul: split k, in place", "linear", SKIP("'kernel': 'wgmma', 'split_k': 2"),
+     SKIPPING("513"), "wgmma"},
+    {"matmul: the copy engine, in place", "linear", SKIP("'m': 128, 'n': 256"), SKIPPING("520"),
      "wgmma"},
     {"matmul: more tiles than blocks", "linear", "{'tile': {'m': 64, 'n': 128, 'cluster': 2}}",
      "{'dtype': 'f16', 'shapes': {'x': [2200, 72], 'weight': [136, 72]}}", "wgmma"},

@@ -6,12 +6,26 @@ overrides.
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 from benchmark_calls import barred_calls, settings
 
 NO_NVRTC = {"KILN_NVRTC": "/absent/libnvrtc.so"}
-CALLS = barred_calls()
+LLAMA = Path(__file__).resolve().parents[2] / "tools" / "examples" / "llama" / "specs"
+
+
+def decoding(name, n, k, **shapes):
+    call = {"dtype": "bf16", "shapes": {"x": [1, k], "weight": [n, k], **shapes}}
+    return f"llama {name} {n}x{k}", LLAMA / f"{name}.json", {}, call
+
+
+CALLS = [
+    *barred_calls(),
+    *(decoding("layer", n, k) for n, k in [(3072, 2048), (2048, 2048), (8192, 2048), (2048, 8192)]),
+    decoding("gated", 8192, 2048, gate=[1, 8192]),
+    decoding("logits", 128256, 2048),
+]
 
 
 @pytest.mark.usefixtures("fake_nvrtc")

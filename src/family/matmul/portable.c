@@ -183,12 +183,14 @@ static void few_rows_add_step(plan *made, const problem *work, cutting *cut, con
 
 /* Deeper slices put more loads in flight, which pays at one block a multiprocessor.
  * Only three such blocks fit one, which also spreads two to three each evenly. Loads that start
- * early gain nothing by it. */
+ * early gain by it only along a long k. */
 static int few_rows_depth(const problem *work, int arch) {
     const int64_t places = usual_multiprocessors(arch);
     const int64_t blocks = work->batches * divide_up(work->n, 16);
+    if (work->m > 8) return 1;
+    if (work->matrices[B].constant) return blocks <= places && work->k >= 8192 ? 2 : 1;
     const bool suits = 2 * blocks <= 3 * places || (blocks > 2 * places && blocks <= 3 * places);
-    return suits && work->m <= 8 && work->k > 512 && !work->matrices[B].constant ? 2 : 1;
+    return suits && work->k > 512 ? 2 : 1;
 }
 
 static const tile_shape few_rows_shapes[] = {

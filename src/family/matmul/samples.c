@@ -76,15 +76,16 @@ void matmul_typical(sampler *from) {
 }
 
 void matmul_usual(sampler *from) {
-    /* With one row, the depth of a slice depends on n. */
-    static const int64_t sizes[][2] = {{1, 2048},   {1, 16384},  {16, 4096},
-                                       {128, 4096}, {512, 4096}, {4096, 4096}};
+    /* With one row, the depth of a slice depends on n and k. */
+    static const int64_t sizes[][3] = {{1, 2048, 4096},   {1, 2048, 8192},   {1, 16384, 4096},
+                                       {16, 4096, 4096},  {128, 4096, 4096}, {512, 4096, 4096},
+                                       {4096, 4096, 4096}};
     const bool linear = matmul_of(from->spec)->linear;
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         for (int other = 0; other < 2; other++)
             offer(from, (product_sample){.m = sizes[i][0],
                                          .n = sizes[i][1],
-                                         .k = 4096,
+                                         .k = sizes[i][2],
                                          .flip_b = other && !linear,
                                          .no_bias = other});
 }

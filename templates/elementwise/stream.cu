@@ -23,19 +23,24 @@ template <int I> DEVICE Index offset_of(const Parameters &p, Index index) {
         return offset_at<RANK>(p.axes, I, index);
 }
 
-template <int N> DEVICE void read_inputs(const Parameters &p, Index index, Values<N> &values) {
-    for_each<0, INPUTS>([&](auto input) {
-        constexpr int I = input.value;
-        get<I>(values) =
-            read<I, N>(p.arguments, [&](int lane) { return offset_of<I>(p, index + lane); });
-    });
+// These two recurse, because lambdas would add a twentieth to the time that a new spec compiles in.
+template <int I = 0, int N>
+DEVICE void read_inputs(const Parameters &p, Index index, Values<N> &values) {
+    if constexpr (I < INPUTS) {
+        if constexpr (Tensor<I>::access == DENSE)
+            get<I>(values) = load<N>(data<I>(p.arguments) + index);
+        else
+            get<I>(values) =
+                read<I, N>(p.arguments, [&](int lane) { return offset_of<I>(p, index + lane); });
+        if constexpr (I + 1 < INPUTS) read_inputs<I + 1>(p, index, values);
+    }
 }
 
-template <int N> DEVICE void write_outputs(const Parameters &p, Index index, Values<N> &values) {
-    evaluate(values, p.arguments);
-    for_each<INPUTS, TENSORS>([&](auto output) {
-        write<output.value>(p.arguments, offset_of<output.value>(p, index), values);
-    });
+template <int I = INPUTS, int N>
+DEVICE void write_outputs(const Parameters &p, Index index, Values<N> &values) {
+    if constexpr (I == INPUTS) evaluate(values, p.arguments);
+    write<I>(p.arguments, offset_of<I>(p, index), values);
+    if constexpr (I + 1 < TENSORS) write_outputs<I + 1>(p, index, values);
 }
 
 // A template, so that a kernel with no loose elements spends no time compiling it.

@@ -24,10 +24,25 @@ void fill_operands(text *out, const spec *op, const variant *kernel) {
     }
 }
 
+typedef struct typed_spec {
+    const spec *op;
+    kiln_dtype dtype;
+} typed_spec;
+
+/* Such an input needs no conversion, and its kernel compiles sooner with none. */
+static bool is_real_input(const expr_printer *printer, int index) {
+    const typed_spec *typed = printer->user;
+    return index < typed->op->input_count &&
+           operand_dtype(&typed->op->operands[index], typed->dtype) ==
+               (printer->single ? KILN_F32 : KILN_F64);
+}
+
 static void print_variable(const expr_printer *printer, const expr_node *variable) {
-    const spec *op = printer->user;
+    const spec *op = ((const typed_spec *)printer->user)->op;
     if (expr_is_row_call(variable))
         text_format(printer->out, "totals[%d]", variable->variable);
+    else if (is_real_input(printer, variable->variable))
+        text_format(printer->out, "get<%d>(values).at[lane]", variable->variable);
     else if (variable->variable < op->tensor_count)
         text_format(printer->out, "convert_lane<%s>(get<%d>(values), lane)",
                     variable->integer ? "i64" : "real", variable->variable);
@@ -37,8 +52,9 @@ static void print_variable(const expr_printer *printer, const expr_node *variabl
 }
 
 void print_returned(text *out, const spec *op, const variant *kernel, int root, bool as_real) {
-    const bool single = spec_is_single(op, (kiln_dtype)kernel->dtype);
-    const expr_printer printer = {&op->program, single, out, print_variable, op};
+    const typed_spec typed = {op, (kiln_dtype)kernel->dtype};
+    const bool single = spec_is_single(op, typed.dtype);
+    const expr_printer printer = {&op->program, single, out, print_variable, &typed};
     expr_print_statements(&printer, &root, 1);
     text_add(out, "    return ");
     expr_print_value(&printer, root, as_real);
@@ -47,7 +63,9 @@ void print_returned(text *out, const spec *op, const variant *kernel, int root, 
 
 void fill_expressions(text *out, const spec *op, const variant *kernel) {
     const kiln_dtype dtype = (kiln_dtype)kernel->dtype;
-    const expr_printer printer = {&op->program, spec_is_single(op, dtype), out, print_variable, op};
+    const typed_spec typed = {op, dtype};
+    const bool single = spec_is_single(op, dtype);
+    const expr_printer printer = {&op->program, single, out, print_variable, &typed};
     int roots[MAX_OPERANDS], root_count = 0;
     for (int i = op->input_count; i < op->tensor_count; i++)
         if (copied_input(op, dtype, i) < 0) roots[root_count++] = op->operands[i].expression;

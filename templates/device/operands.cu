@@ -66,5 +66,8 @@ DEVICE Vector<T, N> read(const Argument *arguments, const Offset &offset) {
 // Writes the N lanes of output I, which lie side by side and aligned.
 template <int I, int N, class Index>
 DEVICE void write(const Argument *arguments, Index offset, Values<N> &values) {
-    store(data<I>(arguments) + offset, convert_all<Stored<I>>(get<I>(values)));
+    if constexpr (same<Stored<I>, typename Tensor<I>::Held>) // which compiles sooner
+        store(data<I>(arguments) + offset, get<I>(values));
+    else
+        store(data<I>(arguments) + offset, convert_all<Stored<I>>(get<I>(values)));
 }

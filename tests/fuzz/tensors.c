@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "jit/entry.h"
+#include "base/hash.h"
 
 void read_every_tensor(format_reader *reader, const char *bytes, size_t length) {
     format_reader *identified;

@@ -136,6 +136,8 @@ FISH = "source $argv[1]/share/fish/vendor_completions.d/kiln.fish; complete -C $
         ("kiln compile --ptx", {"--ptx-only"}),
         ("kiln cache pru", {"prune"}),
         ("kiln emit add --dtype bf", {"bf16"}),
+        ("kiln run add --device c", {"cpu", "cuda"}),
+        ("kiln bench add --device c", {"cuda"}),
         ("kiln run swi", {"swiglu", "swiglu.json"}),
     ],
 )

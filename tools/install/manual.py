@@ -9,11 +9,12 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-# What to offer for an option's value, by the name that the help gives it.
+# What to offer for an option's value, by the name that the help gives it, after a command or any.
 CHOICES = {
     "T": "f16 bf16 f32 f64",
     "ARCH": "sm_75 sm_80 sm_86 sm_89 sm_90 sm_100 sm_120",
-    "DEVICE": "cuda cpu",
+    "DEVICE": "cuda",
+    "run DEVICE": "cuda cpu",
 }
 ENVIRONMENT = {
     "KILN_CACHE_DIR": "The cache folder; else $XDG_CACHE_HOME/kiln, else ~/.cache/kiln.",
@@ -24,6 +25,7 @@ BUILTINS = "list 2>/dev/null | cut -d' ' -f1"
 
 
 class Option(NamedTuple):
+    command: str
     letter: str
     name: str
     value: str
@@ -35,7 +37,9 @@ class Option(NamedTuple):
 
     @property
     def choices(self) -> str:
-        return self.value.replace("|", " ") if "|" in self.value else CHOICES.get(self.value, "")
+        if "|" in self.value:
+            return self.value.replace("|", " ")
+        return CHOICES.get(f"{self.command} {self.value}", CHOICES.get(self.value, ""))
 
     @property
     def takes_path(self) -> bool:
@@ -63,7 +67,7 @@ def read_command(kiln: str, name: str, summary: str) -> Command:
     if len(rows) != len(options.splitlines()):
         sys.exit(f"cannot read the options of kiln {name}:\n{options}")
     usage = usage.removeprefix(f"usage: kiln {name} ")
-    return Command(name, summary, usage, details, [Option(*row) for row in rows])
+    return Command(name, summary, usage, details, [Option(name, *row) for row in rows])
 
 
 def ask(kiln: str, *words: str) -> str:

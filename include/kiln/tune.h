@@ -39,17 +39,34 @@ typedef struct kiln_candidate {
     int32_t registers, spill_bytes, shared_bytes;
 } kiln_candidate;
 
+typedef struct kiln_tune_result {
+    size_t size;
+    char default_tile[KILN_TILE_TEXT]; /* what a launch would have used */
+    char winner_tile[KILN_TILE_TEXT];  /* the same, unless another beat it by more than the noise */
+    char default_origin[16];           /* "pinned", "tuned" or "planner" */
+    double default_microseconds;       /* 0 when it was wrong, failed or faulted */
+    double winner_microseconds;
+    double noise; /* the least gain that counted, as a fraction of the default's time */
+    uint64_t tried, candidates;
+    int32_t finished; /* zero: the budget or the callback cut the search short */
+    int32_t saved;    /* zero: there is no output, or it already had this winner */
+} kiln_tune_result;
+
 typedef struct kiln_tune_progress {
     size_t size;
     const kiln_candidate *candidate; /* one whose state is new; NULL when only time has passed */
     uint64_t tried, candidates;      /* so far, and in the whole space */
     double best_microseconds;        /* 0 until a candidate is timed and right */
     double seconds_left;             /* an estimate; 0 until there is one */
+    char compiling[KILN_TILE_TEXT];  /* the tile whose compile has been going longest, or "" */
+    /* NULL until the search has succeeded, and only waits for compiles that it no longer needs. */
+    const kiln_tune_result *result;
 } kiln_tune_progress;
 
 /* Runs on the thread that called kiln_tune, and must not call kiln. After a candidate that is
- * RUNNING, the next call comes within a few launches of it unless it hangs. Non-zero ends the
- * search early: the best so far still go to the final, and the winner is saved. */
+ * RUNNING, the next call comes within a few launches of it unless it hangs. While the search waits
+ * for a compile, calls come ten times a second. Non-zero ends the search early: the best so far
+ * still go to the final, and the winner is saved. */
 typedef int (*kiln_tune_function)(void *user, const kiln_tune_progress *progress);
 
 typedef struct kiln_tune_options {
@@ -68,19 +85,6 @@ typedef struct kiln_tune_options {
     const kiln_candidate *earlier;
     size_t earlier_count;
 } kiln_tune_options;
-
-typedef struct kiln_tune_result {
-    size_t size;
-    char default_tile[KILN_TILE_TEXT]; /* what a launch would have used */
-    char winner_tile[KILN_TILE_TEXT];  /* the same, unless another beat it by more than the noise */
-    char default_origin[16];           /* "pinned", "tuned" or "planner" */
-    double default_microseconds;       /* 0 when it was wrong, failed or faulted */
-    double winner_microseconds;
-    double noise; /* the least gain that counted, as a fraction of the default's time */
-    uint64_t tried, candidates;
-    int32_t finished; /* zero: the budget or the callback cut the search short */
-    int32_t saved;    /* zero: there is no output, or it already had this winner */
-} kiln_tune_result;
 
 /* Runs on buffers of its own, and leaves `op` as it is: load the output to use the winner. Needs
  * NVRTC, and a GPU that nothing else is using. A kernel that faults ends the call with

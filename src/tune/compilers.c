@@ -13,11 +13,11 @@ enum { MOST_THREADS = 256, LONGEST_LINE = 4 * MOST_THREADS };
 
 typedef enum kernel_phase { QUEUED, DROPPED, COMPILING, DONE } kernel_phase;
 
-/* Only `phase` and `next` are shared. The rest is the compiling thread's until the kernel is done.
- */
+/* The compiling thread has `status` and what follows it to itself, until the kernel is done. */
 typedef struct kernel {
     struct kernel *next;
     kernel_phase phase;
+    double started_at;
     variant key;
     const candidate *first_user;
     int step; /* in that one's plan */
@@ -100,13 +100,13 @@ static void *work(void *user) {
             continue;
         }
         next->phase = COMPILING;
+        next->started_at = seconds_now();
         pthread_mutex_unlock(&pool->lock);
-        const double start = seconds_now();
         compile(pool, next);
         pthread_mutex_lock(&pool->lock);
         next->phase = DONE;
         pool->unfinished--;
-        pool->longest_seconds = fmax(pool->longest_seconds, seconds_now() - start);
+        pool->longest_seconds = fmax(pool->longest_seconds, seconds_now() - next->started_at);
         pthread_cond_signal(&pool->done);
     }
     pthread_mutex_unlock(&pool->lock);
@@ -256,6 +256,16 @@ double compilers_longest_seconds(compilers *pool) {
     const double seconds = pool->longest_seconds;
     pthread_mutex_unlock(&pool->lock);
     return seconds;
+}
+
+const candidate *compilers_oldest(compilers *pool) {
+    const kernel *oldest = NULL;
+    pthread_mutex_lock(&pool->lock);
+    for (const kernel *each = pool->kernels; each; each = each->next)
+        if (each->phase == COMPILING && (!oldest || each->started_at < oldest->started_at))
+            oldest = each;
+    pthread_mutex_unlock(&pool->lock);
+    return oldest ? oldest->first_user : NULL;
 }
 
 static kiln_status compile_status(const kernel *which) {

@@ -26,6 +26,8 @@ candidate *compilers_take(compilers *pool, bool in_order);
 /* Empties the line, and begins no more compiles for those that were in it. */
 void compilers_drop_line(compilers *pool);
 double compilers_longest_seconds(compilers *pool);
+/* Who asked for the compile that has been going longest; NULL when none is going. */
+const candidate *compilers_oldest(compilers *pool);
 
 /* For a candidate that was taken. Each fails as its first kernel that failed to compile did. */
 kiln_status compilers_load(compilers *pool, const candidate *which, loaded_tile *loaded);

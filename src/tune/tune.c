@@ -23,7 +23,7 @@ typedef struct search {
     compilers *pool;
     race track;
 
-    bool stopping;
+    bool stopping, succeeded;
     size_t tried, tried_here;
     double first_result_at, expected_end;
     char default_problem[ERROR_CAPACITY / 2];
@@ -52,14 +52,17 @@ static void announce(void *user, const candidate *which, const char *problem) {
         told.spill_bytes = which->spill_bytes;
         told.shared_bytes = which->shared_bytes;
     }
-    const kiln_tune_progress progress = {
+    kiln_tune_progress progress = {
         .size = sizeof progress,
         .candidate = which ? &told : NULL,
         .tried = run->tried,
         .candidates = run->space.count,
         .best_microseconds = run->track.best,
         .seconds_left = fmax(run->expected_end - seconds_now(), 0),
+        .result = run->succeeded ? &run->result : NULL,
     };
+    const candidate *compiling = compilers_oldest(run->pool);
+    if (compiling) copy_tile(run, &compiling->tile, progress.compiling);
     run->stopping |= run->options.progress(run->options.user, &progress) != 0;
 }
 
@@ -238,6 +241,15 @@ static kiln_status run_search(search *run, kiln_op *op, const kiln_workload *sha
     return KILN_OK;
 }
 
+/* A compile cannot be cancelled, so the caller is kept told of those that it must wait for. */
+static void wait_for_compiles(search *run) {
+    compilers_drop_line(run->pool);
+    while (compilers_oldest(run->pool)) {
+        announce(run, NULL, NULL);
+        (void)compilers_take(run->pool, false);
+    }
+}
+
 static kiln_status check_request(const kiln_op *op, const kiln_workload *shapes,
                                  const kiln_tune_options *options) {
     TRY(context_need_kernels(op->context));
@@ -269,6 +281,7 @@ kiln_status kiln_tune(kiln_op *op, const kiln_workload *shapes, const kiln_tune_
     if (!run) return FAIL_MEMORY();
     const double budget = chosen.budget_seconds > 0 ? chosen.budget_seconds : INFINITY;
     run->options = chosen;
+    run->result.size = sizeof run->result;
     run->deadline = seconds_now() + budget;
     run->expected_end = chosen.budget_seconds > 0 ? run->deadline : 0;
     run->final_seconds = chosen.dry_run ? 0 : fmin(FINAL_SECONDS, FINAL_SHARE * budget);
@@ -277,6 +290,8 @@ kiln_status kiln_tune(kiln_op *op, const kiln_workload *shapes, const kiln_tune_
     if (status == KILN_OK)
         status = sized_write("kiln_tune_result", result, &run->result, sizeof run->result);
     const error_text message = error_copy(); /* after a fault, freeing fails too */
+    run->succeeded = status == KILN_OK;
+    if (run->pool) wait_for_compiles(run);
     compilers_free(run->pool);
     race_free(&run->track);
     free(run->space.items);

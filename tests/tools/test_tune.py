@@ -124,6 +124,36 @@ def test_a_compiler_that_crashes_loses_nothing(tuner, spec):
     assert tuned_sizes(op) == [512]
 
 
+def test_the_search_outlives_a_compile_that_hangs(tuner, spec):
+    """On one thread, the winner's compile waits behind the one that hangs."""
+    op = spec("op", "x + 1", tune={"size": [128, 256]}, workloads=[CALL])
+    for threads, hung, winner in [(128, 128, 256), (256, 256, 128)]:
+        env = {"ENDLESS": f"THREADS = {threads};", "SCRIPT": "'size': 128=8;'size': 256=9;"}
+        line = ["tune", op, "-j1", "--compile-timeout=1", "--cache", threads, "-o", f"{hung}.json"]
+        (result,) = tuner.json(*line, env=env)["results"]
+        found = by_size(result)[hung]
+        assert (found["state"], result["finished"]) == ("failed", True)
+        assert found["problem"] == "the compiler hung: no result in 1 s"
+        assert tuned_sizes(f"{hung}.json") == [winner]
+
+
+def test_a_compile_that_hangs_does_not_outlast_the_budget(tuner, spec):
+    calls = [CALL, {"shapes": {"x": [8192]}}]
+    op = spec("op", "x + 1", tune={"size": [512, 128]}, workloads=calls)
+    done = tuner("tune", op, "-j2", "--budget=4", env={"ENDLESS": "THREADS = 128;"}, timeout=30)
+    assert done.stdout.count("20.0% less time") == 1  # The second starts from the first's winner.
+    assert done.stdout.count("cut short") == 2
+    assert "wrote 2 entries" in done.stdout
+    assert tuned_sizes(op) == [512, 512]
+
+
+def test_a_dry_run_names_the_compile_that_hangs(tuner, spec):
+    op = spec("op", "x + 1", tune={"size": [128]}, workloads=[CALL])
+    line = ["tune", op, "--dry-run", "--arch=sm_90", "--compile-timeout=1"]
+    done = tuner(*line, status=1, env={"ENDLESS": "THREADS = 128;"})
+    assert "size=128 threads=128: failed: the compiler hung" in done.stderr
+
+
 def test_an_interrupt_keeps_what_has_been_found(tuner, spec):
     op = spec("op", "x + 1", tune=SIZES, workloads=[CALL, {"shapes": {"x": [64]}}])
     done = tuner("tune", op, "-j1", status=1, env={"SCRIPT": "'size': 256=interrupt;"})

@@ -30,6 +30,7 @@ kiln_status __wrap_nvrtc_compile(const char *source, const char *name, int arch,
             seen = scripted.launches;
         raise(SIGKILL);
     }
+    while (scripted.endless && strstr(source, scripted.endless)) pause();
     if (scripted.uncompilable && strstr(source, scripted.uncompilable))
         return FAIL(KILN_ERROR_COMPILE, "the script forbids <%s>", scripted.uncompilable);
     return __real_nvrtc_compile(source, name, arch, specific, image, report);

@@ -22,6 +22,7 @@ typedef struct scripted_settings {
     double drift;               /* each launch makes the later ones slower by this fraction */
     const char *uncompilable;   /* source that has these words does not compile */
     const char *fatal;          /* and source that has these kills the compiler's process */
+    const char *endless;        /* or never finishes compiling */
     atomic_int launches, loads; /* counts */
 } scripted_settings;
 

@@ -6,9 +6,9 @@
 __typeof__(kiln_open) __wrap_kiln_open;
 
 kiln_status __wrap_kiln_open(const kiln_options *options, kiln_context **context) {
-    if (options->device) return kiln_open(options, context);
     scripted.script = getenv("SCRIPT");
     scripted.uncompilable = getenv("UNCOMPILABLE");
     scripted.fatal = getenv("FATAL");
-    return scripted_open(options, context);
+    scripted.endless = getenv("ENDLESS");
+    return options->device ? kiln_open(options, context) : scripted_open(options, context);
 }

@@ -133,6 +133,7 @@ typedef enum option_id {
     OPTION_BUDGET,
     OPTION_EXHAUSTIVE,
     OPTION_TIMEOUT,
+    OPTION_COMPILE_TIMEOUT,
     OPTION_REPORT,
     OPTION_DRY_RUN,
     OPTION_SET,
@@ -175,7 +176,7 @@ typedef struct request {
     size_t output_count, shape_count;
     cJSON *overrides;
     uint64_t dtypes, jobs, seed;
-    double budget, timeout; /* in seconds; 0 when not given */
+    double budget, timeout, compile_timeout; /* in seconds; 0 when not given */
     const char *device, *cache, *spec_output, *report;
     bool ptx;
     uint64_t shard, shard_count; /* from 0; both 0 when not given */

@@ -64,7 +64,8 @@ static const struct command {
      "  kiln bench swiglu --shape x=8192x4096 --shape gate=8192x4096 --dtype f16,f32\n"},
     {"tune", command_tune,
      COMMON | WORKLOADS | TAKES(SPEC_OUTPUT) | TAKES(ARCH) | TAKES(JOBS) | TAKES(BUDGET) |
-         TAKES(EXHAUSTIVE) | TAKES(TIMEOUT) | TAKES(REPORT) | TAKES(DRY_RUN),
+         TAKES(EXHAUSTIVE) | TAKES(TIMEOUT) | TAKES(COMPILE_TIMEOUT) | TAKES(REPORT) |
+         TAKES(DRY_RUN),
      1, 1, "SPEC [-o FILE]", "search tile sizes, and write the winners into the spec",
      "It tunes the calls of --shape and --workload, else the spec's workloads, and changes only\n"
      "the spec's \"tuned\" list. With -o, the winners go to a spec that extends SPEC; a built-in\n"

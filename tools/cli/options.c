@@ -69,6 +69,10 @@ static outcome read_timeout(request *asked, const char *value) {
     return read_seconds("timeout", value, &asked->timeout);
 }
 
+static outcome read_compile_timeout(request *asked, const char *value) {
+    return read_seconds("compile-timeout", value, &asked->compile_timeout);
+}
+
 static outcome read_stage(request *asked, const char *value) {
     asked->ptx = strcmp(value, "ptx") == 0;
     if (asked->ptx || strcmp(value, "cuda") == 0) return DONE;
@@ -252,6 +256,8 @@ static const struct option {
                            "try every candidate, with no time limit but --budget"},
     [OPTION_TIMEOUT] = {"timeout", 0, "SECONDS", read_timeout,
                         "take a kernel to hang after so long (default: 10)"},
+    [OPTION_COMPILE_TIMEOUT] = {"compile-timeout", 0, "SECONDS", read_compile_timeout,
+                                "take a compile to hang after so long (default: 120)"},
     [OPTION_REPORT] = {"report", 0, "FILE.html", read_report, "plot every candidate on one page"},
     [OPTION_DRY_RUN] = {"dry-run", 0, NULL, NULL,
                         "list candidates with registers and spills; time and change nothing"},

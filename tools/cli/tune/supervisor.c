@@ -1,4 +1,4 @@
-/* Starts workers, keeps what they report, shows progress, and ends a worker whose kernel hangs. */
+/* Starts workers, keeps what they report, shows progress, and ends a worker that hangs. */
 #include "tuning.h"
 
 #include <errno.h>
@@ -15,6 +15,7 @@
 enum {
     TICK_MILLISECONDS = 50,
     USUAL_TIMEOUT_SECONDS = 10,
+    USUAL_COMPILE_SECONDS = 120,
     LAUNCHES_TO_WAIT_FOR = 50, /* of the best kernel, when they take longer than that */
     MOST_PROBLEMS_TOLD = 10,
 };
@@ -30,6 +31,7 @@ typedef struct watch {
     kiln_candidate latest; /* what is running */
     kiln_tune_progress progress;
     int silent_ticks; /* counted, so that a suspended command does not take its rest for a hang */
+    double heard_at, compile_seconds; /* the second is how long `progress.compiling` has lasted */
     bool terminal, line_shown, abandoned;
     double shown_at, stopped_at;
     int problems;
@@ -102,6 +104,17 @@ static void end_search(watch *state, const char *error) {
     if (error) say("%s", error);
 }
 
+/* A gap between messages counts for little, since the command may have been suspended. Once the
+ * winner is saved, the worker sees to its own end. */
+static void time_compile(watch *state, const kiln_tune_progress *told) {
+    const double longest_gap = 1, now = clock_seconds();
+    const bool same = told->compiling[0] && !told->result &&
+                      strcmp(told->compiling, state->progress.compiling) == 0;
+    state->compile_seconds =
+        same ? state->compile_seconds + fmin(now - state->heard_at, longest_gap) : 0;
+    state->heard_at = now;
+}
+
 static void take_message(watch *state, const message *told) {
     tuning *job = state->job;
     state->silent_ticks = 0;
@@ -122,6 +135,7 @@ static void take_message(watch *state, const message *told) {
                    told->ended.status == KILN_OK ? NULL : format_string("%s", told->ended.error));
         return;
     }
+    time_compile(state, &told->progress);
     state->progress = told->progress;
     if (!told->has_candidate) return;
     state->latest = told->candidate;
@@ -178,6 +192,8 @@ static outcome start_worker(watch *state, int *channel) {
     if (result != DONE) close(ends[0]);
     *channel = ends[0];
     state->opened = state->ended_some = state->found_culprit = state->running = false;
+    state->progress.compiling[0] = '\0';
+    state->compile_seconds = 0;
     return result;
 }
 
@@ -185,6 +201,15 @@ static double patience(const watch *state) {
     if (state->job->asked->timeout > 0) return state->job->asked->timeout;
     return fmax(USUAL_TIMEOUT_SECONDS,
                 1e-6 * LAUNCHES_TO_WAIT_FOR * state->progress.best_microseconds);
+}
+
+static double compile_patience(const watch *state) {
+    const double asked = state->job->asked->compile_timeout;
+    return asked > 0 ? asked : USUAL_COMPILE_SECONDS;
+}
+
+static bool compiler_hangs(const watch *state) {
+    return state->compile_seconds >= compile_patience(state);
 }
 
 /* False when the worker did not end by itself. */
@@ -200,6 +225,7 @@ static bool listen_to_worker(watch *state, int channel) {
         if (got <= 0) return true;
         have = (have + (size_t)got) % sizeof told;
         if (have == 0) take_message(state, &told);
+        if (compiler_hangs(state)) break;
     }
     return false;
 }
@@ -209,6 +235,20 @@ static void blame_latest(watch *state, const char *problem) {
     state->latest.microseconds = 0;
     snprintf(state->latest.problem, sizeof state->latest.problem, "%s", problem);
     keep_candidate(state, &state->latest);
+}
+
+/* A dry run cannot be taken up again. */
+static void blame_compiler(watch *state) {
+    kiln_candidate hung = {.size = sizeof hung,
+                           .state = KILN_CANDIDATE_FAILED,
+                           .registers = -1,
+                           .spill_bytes = -1,
+                           .shared_bytes = -1};
+    memcpy(hung.tile, state->progress.compiling, sizeof hung.tile);
+    snprintf(hung.problem, sizeof hung.problem, "the compiler hung: no result in %g s",
+             compile_patience(state));
+    keep_candidate(state, &hung);
+    if (state->job->dry_run) end_search(state, "the dry run stopped at a compile that hung");
 }
 
 /* Each worker gets further than the one before: past a candidate, a search or a workload. */
@@ -230,7 +270,9 @@ static outcome run_one_worker(watch *state) {
                                             strsignal(WTERMSIG(ending)))
                             : "the searching process ended early";
     if (!state->opened) return WIFSIGNALED(ending) ? FAIL("%s", death) : FAILED;
-    if (state->running) {
+    if (compiler_hangs(state)) {
+        blame_compiler(state);
+    } else if (state->running) {
         blame_latest(state,
                      left ? death : format_string("it hung: no result in %g s", patience(state)));
     } else if (!state->found_culprit) {

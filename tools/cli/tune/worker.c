@@ -11,6 +11,7 @@ enum { USUAL_BUDGET_SECONDS = 45 };
 typedef struct worker {
     tuning *job;
     int channel;
+    double deadline; /* of the search in hand */
 } worker;
 
 double clock_seconds(void) {
@@ -29,6 +30,11 @@ static void send_message(const worker *self, const message *sent) {
 
 static int pass_on_progress(void *user, const kiln_tune_progress *progress) {
     worker *self = user;
+    /* Only leaving can end a compile. */
+    if (progress->result && (clock_seconds() > self->deadline || atomic_load(self->job->stop))) {
+        send_message(self, &(message){.kind = ENDED, .ended.result = *progress->result});
+        _exit(DONE);
+    }
     message sent = {
         .kind = PROGRESS, .has_candidate = progress->candidate != NULL, .progress = *progress};
     if (progress->candidate) sent.candidate = *progress->candidate;
@@ -65,6 +71,8 @@ static void search(worker *self, kiln_op *op, const kiln_workload *workload) {
                                        .user = self,
                                        .earlier = record->candidates,
                                        .earlier_count = record->count};
+    self->deadline =
+        options.budget_seconds > 0 ? clock_seconds() + options.budget_seconds : INFINITY;
     message sent = {.kind = ENDED, .ended.result.size = sizeof sent.ended.result};
     sent.ended.status = kiln_tune(op, workload, &options, &sent.ended.result);
     if (sent.ended.status != KILN_OK)
@@ -73,7 +81,7 @@ static void search(worker *self, kiln_op *op, const kiln_workload *workload) {
 }
 
 outcome run_worker(tuning *job, int channel) {
-    worker self = {job, channel};
+    worker self = {.job = job, .channel = channel};
     kiln_context *context;
     kiln_op *op;
     workload_list workloads = {0};

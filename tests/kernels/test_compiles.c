@@ -12,7 +12,7 @@ typedef struct compiler {
     target gpu;
     const spec *spec;
     text seen;
-    int compiled;
+    int compiled, wasteful;
 } compiler;
 
 static bool first_sight(compiler *run, const variant *kernel) {
@@ -35,7 +35,8 @@ static void compile_plan(compiler *run, const workload *shapes, const plan *step
         const char *said = text_string(&report);
         if (!strstr(said, " 0 bytes spill stores") || strstr(said, "Performance Loss")) {
             workload_print(&report, shapes, run->spec);
-            fail_msg("%s for sm_%d: %s", run->spec->name, kernel->arch, text_string(&report));
+            print_error("%s for sm_%d: %s\n", run->spec->name, kernel->arch, text_string(&report));
+            run->wasteful++;
         }
         run->compiled++;
         image_free(&image);
@@ -56,7 +57,8 @@ static kiln_status compile_sample(void *user, const workload *shapes) {
     return KILN_OK;
 }
 
-static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind kind) {
+/* Returns how many kernels ptxas finds fault with. */
+static int compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind kind) {
     kiln_context *context = open_context("cpu");
     kiln_op *op = load_op(context, name, NULL);
     compiler run = {.gpu = {.arch = arch, .multiprocessors = 132}, .spec = op->spec};
@@ -70,6 +72,7 @@ static void compile_op(const char *name, kiln_dtype dtype, int arch, sample_kind
     text_free(&run.seen);
     kiln_op_free(op);
     kiln_close(context);
+    return run.wasteful;
 }
 
 static const char *const delegates[] = {"swiglu",     "embedding", "argmax",   "softmax",
@@ -82,20 +85,26 @@ static const char *name_at(size_t index) {
 
 static void the_usual_kernels_spill_nothing(void **state) {
     (void)state;
+    int wasteful = 0;
     for (size_t i = 0; name_at(i); i++) {
-        compile_op(name_at(i), KILN_BF16, 90, SAMPLE_USUAL);
-        compile_op(name_at(i), KILN_F32, getenv("KILN_TEST_FULL") ? 90 : 80, SAMPLE_USUAL);
+        wasteful += compile_op(name_at(i), KILN_BF16, 90, SAMPLE_USUAL);
+        wasteful +=
+            compile_op(name_at(i), KILN_F32, getenv("KILN_TEST_FULL") ? 90 : 80, SAMPLE_USUAL);
     }
+    assert_int_equal(wasteful, 0);
 }
 
 static void each_architecture_compiles(void **state) {
     (void)state;
+    int wasteful = 0;
     static const int archs[] = {75, 80, 86, 89, 90, 100, 120};
     for (size_t a = 0; a < COUNT_OF(archs); a++) {
         if (archs[a] > 90 && nvrtc_open(0)->version < 12080) break;
         for (size_t i = 0; name_at(i); i++)
-            compile_op(name_at(i), (kiln_dtype)(KILN_F16 + (a + i) % 4), archs[a], SAMPLE_TYPICAL);
+            wasteful += compile_op(name_at(i), (kiln_dtype)(KILN_F16 + (a + i) % 4), archs[a],
+                                   SAMPLE_TYPICAL);
     }
+    assert_int_equal(wasteful, 0);
 }
 
 int main(void) {

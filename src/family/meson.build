@@ -27,6 +27,7 @@ sources += files(
   'matmul/reference.c',
   'matmul/samples.c',
   'matmul/schedule.c',
+  'matmul/stagger.c',
   'matmul/tiling.c',
   'plan.c',
   'reduce/family.c',

@@ -50,6 +50,14 @@ DEVICE void box_multicast(void *to, const TensorMap &map, Corner at, u64 *barrie
         : "memory");
 }
 
+// The reverse of load_matrices.
+DEVICE void store_matrices(void *row, const Fragment &f) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(f.at[0]), "r"(f.at[1]), "r"(f.at[2]), "r"(f.at[3])
+                 : "memory");
+}
+
 // Shows a thread's writes of shared memory to the copy engine and the tensor cores.
 DEVICE void publish_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -25,10 +25,11 @@ struct Matrix {
 };
 
 // Tiles go band by band, and down a band before across it, so that the blocks that run together
-// share their operands in the L2 cache.
+// share their operands in the L2 cache. The batches come one after another, or are all woven: they
+// take turns at each tile.
 struct Tiles {
     i64 count, k_a_split, last_band;
-    Divisor a_batch, batches, a_band, band_rows, last_band_rows;
+    Divisor woven, a_batch, batches, a_band, band_rows, last_band_rows;
 };
 
 struct Problem {
@@ -85,8 +86,9 @@ template <int HIGH = 1, int BROAD = 1>
 DEVICE Tile tile_at(const Problem &p, Index index, int rank = 0) {
     const Tiles &tiles = p.tiles;
     Tile tile;
+    tile.batch = peel(index, tiles.woven);
     Index band = peel(index, tiles.a_batch);
-    tile.batch = peel(index, tiles.batches);
+    tile.batch += peel(index, tiles.batches);
     tile.split = index;
     Index column = peel(band, tiles.a_band);
     const Index row =

@@ -4,20 +4,13 @@
 // loading.
 #pragma slot constants
 
-#include "device/hopper.cu"
-#include "matmul/epilogue.cu"
 #include "matmul/pieces.cu"
-
-// Axes x and y of a map lie within an innermost tile, or the whole matrix if it has none. Axis z
-// leads to that tile, and the tensor's Matrix gives its coordinate in place of an offset.
-struct Parameters {
-    TensorMap maps[2], edge_maps[2], out_map;
-    Problem problem;
-};
 
 constexpr int CLUSTER = STACKED * ABREAST;
 constexpr int GROUPS = THREADS / 128 - 1, PARTS = TILE_M / 64 / GROUPS;
-constexpr int REGISTERS = GROUPS == 3 ? 160 : 232; // the most that a multiplying thread gets
+// The loading warpgroup's registers go to the others, where those would run short.
+constexpr bool LENDS = GROUPS == 3 || (GROUPS == 2 && PARTS * TILE_N > 128);
+constexpr int REGISTERS = GROUPS == 3 ? 160 : GROUPS == 2 && !LENDS ? 168 : 232; // to multiply with
 constexpr int LINE = LINE_BYTES / sizeof(Element), SLABS = TILE_K / LINE;
 
 struct Slab {
@@ -29,17 +22,6 @@ struct Shared {
     char pieces[4 * GROUPS * BUFFERS][PIECE_BYTES];
     u64 full[STAGES], empty[STAGES];
 };
-
-struct Coordinate {
-    int inner, z;
-};
-
-template <int I>
-DEVICE Coordinate coordinate(const Problem &p, const Map &map, int index, int limit) {
-    if (!is_nested<I> || map.count == 0) return {index, 0};
-    if (index >= limit) return {int(p.digits[map.first].extent), 0}; // outside the map
-    return {int(u32(index) % u32(p.digits[map.first].extent)), int(nested_offset(p, map, index))};
-}
 
 // Loads one operand's slabs. Rows past the edge are left out, since the copy engine fills in zeros
 // more slowly than it loads, and nothing that they give is stored.
@@ -104,15 +86,17 @@ template <int I> struct Feeder {
     }
 };
 
+// Calls body(tile, last) for each of the block's tiles.
 template <class Body> DEVICE void for_tiles(const Problem &p, const Body &body) {
+    const int count = int(p.tiles.count), apart = gridDim.x / CLUSTER;
 #pragma unroll 1
-    for (int index = blockIdx.x / CLUSTER; index < int(p.tiles.count); index += gridDim.x / CLUSTER)
-        body(tile_at<STACKED, ABREAST>(p, index, blockIdx.x % CLUSTER));
+    for (int index = blockIdx.x / CLUSTER; index < count; index += apart)
+        body(tile_at<STACKED, ABREAST>(p, index, blockIdx.x % CLUSTER), index + apart >= count);
 }
 
 DEVICE void produce(const Parameters &all, Shared &shared) {
     Ring<STAGES> ring;
-    for_tiles(all.problem, [&](const Tile &tile) {
+    for_tiles(all.problem, [&](const Tile &tile, bool) {
         Feeder<A> a(all, tile);
         Feeder<B> b(all, tile);
         await_earlier_kernels();
@@ -142,8 +126,10 @@ DEVICE void release(u64 *empty) {
     if (CLUSTER > 1 && lane < CLUSTER) barrier_arrive_in(empty, lane);
 }
 
+typedef Outbox<PARTS, REGISTERS - PARTS * TILE_N / 2> Results;
+
 DEVICE void multiply(Shared &shared, Ring<STAGES> &ring, const Tile &tile, int group,
-                     f32 (&sums)[PARTS][TILE_N / 2]) {
+                     f32 (&sums)[PARTS][TILE_N / 2], Results &earlier) {
     u64 *previous = nullptr;
 #pragma unroll 1
     for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, ring.advance()) {
@@ -164,58 +150,12 @@ DEVICE void multiply(Shared &shared, Ring<STAGES> &ring, const Tile &tile, int g
         products_wait<1>();
         if (k > tile.k_begin) release(previous);
         previous = &shared.empty[ring.stage];
+        earlier.send_held(k + TILE_K >= tile.k_end);
     }
     products_wait<0>();
 #pragma unroll
     for (int part = 0; part < PARTS; part++) pin(sums[part]);
     release(previous);
-}
-
-// A warp's 16 rows leave through shared memory, a line's width at a time. The last piece may
-// overlap the one before, and write the same values again.
-DEVICE void store_rows(const Parameters &all, const Tile &tile, int row, const f32 *sums,
-                       char (*pieces)[PIECE_BYTES], int &turn) {
-    const Problem &p = all.problem;
-    const int lane = threadIdx.x % 32;
-    const Offsets batch = batch_offsets(p, tile.batch);
-    const Offsets rows[] = {row_offsets(p, batch, row + lane / 4),
-                            row_offsets(p, batch, row + lane / 4 + 8)};
-    const Coordinate down = coordinate<OUT>(p, p.matrices[OUT].rows, row, int(p.m));
-    const bool shifts =
-        !is_nested<OUT> && p.matrices[OUT].columns.stride == 1 && tile.column + TILE_N <= int(p.n);
-    constexpr bool CARRIES = REGISTERS - PARTS * TILE_N / 2 >= 96; // with fewer, some would spill
-    Bits<16> carried[4];
-#pragma unroll
-    for (int next = 0; next < TILE_N; next += PIECE_COLUMNS) {
-        const int first = next + PIECE_COLUMNS > TILE_N ? TILE_N - PIECE_COLUMNS : next;
-        const int column = tile.column + first;
-        if (column >= int(p.n)) break;
-        Values<2> values[PIECE_COLUMNS / 4];
-#pragma unroll
-        for (int i = 0; i < PIECE_COLUMNS / 4; i++)
-            take_inputs(p, rows[i % 2], column + i / 2 * 8 + lane % 4 * 2, values[i]);
-        char *const piece = pieces[turn++ % BUFFERS];
-        if (MAPPED_OUT && lane == 0) box_store_wait<(BUFFERS > 0 ? BUFFERS - 1 : 0)>();
-        __syncwarp();
-#pragma unroll
-        for (int i = 0; i < PIECE_COLUMNS / 4; i++)
-            *(Vector<Stored<OUT>, 2> *)place_in(piece, lane / 4 + i % 2 * 8,
-                                                i / 2 * 8 + lane % 4 * 2) =
-                finish(p, values[i], sums + first / 2 + 2 * i);
-        if (MAPPED_OUT) publish_shared();
-        __syncwarp();
-        if constexpr (MAPPED_OUT) {
-            const Coordinate across = coordinate<OUT>(p, p.matrices[OUT].columns, column, int(p.n));
-            const Corner at = {across.inner, down.inner, int(batch.of[OUT]) + down.z + across.z, 0};
-            if (lane == 0) box_store(all.out_map, at, piece);
-        } else if (shifts) {
-            const bool follows = CARRIES && next > 0 && first == next;
-            const bool followed = CARRIES && next + 2 * PIECE_COLUMNS <= TILE_N;
-            shift_out(p, batch.of[OUT], row, column, piece, carried, !follows, !followed);
-        } else {
-            copy_out(p, batch.of[OUT], row, column, piece);
-        }
-    }
 }
 
 DEVICE void park_rows(const Problem &p, const Tile &tile, int row, const f32 *sums) {
@@ -229,26 +169,24 @@ DEVICE void park_rows(const Problem &p, const Tile &tile, int row, const f32 *su
 
 DEVICE void consume(const Parameters &all, Shared &shared, int warp) {
     Ring<STAGES> ring;
-    int turn = 0;
+    Results results = {all, shared.pieces + warp * BUFFERS};
     await_earlier_kernels();
-    for_tiles(all.problem, [&](const Tile &tile) {
+    for_tiles(all.problem, [&](const Tile &tile, bool last) {
         f32 sums[PARTS][TILE_N / 2];
-        multiply(shared, ring, tile, warp / 4, sums);
+        multiply(shared, ring, tile, warp / 4, sums, results);
+        const int row = tile.row + warp / 4 * PARTS * 64 + warp % 4 * 16;
+        if constexpr (SPLIT) {
 #pragma unroll
-        for (int part = 0; part < PARTS; part++) {
-            const int row = tile.row + (warp / 4 * PARTS + part) * 64 + warp % 4 * 16;
-            if constexpr (SPLIT)
-                park_rows(all.problem, tile, row, sums[part]);
-            else if (row < int(all.problem.m))
-                store_rows(all, tile, row, sums[part], shared.pieces + warp * BUFFERS, turn);
+            for (int part = 0; part < PARTS; part++)
+                park_rows(all.problem, tile, row + part * 64, sums[part]);
+        } else {
+            results.take(tile, row, sums, last);
         }
     });
     if (MAPPED_OUT && threadIdx.x % 32 == 0) box_store_wait<0>();
 }
 
 HOLDING_KERNEL(THREADS) matmul_wgmma(const __grid_constant__ Parameters p) {
-    // The loading warpgroup's registers go to the others, where those would run short.
-    constexpr bool LENDS = GROUPS == 3 || (GROUPS == 2 && PARTS * TILE_N > 128);
     Shared &shared = *(Shared *)shared_memory();
     const int warp = uniform(threadIdx.x / 32);
     if (threadIdx.x < STAGES) {

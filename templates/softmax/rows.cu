@@ -152,7 +152,8 @@ HOLDING_KERNEL(THREADS) softmax_rows(const __grid_constant__ Parameters p) {
         put_chunk(row, row.first_chunk(), chunk, own.max, total);
     } else {
         row.for_chunks([&](Index first) {
-            put_chunk(row, first, chunk, take_chunk(p, row, visible, first, chunk).max, total);
+            Chunk<Scores> again; // or loose elements of the first pass would keep their registers
+            put_chunk(row, first, again, take_chunk(p, row, visible, first, again).max, total);
         });
     }
 }

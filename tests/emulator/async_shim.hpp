@@ -144,6 +144,12 @@ inline void warp_multiply(float *sums, const Fragment &a, unsigned b0, unsigned 
 // ---- sm_90a ----
 
 template <class Map> inline void prefetch_map(const Map &) {}
+template <class Fragment> inline void store_matrices(void *row, const Fragment &words) {
+    share((const char *)row, [&](const char *const *rows, unsigned lane) {
+        for (unsigned i = 0; i < 4; i++)
+            memcpy((char *)rows[8 * i + lane / 4] + lane % 4 * 4, &words.at[i], 4);
+    });
+}
 inline void publish_shared() {}
 template <int COUNT> inline void give_up_registers() {}
 template <int COUNT> inline void take_registers() {}

@@ -10,6 +10,8 @@
     "'epilogue': 'where(keep, gelu_tanh(s * acc + shift), -shift)'"
 #define ODD_N(shapes, fields)                                                                      \
     "{'dtype': 'bf16', 'shapes': {'x': [21, 64], 'weight': [513, 64]" shapes "}" fields "}"
+#define MANY_TILES(n, k)                                                                           \
+    "{'dtype': 'bf16', 'shapes': {'x': [150, " k "], 'weight': [" n ", " k "], 'bias': [" n "]}}"
 #define SKIP(tile) "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {" tile "}}"
 #define SKIPPING(n)                                                                                \
     "{'dtype': 'bf16', 'shapes': {'x': [21, 128], 'weight': [" n ", 128], 'skip': [21, " n "]}}"
@@ -66,6 +68,17 @@ const kernel_case matmul_cases[] = {
      ODD_N(", 'out': [21, 513]", ", 'strides': {'out': [-515, 1]}"), "wgmma"},
     {"matmul: spread columns are not shifted", "linear", "{'tile': {'m': 64, 'n': 128}}",
      ODD_N(", 'out': [21, 513]", ", 'strides': {'out': [1027, 2]}"), "wgmma"},
+    {"matmul: pieces wait for the next tile", "linear", "{'tile': {'m': 128, 'n': 256}}",
+     MANY_TILES("776", "328"), "wgmma"},
+    {"matmul: more pieces wait than it has slices", "linear", "{'tile': {'m': 256, 'n': 112}}",
+     MANY_TILES("776", "72"), "wgmma"},
+    {"matmul: pieces of f32 wait", "linear", "{'out_dtype': 'f32', 'tile': {'m': 64, 'n': 256}}",
+     MANY_TILES("776", "136"), "wgmma"},
+    {"matmul: shifted pieces wait", "linear", "{'tile': {'m': 128, 'n': 256}}",
+     MANY_TILES("773", "72"), "wgmma"},
+    {"matmul: pieces wait, in place", "linear", SKIP("'m': 64, 'n': 128"),
+     "{'dtype': 'bf16', 'shapes': {'x': [70, 72], 'weight': [1160, 72], 'skip': [70, 1160]}}",
+     "wgmma"},
     {"matmul: cores, in place", "linear", SKIP("'kernel': 'cores'"), SKIPPING("513"), "cores"},
     {"matmul: mma, in place", "linear", SKIP("'kernel': 'mma'"), SKIPPING("513"), "mma"},
     {"matmul: few_rows, in place", "linear", SKIP("'kernel': 'few_rows'"), SKIPPING("513"),

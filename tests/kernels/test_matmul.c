@@ -209,6 +209,56 @@ static void random_calls_match_the_reference(void **state) {
     check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 400 : 100, 60);
 }
 
+/* ---- Large outputs whose rows start off alignment ---- */
+
+typedef struct unaligned_case {
+    const char *fields;
+    int m, n, k, pitch, offset;
+    int steps; /* the aligned product, the ends of its rows, and any rows after those */
+} unaligned_case;
+
+static void check_unaligned(const unaligned_case *row, bool run) {
+    kiln_op *op = load_op(context, "linear", row->fields);
+    kiln_workload *shapes;
+    call bound;
+    plan steps;
+    text described = {0};
+    text_format(&described,
+                "{'dtype': 'bf16', 'shapes': {'x': [%d, %d], 'weight': [%d, %d], 'bias': [%d, %d],"
+                " 'out': [%d, %d]}, 'strides': {'out': [%d, 1]}, 'offsets': {'out': %d}}",
+                row->m, row->k, row->n, row->k, row->offset ? row->m : 1, row->n, row->m, row->n,
+                row->pitch, row->offset);
+    assert_ok(kiln_workload_parse(op, json(described.data), &shapes));
+    assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
+    op_plan(op, &bound, &steps);
+    assert_int_equal(steps.step_count, row->steps);
+    if (run) check_workload(op, row->fields, &shapes->call, (uint64_t)row->n);
+    kiln_workload_free(shapes);
+    text_free(&described);
+    kiln_op_free(op);
+}
+
+static void unaligned_rows_are_staggered(void **state) {
+    (void)state;
+    static const unaligned_case rows[] = {
+        {"{'out_dtype': 'f32'}", 2047, 7001, 8, 7001, 1, 3},
+        {"{}", 2048, 12001, 8, 12001, 0, 2},
+        {"{}", 2045, 16003, 72, 16003, 5, 3},
+        {"{}", 2048, 12002, 8, 12002, 0, 2},
+        {"{}", 1024, 30001, 264, 30001, 0, 2},
+        {"{}", 2047, 16004, 8, 16004, 0, 3},
+        {"{}", 2048, 12005, 8, 12005, 7, 2},
+        {"{'epilogue': 'relu(acc)'}", 2048, 12007, 8, 12007, 0, 2},
+        {"{'tile': {'m': 256, 'n': 128, 'cluster': 2}}", 2048, 12000, 8, 12006, 0, 2},
+        {"{}", 2047, 12001, 8, 12016, 0, 2},
+        {"{}", 2047, 12000, 8, 12000, 3, 2},
+        {"{}", 2048, 16001, 13, 16001, 0, 4}, /* both factors are packed first */
+        {"{}", 256, 1001, 8, 1001, 0, 1},     /* too small to gain */
+    };
+    for (size_t i = shard; i < COUNT_OF(rows); i += shards)
+        check_unaligned(&rows[i], on_gpu || full || i == 0);
+}
+
 /* ---- More matrices than a grid's y or z can count ---- */
 
 static void each_kernel_takes_a_batch_past_65535(void **state) {
@@ -268,6 +318,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counting_buffers_give_exact_products),
         cmocka_unit_test(random_calls_match_the_reference),
+        cmocka_unit_test(unaligned_rows_are_staggered),
         cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
         cmocka_unit_test(each_tile_is_right_or_refused),
         cmocka_unit_test(each_tile_is_right_or_refused_in_f32),

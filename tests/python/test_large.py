@@ -93,6 +93,18 @@ def test_a_product_past_2_to_the_31(torch, kernel):
     assert torch.equal(linear(a, b, out=out), a @ b.T)
 
 
+@pytest.mark.parametrize("turned", ["", "a", "b", "out"])
+def test_a_product_with_odd_rows_past_2_to_the_31(torch, turned):
+    def stored(name, tensor):
+        return tensor.T.contiguous().T if name == turned else tensor
+
+    m, n = 46_403, 46_401
+    a, b = (torch.randint(-3, 4, (rows, 72), device="cuda").half() for rows in (m, n))
+    out = stored("out", poisoned(torch, m, n))
+    kiln.load("linear")(stored("a", a), stored("b", b), out=out)
+    assert torch.equal(out, a @ b.T)
+
+
 @pytest.mark.parametrize("kernel", ["wgmma", "mma", "decode", "general"])
 def test_attention_past_2_to_the_31_in_a_batch_past_65535(torch, kernel):
     q, v = halves(torch, 70_000, 2, 128, 128), halves(torch, 70_000, 2, 128, 128)

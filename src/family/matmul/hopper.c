@@ -5,7 +5,7 @@
 #include "family/wgmma.h"
 
 enum { STAGES = OWN_CONSTANTS, STACKED, ABREAST, BUFFERS, MAPPED_OUT };
-enum { OPERAND_LINES = 64, OUT_LINES = 16 };
+enum { OPERAND_LINES = 64, OUT_LINES = 16, CYCLES_A_ZERO = 6 };
 
 static void fill_products(text *out, const spec *op, const variant *kernel) {
     (void)op;
@@ -88,12 +88,11 @@ static const char *limit(const int32_t *values, int size) {
     return values[AT_STAGES] == 1 ? "wgmma needs at least 2 stages" : NULL;
 }
 
-/* Pieces of the output then overlap, so no input may be its memory. */
+/* Pieces of the output then overlap. */
 static const char *obstacle(const problem *work, const int32_t *values) {
     const matrix *b = &work->matrices[B];
     const bool plain = matrix_runs_along_rows(b) && !matrix_is_nested(b) &&
-                       !matrix_is_nested(&work->matrices[work->out]) &&
-                       work->out == BIAS + matmul_of(work->call->spec)->linear;
+                       !matrix_is_nested(&work->matrices[work->out]) && problem_can_repeat(work);
     return values[AT_N] % 64 == 0 || plain ? NULL
                                            : "an n that is no multiple of 64 needs b along k, no "
                                              "tiled storage and no epilogue inputs";
@@ -105,12 +104,19 @@ static int shared_bytes(const int32_t *values, int size, int stages, int buffers
            4 * groups_of(values[AT_M]) * buffers * OUT_LINES * LINE_BYTES;
 }
 
-/* A second buffer for the output, unless it would cost a stage. */
+static int stages_in(int bytes, const int32_t *values, int size, int buffers) {
+    return (bytes - shared_bytes(values, size, 0, buffers)) / shared_bytes(values, size, 1, 0);
+}
+
+/* A short product leaves half the memory free, where the next kernel's block can start early. There
+ * is a second buffer for the output, unless it would cost a stage. */
 static int complete(int32_t *values, const problem *work, int shared_limit) {
+    enum { FEW_SLICES = 10, RESERVED_BYTES = 1024 };
     const int size = work->matrices[A].size;
     if (!values[AT_STAGES]) {
-        const int fit =
-            (shared_limit - shared_bytes(values, size, 0, 1)) / shared_bytes(values, size, 1, 0);
+        const int in_half = stages_in(shared_limit / 2 - RESERVED_BYTES, values, size, 2);
+        const bool brief = in_half >= 4 && work->k <= (int64_t)FEW_SLICES * values[AT_K];
+        const int fit = brief ? in_half : stages_in(shared_limit, values, size, 1);
         values[AT_STAGES] = (int32_t)max_i64(min_i64(fit, 8), 2);
     }
     const int roomy = shared_bytes(values, size, values[AT_STAGES], 2);
@@ -143,7 +149,7 @@ static void push_operand_maps(step *launch, problem *work, const cutting *cut) {
 /* Clusters of 4 leave an unknown count of multiprocessors idle, so they do not stay resident. */
 static void add_step(plan *made, const problem *given, cutting *cut, const target *gpu,
                      int shared) {
-    const int32_t *values = made->tile.values;
+    const int32_t values[] = {[AT_M] = cut->m, [AT_N] = cut->n, [AT_K] = cut->k};
     const int cluster = cut->stacked * cut->abreast;
     const int64_t resident = cluster > 2 ? MAX_BLOCKS : max_i64(gpu->multiprocessors / cluster, 1);
     step *launch =
@@ -170,19 +176,21 @@ static void add_step(plan *made, const problem *given, cutting *cut, const targe
     launch->kernel.access[work.out] = ACCESS_GATHER; /* it goes through shared memory either way */
     constants[A_ALONG_K] = matrix_runs_along_rows(&given->matrices[A]);
     constants[B_ALONG_K] = matrix_runs_along_rows(&given->matrices[B]);
-    constants[STAGES] = values[AT_STAGES];
+    constants[STAGES] = cut->stages;
     constants[STACKED] = cut->stacked;
     constants[ABREAST] = cut->abreast;
     constants[BUFFERS] =
-        shared == shared_bytes(values, work.matrices[A].size, values[AT_STAGES], 2) ? 2 : 1;
+        shared == shared_bytes(values, work.matrices[A].size, cut->stages, 2) ? 2 : 1;
     constants[MAPPED_OUT] = mapped;
 }
 
 /* A line costs more when it straddles two of the cache's, and most when it starts in the middle of
- * a 32-byte sector. */
+ * a 32-byte sector. Lines that pass the operand's edge cost more still, in one tile of each row. */
 static double load_cycles(const problem *work, const cutting *cut) {
     static const double by_alignment[] = {4.2, 3.3, 2.6, 2.0}; /* of 16, 32, 64 and 128 bytes */
     const int lines[] = {cut->m / cut->abreast, cut->n / cut->stacked};
+    const int64_t blocks = cutting_tiles(cut, work) * cut->stacked * cut->abreast;
+    const double waves = (double)divide_up(blocks, usual_multiprocessors(HOPPER_ARCH));
     double cycles = 0;
     for (int side = A; side <= B; side++) {
         const matrix *which = &work->matrices[side];
@@ -190,30 +198,23 @@ static double load_cycles(const problem *work, const cutting *cut) {
         const int64_t pitch = outer->digits[0].stride * which->size;
         const uintptr_t starts = (uintptr_t)which->data | (uintptr_t)pitch;
         cycles += lines[side] * by_alignment[__builtin_ctzll(starts / MAP_ALIGNMENT | 8)];
+        const int64_t missing = -problem_rows(work, side) & (OPERAND_LINES - 1);
+        if (!matrix_runs_along_rows(which)) cycles += CYCLES_A_ZERO * (double)missing / waves;
     }
     return cycles * cut->k * work->matrices[A].size / LINE_BYTES;
 }
 
 static const tile_shape shapes[] = {
-    {128, 256, LINE_BYTES, 1024, 2000},
-    {256, 128, LINE_BYTES, 1040, 2000},
-    {192, 192, LINE_BYTES, 1152, 2200},
-    {256, 160, LINE_BYTES, 1300, 3000},
-    {128, 224, LINE_BYTES, 905, 2000},
-    {128, 160, LINE_BYTES, 660, 1600},
-    {128, 192, LINE_BYTES, 785, 1600},
-    {192, 128, LINE_BYTES, 795, 1600},
-    {128, 128, LINE_BYTES, 540, 1200},
-    {128, 112, LINE_BYTES, 500, 1150},
-    {128, 96, LINE_BYTES, 460, 1100},
-    {128, 64, LINE_BYTES, 410, 800},
-    {64, 128, 2 * LINE_BYTES, 750, 800},
-    {64, 112, 2 * LINE_BYTES, 735, 780},
-    {64, 128, LINE_BYTES, 400, 800},
-    {64, 112, LINE_BYTES, 395, 780},
-    {64, 64, 2 * LINE_BYTES, 530, 800},
-    {64, 64, LINE_BYTES, 280, 700},
-    {0},
+    {128, 256, LINE_BYTES, 1024, 2000},  {256, 128, LINE_BYTES, 1040, 2000},
+    {192, 192, LINE_BYTES, 1152, 2200},  {256, 160, LINE_BYTES, 1300, 3000},
+    {128, 224, LINE_BYTES, 905, 2000},   {128, 160, LINE_BYTES, 660, 1600},
+    {128, 192, LINE_BYTES, 785, 1600},   {192, 128, LINE_BYTES, 795, 1600},
+    {128, 128, LINE_BYTES, 540, 1200},   {192, 64, LINE_BYTES, 520, 1000},
+    {128, 112, LINE_BYTES, 500, 1150},   {128, 96, LINE_BYTES, 460, 1100},
+    {128, 64, LINE_BYTES, 410, 800},     {64, 128, 2 * LINE_BYTES, 750, 800},
+    {64, 112, 2 * LINE_BYTES, 735, 780}, {64, 128, LINE_BYTES, 400, 800},
+    {64, 112, LINE_BYTES, 395, 780},     {64, 64, 2 * LINE_BYTES, 530, 800},
+    {64, 64, LINE_BYTES, 280, 700},      {0},
 };
 
 const matmul_kernel wgmma_kernel = {shapes, limit, complete, add_step, load_cycles, obstacle, NULL};

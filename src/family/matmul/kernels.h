@@ -8,6 +8,7 @@ enum { KERNEL_CORES = GENERAL_KERNEL + 1, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_R
 enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
 
 enum { MAX_STAGES = 12, MOST_SPLITS = 256 };
+enum { KERNEL_CYCLES = 3500 }; /* that one more kernel costs */
 
 /* A tile that the planner may choose, and the cycles that a multiprocessor spends on one slice of
  * its k and on the rest of it. */
@@ -59,6 +60,9 @@ typedef struct schedule {
 const matmul_kernel *matmul_kernel_of(int kernel);
 /* The fastest that keeps the values of `wanted`, which names a kernel. Else why there is none. */
 const char *schedule_choose(const problem *work, int arch, const tile *wanted, schedule *best);
+/* Adds the steps for an unaligned output, and records their tile, if they would beat `plain`. */
+bool plan_staggered(const problem *work, const target *gpu, const tile *wanted,
+                    const schedule *plain, plan *made);
 
 static inline int real_size(const problem *work) {
     return spec_is_single(work->call->spec, work->call->dtype) ? 4 : 8;

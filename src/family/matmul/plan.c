@@ -157,11 +157,13 @@ bool matmul_plan(const call *bound, const target *gpu, plan *made) {
     }
 
     schedule best = {0};
-    made->passed_over = choose_kernel(&work, gpu, &made->tile, &best);
+    const tile wanted = made->tile;
+    made->passed_over = choose_kernel(&work, gpu, &wanted, &best);
     if (made->passed_over) return false;
     made->tile = best.tile;
     for (int side = A; side <= B; side++)
         if (!reads_in_place(best.tile.kernel, &work.matrices[side])) plan_pack(&work, side, made);
+    if (plan_staggered(&work, gpu, &wanted, &best, made)) return true;
 
     if (best.first_rest) {
         problem first;

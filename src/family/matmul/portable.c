@@ -129,7 +129,7 @@ static void mma_add_step(plan *made, const problem *work, cutting *cut, const ta
     step_push_problem(launch, work, cut);
     launch->kernel.constants[WARP_M] = warp_m;
     launch->kernel.constants[WARP_N] = warp_n;
-    launch->kernel.constants[STAGES] = made->tile.values[AT_STAGES];
+    launch->kernel.constants[STAGES] = cut->stages;
 }
 
 static const tile_shape mma_shapes[] = {

@@ -93,6 +93,7 @@ void problem_build(problem *work, const call *bound) {
     const kiln_tensor *out = &shapes.out;
     work->call = bound;
     work->out = bound->spec->input_count;
+    work->woven = false;
     work->k = shapes.k;
     work->n = out->shape[out->rank - 1];
     work->m = work->batches = 1;
@@ -117,6 +118,16 @@ void problem_transpose(problem *work) {
         each->rows = each->columns;
         each->columns = rows;
     }
+}
+
+bool problem_can_repeat(const problem *work) {
+    return work->out == BIAS + matmul_of(work->call->spec)->linear;
+}
+
+bool problem_can_narrow(const problem *work) {
+    for (int i = 0; i <= work->out; i++)
+        if (matrix_is_nested(&work->matrices[i])) return false;
+    return work->batches == 1;
 }
 
 static void narrow_map(matrix *which, index_map *map, int64_t first, int64_t count) {
@@ -182,13 +193,15 @@ bool problem_is_small(const problem *work) {
 static void push_tiles(step *launch, const problem *work, const cutting *cut) {
     const bool wide = launch->kernel.constants[WIDE];
     const int64_t rows = tile_rows(cut, work), columns = tile_columns(cut, work);
-    const int64_t bands = divide_up(rows, max_i64(BAND_ROWS / (cut->m * cut->stacked), 1));
+    const int64_t woven = work->woven ? work->batches : 1;
+    const int64_t bands = divide_up(rows, max_i64(BAND_ROWS / (woven * cut->m * cut->stacked), 1));
     const int64_t band_rows = divide_up(rows, bands), last_band = (rows - 1) / band_rows;
     step_push(launch, cutting_tiles(cut, work));
     step_push(launch, divide_up(divide_up(work->k, cut->k), cut->splits) * cut->k);
     step_push(launch, last_band);
+    step_push_divisor(launch, woven, wide);
     step_push_divisor(launch, rows * columns, wide);
-    step_push_divisor(launch, work->batches, wide);
+    step_push_divisor(launch, work->batches / woven, wide);
     step_push_divisor(launch, band_rows * columns, wide);
     step_push_divisor(launch, band_rows, wide);
     step_push_divisor(launch, rows - last_band * band_rows, wide);

@@ -27,7 +27,8 @@ typedef struct matrix {
 typedef struct problem {
     const call *call;
     int64_t batches, m, n, k;
-    int out; /* the last matrix */
+    int out;    /* the last matrix */
+    bool woven; /* the batches read much the same B, so their tiles take turns */
     matrix matrices[MAX_MATRICES];
 } problem;
 
@@ -35,8 +36,11 @@ void problem_build(problem *work, const call *bound);
 /* Swaps A and B, and transposes the rest. */
 void problem_transpose(problem *work);
 
+/* Whether a part of the output may be written twice: not if an input may be its memory. */
+bool problem_can_repeat(const problem *work);
+bool problem_can_narrow(const problem *work);
 /* Keeps so many of A's or B's rows from `first` on, and the part of the rest that goes with them.
- * No matrix may be nested. */
+ */
 void problem_narrow(problem *work, int side, int64_t first, int64_t count);
 void problem_copy(problem *to, const problem *from);
 
@@ -82,7 +86,7 @@ enum {
 
 /* How a problem is cut up. */
 typedef struct cutting {
-    int m, n, k;
+    int m, n, k, stages;
     int stacked, abreast; /* tiles that a cluster takes at once, down and across */
     int64_t splits;
     bool general;    /* the kernel's source must not depend on the call */

@@ -4,7 +4,6 @@
 #include <math.h>
 
 enum {
-    KERNEL_CYCLES = 3500,
     FINISH_CYCLES = 3500,
     PARKED_BYTES_A_CYCLE = 700,
     READ_BYTES_A_CYCLE = 1700,
@@ -28,6 +27,7 @@ static cutting cutting_of(const problem *work, const int32_t *values) {
     return (cutting){.m = m,
                      .n = n,
                      .k = values[AT_K],
+                     .stages = values[AT_STAGES],
                      .stacked = stacked,
                      .abreast = cluster / stacked,
                      .splits = 1};
@@ -59,12 +59,6 @@ static void offer_split(const model *of, schedule own, int64_t wanted, schedule 
     if (own.cycles < best->cycles &&
         count_blocks(of, &own.cut, of->work->m, of->work->n) <= MAX_BLOCKS / 2 / own.cut.splits)
         *best = own;
-}
-
-static bool can_narrow(const problem *work) {
-    for (int i = 0; i <= work->out; i++)
-        if (matrix_is_nested(&work->matrices[i])) return false;
-    return work->batches == 1;
 }
 
 /* The first part is as many whole rows or columns of tiles as fit whole waves. */
@@ -100,7 +94,6 @@ static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
     const int64_t blocks = count_blocks(&of, &own.cut, of.work->m, of.work->n);
     /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
     if (cluster == 4 && (blocks > BLOCKS_IN_FOURS || pinned > 1)) of.slice_cycles *= 2;
-    if (cluster == 4) of.slice_cycles += 90;
     /* Blocks that share loads wait for each other, and save power, which tells in a long run. */
     if (cluster > 1) of.slice_cycles += blocks > 8 * of.multiprocessors ? -10 : 25;
 
@@ -109,7 +102,7 @@ static void offer_cluster(model of, schedule own, int cluster, schedule *best) {
         if (waves * of.multiprocessors >= 2 * blocks)
             offer_split(&of, own, waves * of.multiprocessors / blocks, best);
     for (int side = A; side <= B && own.tile.kernel != KERNEL_FEW_ROWS && !pinned &&
-                       blocks > of.multiprocessors && can_narrow(of.work);
+                       blocks > of.multiprocessors && problem_can_narrow(of.work);
          side++)
         offer_rest(&of, own, side, best);
 }

@@ -52,17 +52,19 @@ const tile_form whole_row_tiles = {
 enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32, RESIDENT_THREADS = 200000 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
  * leaves it 80, and the leanest kernels hold twice as much in those. */
-enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512 };
+enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512, FEW_ROWS = 128 };
 
 static int64_t whole_warps(int64_t threads) { return divide_up(threads, 32) * 32; }
 
 /* In a cluster, blocks are small enough to share a multiprocessor, so that one loads while another
- * waits or stores. */
-static void hold_along(const tile *chosen, const row_layout *layout, bool clusters,
+ * waits or stores. A lean kernel gains by that too where a block would hold much less than a whole
+ * multiprocessor can, or where there are few rows. */
+static void hold_along(const tile *chosen, const row_layout *layout, bool clusters, bool lean,
                        row_teams *teams) {
     const int64_t needed = divide_up(layout->vectors, teams->unroll);
-    const bool split =
-        clusters && needed > (teams->most_threads == MAX_THREADS ? MAX_THREADS : ROOMY_BLOCK);
+    const bool eager = lean && (needed <= MAX_THREADS * 7 / 8 || layout->teams <= FEW_ROWS);
+    const bool whole = teams->most_threads == MAX_THREADS && !eager;
+    const bool split = clusters && needed > (whole ? MAX_THREADS : ROOMY_BLOCK);
     const int usual = split ? CLUSTER_BLOCK : teams->most_threads;
     const int block =
         row_tile_value(chosen, ROW_TILE_GROUP, row_tile_value(chosen, ROW_TILE_THREADS, usual));
@@ -146,7 +148,8 @@ bool whole_rows_choose(const row_space *space, row_load load, plan *made, row_la
     const int registers = layout->width * (load.values + gathers(space, layout)) * (single ? 1 : 2);
     const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged &&
                       !gathers(space, layout) && space->outer.rank == 1;
-    const int usual = usual_unroll(layout, max_i64(ROW_REGISTERS / registers, 1), lean);
+    const int64_t most = min_i64(ROW_REGISTERS / registers, load.busy && layout->ragged ? 7 : 32);
+    const int usual = usual_unroll(layout, max_i64(most, 1), lean);
     teams->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
     teams->most_threads = teams->unroll * registers <= ROW_REGISTERS ? MAX_THREADS
                           : lean && teams->unroll == 8               ? LEAN_BLOCK
@@ -155,7 +158,7 @@ bool whole_rows_choose(const row_space *space, row_load load, plan *made, row_la
     if (across)
         hold_across(chosen, layout, teams);
     else
-        hold_along(chosen, layout, clusters, teams);
+        hold_along(chosen, layout, clusters, lean, teams);
     if (teams->threads > teams->most_threads) teams->most_threads = MAX_THREADS;
     teams->clustered = teams->splits > 1;
     const bool fits = layout->vectors <= teams->splits * teams->group * teams->unroll;

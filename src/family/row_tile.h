@@ -41,6 +41,7 @@ extern const tile_form whole_row_tiles;
 typedef struct row_load {
     int values; /* numbers kept for each element held */
     bool lean;  /* and next to nothing else */
+    bool busy;  /* so much else that loose elements take the room of a vector */
 } row_load;
 
 /* Completes made->tile, kernel included. False when the tile does not suit the call. */

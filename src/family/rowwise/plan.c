@@ -54,7 +54,7 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
     row_layout layout;
     row_teams teams;
     const int held = __builtin_popcount(rowwise_of(bound->spec)->reduced_inputs);
-    if (!whole_rows_choose(&space, (row_load){held ? held : 1, false}, made, &layout, &teams))
+    if (!whole_rows_choose(&space, (row_load){.values = held ? held : 1}, made, &layout, &teams))
         return false;
     step *launch = rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &teams);
     if (!launch) return false;

@@ -31,7 +31,10 @@ bool softmax_plan(const call *bound, const target *gpu, plan *made) {
     row_layout layout;
     row_teams teams;
     const int mask_bytes = bound->tensors[mask_of(op)] ? call_element_size(bound, mask_of(op)) : 0;
-    const row_load load = {1, softmax_of(op)->mode == MODE_SOFTMAX && !mask_bytes && !rows.causal};
+    const row_load load = {.values = 1,
+                           .lean =
+                               softmax_of(op)->mode == MODE_SOFTMAX && !mask_bytes && !rows.causal,
+                           .busy = softmax_of(op)->mode == MODE_LOG_SOFTMAX};
     if (!whole_rows_choose(&space, load, made, &layout, &teams)) return false;
     step *launch = rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &teams);
     if (!launch) return false;

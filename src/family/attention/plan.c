@@ -150,6 +150,8 @@ static int choose_splits(const layout *cut, const target *gpu, const tile *chose
         chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
     const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
     if (keys <= 4 * (int64_t)chosen->values[AT_KV]) return 1; /* the merge would take longer */
+    /* Decoding's blocks draw all of Hopper's bandwidth from half its multiprocessors. */
+    if (chosen->kernel == KERNEL_DECODE && has_wgmma(gpu) && 100 * tiles >= 48 * places) return 1;
     const int64_t worthwhile = keys / (chosen->kernel == KERNEL_DECODE ? 128 : 512);
     const int64_t splits = min_i64((doubles ? 2 : 1) * places / tiles, worthwhile);
     return (int)max_i64(min_i64(splits, MOST_SPLITS), 1);

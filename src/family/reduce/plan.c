@@ -34,6 +34,7 @@ static const strategy finish = {
 
 enum {
     THREADS = 256,
+    LARGE_BLOCK = 512,
     HALF_WAVE = 512,    /* blocks: the largest GPUs run twice as many at once */
     MANY_WAVES = 4096,  /* among so many, the last wave counts for little */
     LEAST_CHUNKS = 2,   /* a thread's, for another split to be worth its partial result */
@@ -46,6 +47,23 @@ enum {
 static int usual_unroll(const row_space *space, const row_layout *layout) {
     const int inputs = space->call->spec->input_count;
     return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 ? 2 : 4;
+}
+
+/* A few rows that are too short to split have only their blocks' size to fill the GPU with. */
+static int usual_threads(const row_layout *layout, int unroll) {
+    const int64_t chunks = divide_up(layout->vectors, (int64_t)THREADS * unroll);
+    const bool few = !layout->general && !layout->across && layout->teams <= HALF_WAVE;
+    return few && chunks > 2 && chunks <= UNSPLIT_CHUNKS ? LARGE_BLOCK : THREADS;
+}
+
+/* Finding an index costs each thread as much as many vectors do, so no more threads take part than
+ * fill the GPU. */
+static int64_t thinned_group(const row_layout *layout, int64_t group) {
+    enum { LEAST_GROUP = 8, FEW_VECTORS = 8 };
+    while (group > LEAST_GROUP && layout->teams > HALF_WAVE * THREADS / group &&
+           layout->vectors <= FEW_VECTORS * group)
+        group /= 2;
+    return group;
 }
 
 static int64_t usual_group(const row_layout *layout, int threads, int unroll) {
@@ -81,9 +99,14 @@ static row_teams choose_teams(const tile *chosen, const row_space *space,
     row_teams teams = {.unroll = layout->general ? 1
                                                  : row_tile_value(chosen, ROW_TILE_UNROLL,
                                                                   usual_unroll(space, layout))};
-    const int threads = row_tile_value(chosen, ROW_TILE_THREADS, THREADS);
-    row_teams_fit(chosen, THREADS, usual_group(layout, threads, teams.unroll), &teams);
-    teams.most_threads = teams.threads;
+    const int usual = usual_threads(layout, teams.unroll);
+    const int64_t group =
+        usual_group(layout, row_tile_value(chosen, ROW_TILE_THREADS, usual), teams.unroll);
+    const bool thins =
+        finds_index(reduce_of(space->call->spec)->op) && !layout->general && !layout->across;
+    row_teams_fit(chosen, usual, thins ? thinned_group(layout, group) : group, &teams);
+    /* One kernel serves both of the usual blocks. */
+    teams.most_threads = layout->general ? teams.threads : (int)max_i64(teams.threads, LARGE_BLOCK);
     const int64_t chunks = divide_up(layout->vectors, (int64_t)teams.group * teams.unroll);
     const int64_t splits =
         row_tile_value(chosen, ROW_TILE_SPLITS, usual_splits(layout, &teams, chunks));

@@ -17,6 +17,14 @@ def literal(content: bytes) -> str:
     return "\n".join('     "' + "".join(map(escape, line)) + '"' for line in lines)
 
 
+def compact(template: bytes) -> bytes:
+    """Saves room as embedded.h describes. Every line keeps its number."""
+    opening, body = re.split(rb"(?m)^(?!//)", template, maxsplit=1)
+    body = re.sub(rb"(?m)^ *//.*", b"", body)
+    body = re.sub(rb" +(?=\\\n)", b" ", body)  # the spaces that align a macro's lines
+    return opening + re.sub(rb"(?m)^(    )+", lambda run: b"\t" * (len(run[0]) // 4), body)
+
+
 def table(variable: str, files: list[tuple[str, Path]]) -> str:
     seen: dict[str, Path] = {}
     rows = []
@@ -24,9 +32,8 @@ def table(variable: str, files: list[tuple[str, Path]]) -> str:
         if seen.setdefault(name, path) != path:
             sys.exit(f"{path} and {seen[name]} are both called {name}")
         content = path.read_bytes().replace(b"\r\n", b"\n")
-        content = re.sub(rb" +(?=\\\n)", b" ", content)  # the spaces that align a macro's lines
-        if path.suffix != ".json":  # see embedded.h
-            content = re.sub(rb"(?m)^(    )+", lambda run: b"\t" * (len(run[0]) // 4), content)
+        if path.suffix != ".json":
+            content = compact(content)
         rows.append(f'    {{"{name}",\n{literal(content)},\n     {len(content)}}},\n')
     return f"const embedded_file {variable}[] = {{\n{''.join(rows)}    {{0}},\n}};\n"
 

@@ -1,14 +1,13 @@
 """Measures of the JIT itself: launch overhead, compile time, cache time and size."""
 
 import json
-import math
 import os
 import random
 import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -51,13 +50,16 @@ def run_timer(mode: str, *arguments: str, given: str = "") -> dict[str, float]:
     return dict(json.loads(done.stdout))
 
 
+def time_calls(mode: str, launch: Launch, sizes: Iterable[int]) -> dict[str, float]:
+    return run_timer(mode, launch.op, json.dumps(launch.fields), given=launch.workloads(sizes))
+
+
 _launch_times: dict[str, dict[str, float]] = {}  # one run of the timer gives both measures
 
 
 def host_time(launch: Launch, kind: str, result: Result) -> None:
     if launch.name not in _launch_times:
-        arguments = launch.op, json.dumps(launch.fields)
-        _launch_times[launch.name] = run_timer("launch", *arguments, given=launch.workloads())
+        _launch_times[launch.name] = time_calls("launch", launch, range(1, NEW_SHAPES + 1))
     times = _launch_times[launch.name]
     result.figures = {KILN: times[kind], "cuLaunchKernel": times["bare"]}
 
@@ -178,37 +180,8 @@ def many_sines(result: Result) -> None:
 
 
 def longest_stall(launch: Launch, result: Result) -> None:
-    """Launches seeded sizes, pass after pass, until one has needed no stand-in."""
     sizes = random.Random(0).choices(range(1, NEW_SHAPES + 1), k=STALL_SIZES)
-    largest = {
-        name: normal(launch.dtype, math.prod(shape))()
-        for name, shape in launch.shapes(NEW_SHAPES).items()
-    }
-    calls = [
-        {
-            name: largest[name][: math.prod(shape)].view(*shape)
-            for name, shape in launch.shapes(size).items()
-        }
-        for size in sizes
-    ]
-    seconds: list[float] = []
-    with kiln.Context(cache_dir="", background=True) as context:
-        op, stand_ins = kiln.load(launch.op, context=context, **launch.fields), -1
-        op(calls[0])
-        while stand_ins < context.stand_ins:
-            stand_ins = context.stand_ins
-            for operands in calls:
-                start = time.perf_counter()
-                op(operands)
-                seconds.append(time.perf_counter() - start)
-                context.synchronize()
-    result.figures = {KILN: max(seconds) * 1e3, "limit": 2.0}
-
-
-STALLS = [
-    Launch("linear", "linear", lambda n: {"x": [n, 4096], "weight": [4096, 4096]}, 1),
-    Launch("softmax", "softmax", lambda n: {"x": [64, 8 * n - n % 2]}, 1),
-]
+    result.figures = {KILN: time_calls("stall", launch, sizes)["longest"] / 1e3, "limit": 2.0}
 
 
 class Measure(NamedTuple):
@@ -230,7 +203,7 @@ MEASURES = {
         f"the longest launch after the first, compiling in the background: {launch.name}": Measure(
             partial(longest_stall, launch), "ms", 1.0
         )
-        for launch in STALLS
+        for launch in groups.launches()
     },
     NEW_KERNEL: Measure(new_kernel, "ms", 1.0),
     "a new spec of 30 sines to its first launch": Measure(many_sines, "s", 1.0),

@@ -1,16 +1,20 @@
-/* Times what is too short to time from Python, and prints median microseconds as JSON.
+/* Times what is too short to time from Python, and prints microseconds as JSON.
  *
  *     jit-timer cached CACHE
- *         From kiln_op_load in a fresh context to the end of the first launch.
+ *         The median from kiln_op_load in a fresh context to the end of the first launch.
  *     jit-timer launch CACHE SPEC OVERRIDES < WORKLOADS
- *         The host's time for each kernel launched: by a bare cuLaunchKernel, by kiln_launch of the
- *         first workload, and by kiln_launch of each other workload in turn. Give more of them, one
- * a line, than kiln remembers choices, so that each is a new shape whose kernels are loaded.
+ *         The host's median for each kernel launched: by a bare cuLaunchKernel, by kiln_launch of
+ *         the first workload, and by kiln_launch of each other one in turn. Give more workloads,
+ *         one a line, than kiln remembers choices, so that each is a new shape.
+ *     jit-timer stall CACHE SPEC OVERRIDES < WORKLOADS
+ *         The longest kiln_launch after the first, while kernels compile in the background. It
+ *         launches the workloads pass after pass, until a pass has needed no stand-in.
  */
 #include <kiln/kiln.h>
 
 #include <cuda.h>
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,12 +22,11 @@
 
 enum {
     ELEMENTS = 256,
-    BATCH =
-        64, /* far fewer kernels than the driver's queue holds, so that none waits for the GPU */
+    BATCH = 64, /* far fewer than the driver's queue holds, so that none waits for the GPU */
     BATCHES = 201,
     FRESH_CONTEXTS = 21,
     MOST_CALLS = 4096,
-    MOST_OPERANDS = 8,
+    MOST_OPERANDS = 16,
     SECOND_PLACE = 4096, /* launches take turns at two addresses, this many bytes apart */
     EXIT_USAGE = 2,
     EXIT_WRONG_RESULT = 3
@@ -125,8 +128,11 @@ static void require_sum(const rig *r, const char *contender) {
         if (sum[i] != (float)i * 3) quit(EXIT_WRONG_RESULT, contender, "the sum is wrong");
 }
 
-static void set_up(rig *r, const char *cache_dir) {
-    r->options = (kiln_options){.size = sizeof r->options, .cache_dir = cache_dir, .strict = 1};
+static void set_up(rig *r, const char *cache_dir, int background) {
+    r->options = (kiln_options){.size = sizeof r->options,
+                                .cache_dir = cache_dir,
+                                .strict = !background,
+                                .background = background};
     check(kiln_open(&r->options, &r->kiln));
     check(kiln_stream_create(r->kiln, &r->stream));
     make_ramp(r, &r->a, 1);
@@ -141,7 +147,7 @@ static void set_up(rig *r, const char *cache_dir) {
     DRIVER_CALL(cuCtxSetCurrent, primary);
 }
 
-/* Loads its kernels, and raises `bytes` to what its tensors need. They are contiguous. */
+/* Raises `bytes` to what its tensors need. They are dense. */
 static void add_call(rig *r, const char *json, size_t *bytes) {
     kiln_workload *shapes;
     kiln_plan *plan;
@@ -149,7 +155,7 @@ static void add_call(rig *r, const char *json, size_t *bytes) {
     check(kiln_workload_parse(r->op, json, &shapes));
     const kiln_arg *args = kiln_workload_args(shapes, &added->count);
     if (added->count > MOST_OPERANDS) quit(EXIT_USAGE, json, "it has too many operands");
-    check(kiln_prepare(r->op, args, added->count, NULL));
+    if (!r->options.background) check(kiln_prepare(r->op, args, added->count, NULL));
     check(kiln_plan_create(r->op, args, added->count, &plan));
     added->kernels = kiln_plan_steps(plan);
     for (size_t i = 0; i < added->count; i++) {
@@ -164,7 +170,8 @@ static void add_call(rig *r, const char *json, size_t *bytes) {
     kiln_workload_free(shapes);
 }
 
-static void read_calls(rig *r) {
+static void read_calls(rig *r, const char *spec, const char *overrides) {
+    check(kiln_op_load(r->kiln, spec, overrides, &r->op));
     size_t bytes[MOST_OPERANDS] = {0};
     char line[1024];
     while (r->call_count < MOST_CALLS && fgets(line, sizeof line, stdin)) add_call(r, line, bytes);
@@ -199,7 +206,7 @@ static size_t launch_new(rig *r, size_t turn) {
     return launch_call(r, &r->calls[1 + r->next_call++ % (r->call_count - 1)], turn);
 }
 
-static void time_launches(rig *r, const char *spec, const char *overrides) {
+static void time_launches(rig *r) {
     enum { CONTENDERS = 3 };
     static size_t (*const launchers[CONTENDERS])(rig *, size_t) = {launch_bare, launch_warm,
                                                                    launch_new};
@@ -207,8 +214,6 @@ static void time_launches(rig *r, const char *spec, const char *overrides) {
     DRIVER_CALL(cuModuleLoadData, &module, bare_ptx);
     DRIVER_CALL(cuModuleGetFunction, &r->bare, module, "bare");
     r->launch_kernel = DRIVER_FUNCTION(cuLaunchKernel);
-    check(kiln_op_load(r->kiln, spec, overrides, &r->op));
-    read_calls(r);
 
     double times[CONTENDERS][BATCHES];
     for (int batch = 0; batch < BATCHES; batch++) {
@@ -226,6 +231,30 @@ static void time_launches(rig *r, const char *spec, const char *overrides) {
            median(times[1], BATCHES), median(times[2], BATCHES));
 }
 
+static kiln_context_info describe(kiln_context *context) {
+    kiln_context_info info = {.size = sizeof info};
+    check(kiln_context_describe(context, &info));
+    return info;
+}
+
+static void time_stalls(rig *r) {
+    double longest = 0;
+    uint64_t stand_ins;
+    launch_call(r, r->calls, 0);
+    do {
+        stand_ins = describe(r->kiln).stand_ins;
+        for (size_t i = 1; i < r->call_count; i++) {
+            check(kiln_synchronize(r->kiln, r->stream));
+            const double start = now_microseconds();
+            launch_call(r, &r->calls[i], 0);
+            const double took = now_microseconds() - start;
+            if (took > longest) longest = took;
+        }
+    } while (describe(r->kiln).stand_ins > stand_ins);
+    check(kiln_synchronize(r->kiln, r->stream));
+    printf("{\"longest\": %.1f, \"stand_ins\": %" PRIu64 "}\n", longest, stand_ins);
+}
+
 /* The first lap leaves the kernel in the cache folder, and does not count. */
 static void time_cached(rig *r) {
     const kiln_arg args[] = {KILN_TENSOR("a", &r->a), KILN_TENSOR("b", &r->b),
@@ -241,8 +270,7 @@ static void time_cached(rig *r) {
         check(kiln_synchronize(fresh, r->stream));
         times[lap] = now_microseconds() - start;
 
-        kiln_context_info info = {.size = sizeof info};
-        check(kiln_context_describe(fresh, &info));
+        const kiln_context_info info = describe(fresh);
         if (lap > 0 && (info.compiles || !info.cache_hits))
             quit(EXIT_FAILURE, r->options.cache_dir, "the kernel did not come from this cache");
         require_sum(r, "the cached kernel");
@@ -255,14 +283,13 @@ static void time_cached(rig *r) {
 int main(int argc, char **argv) {
     static rig r;
     const int cached = argc == 3 && strcmp(argv[1], "cached") == 0;
-    if (!cached && (argc != 5 || strcmp(argv[1], "launch") != 0))
+    const int stall = argc == 5 && strcmp(argv[1], "stall") == 0;
+    if (!cached && !stall && (argc != 5 || strcmp(argv[1], "launch") != 0))
         quit(EXIT_USAGE, "usage",
-             "jit-timer cached CACHE | launch CACHE SPEC OVERRIDES < WORKLOADS");
-    set_up(&r, argv[2]);
-    if (cached)
-        time_cached(&r);
-    else
-        time_launches(&r, argv[3], argv[4]);
+             "jit-timer cached CACHE | (launch | stall) CACHE SPEC OVERRIDES < WORKLOADS");
+    set_up(&r, argv[2], stall);
+    if (!cached) read_calls(&r, argv[3], argv[4]);
+    (cached ? time_cached : stall ? time_stalls : time_launches)(&r);
     kiln_op_free(r.op);
     kiln_stream_free(r.kiln, r.stream);
     kiln_close(r.kiln);

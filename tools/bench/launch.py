@@ -1,7 +1,7 @@
 """A kind of call whose launch is timed on the host."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 NEW_SHAPES = 1500  # three times the choices that a context remembers
@@ -15,9 +15,14 @@ class Launch:
     warm_size: int
     fields: Mapping[str, object] = field(default_factory=dict)
     dtype: str = "bf16"
+    channels_last: bool = False
 
-    def workloads(self) -> str:
-        """As jit-timer reads them: the warm call, and then the new shapes."""
-        sizes = [self.warm_size, *range(1, NEW_SHAPES + 1)]
-        calls = ({"dtype": self.dtype, "shapes": self.shapes(size)} for size in sizes)
-        return "".join(f"{json.dumps(call)}\n" for call in calls)
+    def workload(self, size: int) -> dict[str, object]:
+        shapes = self.shapes(size)
+        images = shapes.items() if self.channels_last else ()
+        strides = {name: [h * w * c, 1, w * c, c] for name, (_, c, h, w) in images}
+        return {"dtype": self.dtype, "shapes": shapes, "strides": strides}
+
+    def workloads(self, sizes: Iterable[int]) -> str:
+        """As jit-timer reads them: the warm call, and then those of `sizes`."""
+        return "".join(f"{json.dumps(self.workload(size))}\n" for size in (self.warm_size, *sizes))

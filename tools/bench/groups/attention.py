@@ -114,4 +114,16 @@ LAUNCHES = [
         "attention, prefill", "attention", lambda n: grouped_heads(n, n), 1024, {"causal": True}
     ),
     Launch("attention, decoding", "attention", lambda n: grouped_heads(1, 4 * n), 1024),
+    Launch(
+        "paged_attention",
+        "paged_attention",
+        lambda n: {
+            "q": [n, 32, 128],
+            **dict.fromkeys("kv", (1024, 16, 8, 128)),
+            "q_starts": [9],
+            "kv_lengths": [8],
+            "page_table": [8, 128],
+        },
+        512,
+    ),
 ]

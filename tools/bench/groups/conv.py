@@ -5,6 +5,7 @@ import functools
 import torch
 
 from groups.matmul import SUMS
+from launch import Launch
 from row import Maker, Row, normal, viewed
 
 functional = torch.nn.functional
@@ -76,4 +77,21 @@ ROWS = [
         6,
         {"groups": 4096, "padding": [[3, 0]], "epilogue": "silu(acc)"},
     ),
+]
+
+
+def _launch_shapes(groups: int, height: int) -> dict[str, list[int]]:
+    return {"x": [2, 64, height, 14], "weight": [64, 64 // groups, 3, 3]}
+
+
+LAUNCHES = [
+    Launch(
+        name,
+        "conv",
+        functools.partial(_launch_shapes, groups),
+        14,
+        {"padding": 1, "groups": groups},
+        channels_last=True,
+    )
+    for name, groups in [("conv", 1), ("conv, depthwise", 64)]
 ]

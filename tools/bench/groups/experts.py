@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
+from launch import Launch
 from row import DEVICE, Row, normal
 
 
@@ -60,4 +61,19 @@ ROWS = [
         (8, 14336, 4096, 8192, 1.0),
     ]
     for skewed in (False, True)
+]
+
+LAUNCHES = [
+    Launch(
+        "moe_linear",
+        "moe_linear",
+        lambda n: {"x": [n, 1, 1024], "weight": [16, 768, 1024], "expert_ids": [n, 4]},
+        64,
+    ),
+    Launch(
+        "grouped_linear",
+        "grouped_linear",
+        lambda n: {"x": [4 * n, 1024], "weight": [16, 768, 1024], "group_starts": [17]},
+        256,
+    ),
 ]

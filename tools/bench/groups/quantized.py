@@ -13,6 +13,7 @@ import torch
 
 import quantized_peers as peers
 from groups.matmul import FEW_ROWS
+from launch import Launch
 from quantized_peers import Factor
 from results import WrongResultError
 from row import DEVICE, Maker, Peer, Row, normal
@@ -205,4 +206,32 @@ ROWS = [
     quantizer("quantize_fp8", Factor("f8_e4m3", (0, 0)), *_PLAIN),
     quantizer("quantize_int8", INT8, *_PLAIN),
     quantizer("quantize_u4", Factor("u4", (1, 128)), *_PLAIN),
+]
+
+LAUNCHES = [
+    Launch(
+        "linear, 4-bit weights",
+        "linear",
+        lambda m: {"x": [m, 2048], "weight": [4096, 1024], "weight_scale": [4096, 16]},
+        16,
+        {"quantized": {"weight": {"format": "u4", "block": [1, 128], "scale_dtype": "bf16"}}},
+    ),
+    Launch(
+        "linear, fp8 by block",
+        "linear",
+        lambda m: {
+            "x": [m, 2048],
+            "weight": [4096, 2048],
+            "x_scale": [m, 16],
+            "weight_scale": [32, 16],
+        },
+        1024,
+        {
+            "quantized": {
+                "x": {"format": "f8_e4m3", "block": [1, 128]},
+                "weight": {"format": "f8_e4m3", "block": [128, 128]},
+            }
+        },
+    ),
+    Launch("quantize_fp8", "quantize_fp8", lambda n: {"x": [n, 4096]}, 64, {"block": [1, 128]}),
 ]

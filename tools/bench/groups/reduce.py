@@ -36,4 +36,5 @@ ROWS = [
 LAUNCHES = [
     Launch("sum", "sum", lambda n: {"x": [n, 1024]}, 64),
     Launch("sum, split", "sum", lambda n: {"x": [2, 1000000 + 8 * n]}, 64),
+    Launch("cumsum", "cumsum", lambda n: {"x": [n, 4096]}, 64),
 ]

@@ -16,7 +16,7 @@
 enum {
     MAX_STEPS = 5,
     MAX_CONSTANT_LISTS = 3,
-    MAX_CONSTANTS = 32,
+    MAX_CONSTANTS = 48,
     MAX_PARTS = 6,
     MAX_WGMMA_SHAPES = 2,
     MAX_STEP_BYTES = 4096, /* of parameters: what every architecture takes */

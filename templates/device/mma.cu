@@ -24,7 +24,8 @@ DEVICE void cp_async_bytes(void *to, const void *from, int bytes) {
                  "l"(from), "r"(bytes)
                  : "memory");
 }
-// Copies the first 0 to 4 bytes of an aligned word, and writes zeros for the rest.
+// Copies the first 0 to 4 bytes of an aligned word, and writes zeros for the rest. Unless that is
+// 0, the whole word must lie in the tensor.
 DEVICE void cp_async_word(void *to, const void *from, u32 bytes) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)),
                  "l"(from), "r"(bytes)

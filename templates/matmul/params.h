@@ -297,6 +297,7 @@ SHARED_FUNCTION int few_rows_shared_bytes(int m, int n, int accum_bytes) {
     X(BLOCKS_AN_SM)   /* that the registers must leave room for */                                 \
     X(LEAVES_ROOM)    /* in shared memory, for the next grid to start beside this one */           \
     X(PRESCALED)      /* B's scales multiply its codes in 16 bits, which is exact */               \
+    X(RAGGED_SCALES)  /* an inner tensor starts or ends within a word */                           \
     X(SCALES_IN_RUNS) /* a bit for each factor whose scales in a k-block lie side by side */
 
 enum { QUANTIZED_OUT_WIDTH = 4, SCALE_LINE_PADDING = 8 };

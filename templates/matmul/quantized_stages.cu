@@ -204,6 +204,17 @@ template <int I> struct ScaleLoader {
             if (!is_idle() && block_of(k, 0) < blocks) prefetch_l2(element(tensor, block_of(k, 0)));
     }
 
+    // Bytes `begin` up to `end` of an aligned word, and then zeros. cp.async reaches the whole
+    // word, which only with RAGGED_SCALES may lie partly outside the tensor.
+    static DEVICE void copy_word(u32 *to, const char *from, int begin, int end) {
+        if (!RAGGED_SCALES || (begin == 0 && end == 4)) return cp_async_word(to, from, end);
+        u32 bits = 0;
+#pragma unroll 1
+        for (int byte = begin; byte < end; byte++)
+            bits |= u32(load_one((const u8 *)from + byte)) << 8 * byte;
+        *to = bits;
+    }
+
     // What lies past the last block becomes zeros.
     DEVICE void copy(int stage, Index k) const {
         if (is_idle()) return;
@@ -217,10 +228,10 @@ template <int I> struct ScaleLoader {
 #pragma unroll
             for (int w = 0; w < RUN_WORDS; w++) {
                 const int rest = bytes - 4 * w;
-                cp_async_word(word(stage, tensor, i, w), at - skew + 4 * w,
-                              rest < 0   ? 0
-                              : rest < 4 ? rest
-                                         : 4);
+                copy_word(word(stage, tensor, i, w), at - skew + 4 * w, w ? 0 : skew,
+                          rest < 0   ? 0
+                          : rest < 4 ? rest
+                                     : 4);
             }
         }
     }

@@ -117,11 +117,11 @@ inline void cp_async_bytes(void *to, const void *from, int bytes) {
 inline void cp_async(void *to, const void *from, bool inside) {
     cp_async_bytes(to, from, inside ? 16 : 0);
 }
-// Only the last byte need be the call's: the others share its aligned word, and so its allocation.
+// However few bytes it copies, it reaches the whole word, as compute-sanitizer counts it.
 inline void cp_async_word(void *to, const void *from, unsigned bytes) {
     Copy copy = {to, {}, 4};
     if ((unsigned long)from % 4 != 0 || bytes > 4) emulated->fail("copies no aligned word");
-    if (bytes && emulated->allows((const char *)from + bytes - 1, 1, false)) memcpy(copy.bytes, from, bytes);
+    if (bytes && emulated->allows(from, 4, false)) memcpy(copy.bytes, from, bytes);
     __builtin_memset(to, 0x7b, 4);
     Copies::own().add(copy);
 }

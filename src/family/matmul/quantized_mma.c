@@ -46,6 +46,17 @@ bool has_scales_in_runs(const problem *work, int side, int tile_k) {
     return in_runs;
 }
 
+/* Whether an inner tensor starts or ends within a word. */
+static bool has_ragged_scales(const problem *work) {
+    int64_t ends = 0;
+    for (int i = 0; i < work->out; i++) {
+        if (!work->matrices[i].is_inner) continue;
+        const int64_t start = call_address(work->call, i).offset;
+        ends |= (start + work->call->extents[i].low) | (start + work->call->extents[i].high);
+    }
+    return ends % 4 != 0;
+}
+
 static const char *block_obstacle(const problem *work, int side) {
     const quantization *of = problem_quantization(work, side);
     if (of->block_k % (multiplies_integers(work) ? 32 : 16) != 0)
@@ -133,7 +144,7 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
                    .CLUSTER_K = config->cluster_k, .BLOCKS_AN_SM = warp.places,
                    .LEAVES_ROOM = arch->pdl && 2 * warp.blocks_an_sm * config->shared_bytes <=
                                                    arch->shared_bytes,
-                   .PRESCALED = is_prescaled(work),
+                   .PRESCALED = is_prescaled(work), .RAGGED_SCALES = has_ragged_scales(work),
                    .SCALES_IN_RUNS = has_scales_in_runs(work, A, config->k) << A |
                                      has_scales_in_runs(work, B, config->k) << B);
 }

@@ -11,7 +11,7 @@ typedef struct tile_cost {
 
 typedef struct fitted_numbers {
     /* Matmul's tiles, by kernel. Each list ends with an m of 0, and earlier rows win ties. */
-    tile_cost wgmma_tiles[24], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
+    tile_cost wgmma_tiles[48], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
     tile_cost pingpong_tiles[4];
     tile_cost wide_few_rows_tiles[4]; /* few_rows in f32 and f64, on the CUDA cores */
 
@@ -19,8 +19,11 @@ typedef struct fitted_numbers {
     double kernel_cycles;         /* for one more launch */
     double finish_cycles;         /* for the launch that adds split-K partials */
     double partial_bytes_a_cycle; /* of those partials, written and read back by the whole GPU */
-    double read_bytes_a_cycle;    /* of operands from memory, by the whole GPU */
-    double exposed_read_share;    /* of the time by which reading outlasts multiplying */
+    /* A cluster adds up its own splits in this time, and one more cycle for so many bytes that a
+     * block sends. */
+    double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
+    double read_bytes_a_cycle; /* of operands from memory, by the whole GPU */
+    double exposed_read_share; /* of the time by which reading outlasts multiplying */
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */

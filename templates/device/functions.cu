@@ -46,7 +46,8 @@ DEVICE f32 gelu(f32 x) {
     f32 sum = coefficients[0];
 #pragma unroll
     for (int i = 1; i < 8; i++) sum = fma(sum, t, coefficients[i]);
-    return fma(-a * (t * sum), exp2(a * a * -0.721347520f), maximum(x, -0.0f));
+    const f32 root = exp2_normal(a * a * -0.360673760f); // which, unlike its square, is never subnormal
+    return fma(-a * (t * sum) * root, root, maximum(x, -0.0f));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u); the constants are 2 sqrt(2 / pi), and that times 0.044715.

@@ -72,6 +72,14 @@ DEVICE void stmatrix_x4(void *row, const Fragment &f) {
                  : "memory");
 }
 
+// The same, with each matrix of 8 by 8 transposed.
+DEVICE void stmatrix_x4_trans(void *row, const Fragment &f) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                     shared_address(row)),
+                 "r"(f.at[0]), "r"(f.at[1]), "r"(f.at[2]), "r"(f.at[3])
+                 : "memory");
+}
+
 // TMA and wgmma reach shared memory through the async proxy. This fence shows them what the thread
 // has written there by ordinary stores.
 DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

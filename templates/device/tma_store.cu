@@ -29,6 +29,16 @@ template <class T> struct Subtile {
                 *(Pair *)element(buffer, lane / 4 + i % 2 * 8, i / 2 * 8 + lane % 4 * 2) = pairs[i];
         }
     }
+
+    // As 64 lines of 32 bytes, one for each column. Their swizzle swaps the two halves of lines 4
+    // to 7 of every eight.
+    DEVICE void write_transposed_to(char *buffer) const {
+        const int lane = threadIdx.x % WARP_THREADS, half = (lane / 8 ^ lane / 4) % 2;
+        char *const own = buffer + (lane / 16 * 8 + lane % 8) * 32 + half * VECTOR_BYTES;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            stmatrix_x4_trans(own + i * 16 * 32, bit_cast<Vector<Fragment, 4>>(*this).at[i]);
+    }
 };
 
 // For a warp that writes into its BUFFERS buffers in turn. The whole warp calls each function, and

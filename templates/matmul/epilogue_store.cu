@@ -11,7 +11,7 @@
 //
 // Where a tile's outputs are no multiple of a subtile's columns, a strip's last subtile overlaps
 // the one before and writes the same values again: 160 halves go as columns 0, 64 and 96 on.
-template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
+template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct EpilogueStore {
     static constexpr int OUT_N = TILE_N / SUMS_AN_OUTPUT;
     static constexpr int PER_STRIP = (OUT_N + OutSubtile::COLUMNS - 1) / OutSubtile::COLUMNS;
     static constexpr int SUBTILES = PARTS * PER_STRIP;
@@ -25,7 +25,21 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
     // The pairs whose inputs are loaded together.
     static constexpr int AT_ONCE =
         (OutSubtile::PAIRS < 16 ? OutSubtile::PAIRS : 16) / SUMS_AN_OUTPUT;
-    static constexpr int HELD = SPLIT || ROOM < 0 ? 0 : ROOM < SUBTILES ? ROOM : SUBTILES;
+    // The pairs that a strip's last subtile has from the one before.
+    static constexpr int OVERLAP = (PER_STRIP * OutSubtile::COLUMNS - OUT_N) / 4;
+
+    struct Sums {
+        Vector<f32, 2> at[OutSubtile::PAIRS][SUMS_AN_OUTPUT];
+    };
+
+    // Unrolled, a costly epilogue outgrows the instruction cache. A loop needs room for one
+    // subtile's sums beside the accumulators.
+    static constexpr bool ROLLED = COSTLY && SUBTILES > 1 && !OVERLAP &&
+                                   SPARE_REGISTERS >= WORKING_REGISTERS + int(sizeof(Sums)) / 4;
+    static constexpr int HELD = SPLIT || ROLLED || !HOLDS || ROOM < 0 ? 0
+                                : ROOM < SUBTILES                     ? ROOM
+                                                                      : SUBTILES;
+    static_assert(!TRANSPOSED || TMA_OUT, "only TMA stores the transpose");
     static_assert(OUT_N >= OutSubtile::COLUMNS, "a tile holds at least one subtile");
 
     const Parameters &p;
@@ -38,6 +52,11 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
     static DEVICE int first_column(int index) {
         const int first = index % PER_STRIP * OutSubtile::COLUMNS;
         return first + OutSubtile::COLUMNS > OUT_N ? OUT_N - OutSubtile::COLUMNS : first;
+    }
+
+    // The first of the tile's eight columns in which a subtile's pair i has its j-th pair of sums.
+    static DEVICE int first_sum(int index, int i, int j) {
+        return first_column(index) * SUMS_AN_OUTPUT + (i / 2 * SUMS_AN_OUTPUT + j) * 8;
     }
 
     // Before a tile's main loop. Inputs that have a value for every output, as a residual has,
@@ -62,6 +81,17 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
                             prefetch_l2(matrix + row_offset<I>(p, own_row) + own_column);
                     }
                 }
+            } else if constexpr (TRANSPOSED && Tensor<I>::access == ACCESS_GATHER) {
+                if (is_nested<I> || p.matrices[I].rows.stride != 1) return;
+#pragma unroll 1
+                for (int within = lane; within < TILE_N; within += WARP_THREADS)
+#pragma unroll
+                    for (int part = 0; part < PARTS; part++) {
+                        const int top = first_row + part * WGMMA_M, own = tile.column + within;
+                        if (top < int(p.m) && own < int(p.n))
+                            prefetch_l2(data<I>(p.arguments) + batch_offset<I>(p, tile.batch) +
+                                        top + column_offset<I>(p, own));
+                    }
             }
         });
     }
@@ -69,6 +99,7 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
     // In a gated product, each pair of sums gives one output. So of every eight columns, a thread
     // has t and t + 4, and not 2t and 2t + 1.
     static DEVICE void write(const OutSubtile &subtile, char *buffer) {
+        if constexpr (TRANSPOSED) return subtile.write_transposed_to(buffer);
         if constexpr (!GATED) return subtile.write_to(buffer);
         const int lane = threadIdx.x % WARP_THREADS;
 #pragma unroll
@@ -92,7 +123,9 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
             fill(buffer);
             const Coordinate down = coordinate<OUT>(p, out.rows, top, int(p.m));
             const Coordinate across = coordinate<OUT>(p, out.columns, left, out_columns(p));
-            const TmaCoord at = {across.inner, down.inner, int(batch) + down.z + across.z, 0};
+            const int z = int(batch) + down.z + across.z;
+            const TmaCoord at = TRANSPOSED ? TmaCoord{down.inner, across.inner, z, 0}
+                                           : TmaCoord{across.inner, down.inner, z, 0};
             TmaStore<BUFFERS>::commit(p.out_map, at, buffer);
             return;
         }
@@ -125,11 +158,29 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
             });
     }
 
-    // Of the strip `part`, from the tile's sum `first` on. `rows` are the thread's two.
-    DEVICE OutSubtile finish_subtile(const Tile &tile, const Offsets (&rows)[2], const Accum *accum,
-                                     int part, int first) const {
-        // The first of the eight sums in which pair i has its j-th pair of sums.
-        const auto start = [&](int i, int j) { return first + (i / 2 * SUMS_AN_OUTPUT + j) * 8; };
+    // With their outer scales and any early bias.
+    DEVICE Sums sums_of(const Accum (&accum)[PARTS][TILE_N / 2], int index) const {
+        const int part = index / PER_STRIP;
+        Sums sums;
+#pragma unroll
+        for (int i = 0; i < OutSubtile::PAIRS; i += 2)
+#pragma unroll
+            for (int j = 0; j < SUMS_AN_OUTPUT; j++) {
+                const int first = first_sum(index, i, j);
+                const ColumnTerms of_columns = scales.of_columns(p, first);
+#pragma unroll
+                for (int half = 0; half < 2; half++)
+                    sums.at[i + half][j] = scales.apply(p, accum[part] + first / 2 + 2 * half,
+                                                        2 * part + half, of_columns);
+            }
+        return sums;
+    }
+
+    DEVICE OutSubtile finish(const Tile &tile, const Offsets &offsets, int index,
+                             const Sums &sums) const {
+        const int top = row + index / PER_STRIP * WGMMA_M + threadIdx.x % WARP_THREADS / 4;
+        const Offsets rows[] = {row_offsets(p, tile, offsets, top),
+                                row_offsets(p, tile, offsets, top + 8)};
         OutSubtile subtile;
 #pragma unroll
         for (int from = 0; from < OutSubtile::PAIRS; from += AT_ONCE) {
@@ -139,18 +190,14 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
 #pragma unroll
                 for (int j = 0; j < SUMS_AN_OUTPUT; j++)
                     inputs[i - from][j].take(p, rows[i % 2],
-                                             tile.column + start(i, j) + int(threadIdx.x % 4 * 2));
-            ColumnTerms of_columns[SUMS_AN_OUTPUT];
+                                             tile.column + first_sum(index, i, j) +
+                                                 int(threadIdx.x % 4 * 2));
 #pragma unroll
             for (int i = from; i < from + AT_ONCE; i++) {
                 Vector<Vector<Stored<OUT>, Inputs<2>::OUTPUTS>, SUMS_AN_OUTPUT> pair;
 #pragma unroll
-                for (int j = 0; j < SUMS_AN_OUTPUT; j++) {
-                    if (i % 2 == 0) of_columns[j] = scales.of_columns(p, start(i, j));
-                    const auto scaled = scales.apply(accum + start(i, j) / 2 + i % 2 * 2,
-                                                     part * 2 + i % 2, of_columns[j]);
-                    pair.at[j] = inputs[i - from][j].finish(p, scaled.at);
-                }
+                for (int j = 0; j < SUMS_AN_OUTPUT; j++)
+                    pair.at[j] = inputs[i - from][j].finish(p, sums.at[i][j].at);
                 subtile.pairs[i] = bit_cast<OutSubtile::Pair>(pair);
             }
         }
@@ -162,19 +209,23 @@ template <int PARTS, int SPARE_REGISTERS> struct EpilogueStore {
         const Offsets offsets = batch_offsets(p, tile.batch);
         batch = offsets.of[OUT], row = first_row, column = tile.column >> GATED;
         group_end = rows_of<A>(p, tile);
-        Offsets rows[2];
-#pragma unroll
+        OutSubtile before;
+#pragma unroll(ROLLED ? 1 : SUBTILES)
         for (int index = 0; index < SUBTILES; index++) {
-            const int part = index / PER_STRIP,
-                      top = row + part * WGMMA_M + threadIdx.x % WARP_THREADS / 4;
-            if (index % PER_STRIP == 0)
-                rows[0] = row_offsets(p, tile, offsets, top),
-                rows[1] = row_offsets(p, tile, offsets, top + 8);
-            const OutSubtile subtile =
-                finish_subtile(tile, rows, accum[part], part, first_column(index) * SUMS_AN_OUTPUT);
+            Sums sums;
+            for_each<0, SUBTILES>([&](auto each) {
+                if (index == each.value) sums = sums_of(accum, each.value);
+            });
+            OutSubtile subtile = finish(tile, offsets, index, sums);
+            // An input may be the output's memory, so no column is worked out twice.
+#pragma unroll
+            for (int i = 0; i < OVERLAP; i++)
+                if (index % PER_STRIP == PER_STRIP - 1)
+                    subtile.pairs[i] = before.pairs[OutSubtile::PAIRS - OVERLAP + i];
+            before = subtile;
             if (index < SUBTILES - HELD || last)
                 send(index, [&](char *buffer) { write(subtile, buffer); });
-            if (index >= SUBTILES - HELD) held[index - (SUBTILES - HELD)] = subtile;
+            if (HELD > 0 && index >= SUBTILES - HELD) held[index - (SUBTILES - HELD)] = subtile;
         }
         next = SUBTILES - HELD;
     }

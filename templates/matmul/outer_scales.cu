@@ -23,14 +23,16 @@ template <int PARTS> struct OuterScales {
         const int lane = threadIdx.x % WARP_THREADS;
         for_each<BIAS, INPUTS>([&](auto tensor) {
             constexpr int I = tensor.value;
-            constexpr bool BY_COLUMN = COLUMN_SCALES >> I & 1 || (EARLY_BIAS && I == BIAS);
-            if constexpr (ROW_SCALES >> I & 1 || BY_COLUMN) {
+            constexpr bool IS_BIAS = EARLY_BIAS && I == BIAS;
+            constexpr bool BY_ROW = ROW_SCALES >> I & 1 || (IS_BIAS && TRANSPOSED);
+            constexpr bool BY_COLUMN = COLUMN_SCALES >> I & 1 || (IS_BIAS && !TRANSPOSED);
+            if constexpr (BY_ROW || BY_COLUMN) {
                 if (!is_given<I>(p)) return;
                 typedef Either<sizeof(Stored<I>) == 4, u32, Bits<sizeof(Stored<I>)>> Word;
                 const Word *const from =
                     (const Word *)data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
 #pragma unroll
-                for (int i = 0; i < (ROW_SCALES >> I & 1) * ROWS; i++) {
+                for (int i = 0; i < BY_ROW * ROWS; i++) {
                     const int row = first_row + i / 2 * WGMMA_M + i % 2 * 8 + lane / 4;
                     rows[I][i] = load_one(
                         from +
@@ -61,8 +63,15 @@ template <int PARTS> struct OuterScales {
         return all;
     }
 
+    template <int COUNT, int I = BIAS>
+    static DEVICE f32 bias(const Parameters &p, const u32 (&words)[INPUTS][COUNT], int index) {
+        if constexpr (EARLY_BIAS && I == BIAS)
+            if (is_given<I>(p)) return convert<f32>(stored<I>(words[I][index]));
+        return -0.0f;
+    }
+
     // Those of the thread's two columns among the eight from `first` on. The whole warp calls it.
-    template <int I = BIAS> DEVICE ColumnTerms of_columns(const Parameters &p, int first) const {
+    DEVICE ColumnTerms of_columns(const Parameters &p, int first) const {
         const auto pair = [&](f32 own) -> Vector<f32, 2> {
             const int source = first % WARP_THREADS + threadIdx.x % 4 * 2;
             return {{__shfl_sync(~0u, own, source), __shfl_sync(~0u, own, source + 1)}};
@@ -70,15 +79,16 @@ template <int PARTS> struct OuterScales {
         ColumnTerms terms = {{{1, 1}}, {{-0.0f, -0.0f}}};
         if (COLUMN_SCALES)
             terms.scales = pair(product<COLUMN_SCALES>(columns, first / WARP_THREADS));
-        if constexpr (EARLY_BIAS && I == BIAS)
-            terms.biases = pair(
-                is_given<I>(p) ? convert<f32>(stored<I>(columns[I][first / WARP_THREADS])) : -0.0f);
+        if constexpr (!TRANSPOSED && EARLY_BIAS)
+            terms.biases = pair(bias(p, columns, first / WARP_THREADS));
         return terms;
     }
 
     // Two neighbouring sums of the thread's row `index`. The scales meet each other first, since a
     // huge one may make up for a tiny one.
-    DEVICE Vector<f32, 2> apply(const Accum *sums, int index, const ColumnTerms &terms) const {
+    DEVICE Vector<f32, 2> apply(const Parameters &p, const Accum *sums, int index,
+                                ColumnTerms terms) const {
+        if (TRANSPOSED) terms.biases.at[0] = terms.biases.at[1] = bias(p, rows, index);
         const f32 of_row = product<ROW_SCALES>(rows, index);
         return {{f32(sums[0]) * (of_row * terms.scales.at[0]) + terms.biases.at[0],
                  f32(sums[1]) * (of_row * terms.scales.at[1]) + terms.biases.at[1]}};

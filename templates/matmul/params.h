@@ -88,7 +88,9 @@ typedef struct RoutedRows {
 
 // In scratch memory.
 typedef struct Routes {
-    i32 count, unused[3]; // of rows of tiles
+    i32 count; // of rows of tiles
+    i32 drawn; // tiles, by dynamic_scheduler.cu
+    i32 unused[2];
     RoutedRows list[1];
 } Routes;
 
@@ -353,6 +355,10 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
     X(STAGES)                                                                                      \
     X(CLUSTER_M) /* tiles that a cluster takes at once, down and across */                         \
     X(CLUSTER_N)                                                                                   \
+    X(CLUSTER_K)   /* blocks of a cluster that share one tile, each with a split of k */           \
+    X(TRANSPOSED)  /* the factors were swapped for this kernel, which stores the transpose */      \
+    X(DYNAMIC)     /* blocks draw their tiles from a counter */                                    \
+    X(COSTLY)      /* the epilogue has functions such as gelu */                                   \
     X(BUFFERS)     /* for each warp's epilogue subtiles */                                         \
     X(PINGPONG)    /* two consumers take turns, each with tiles of its own */                      \
     X(TMA_OUT)     /* TMA stores the output */                                                     \
@@ -377,6 +383,17 @@ SHARED_FUNCTION int routed_edge_rows(int box_rows) { return box_rows < 16 ? box_
 
 // Each takes 64 rows, or 128 of the largest tile.
 SHARED_FUNCTION int wgmma_consumers(int m) { return m == 4 * WGMMA_M ? 2 : m / WGMMA_M; }
+
+// An mbarrier and an index for each tile that dynamic_scheduler.cu may be ahead.
+enum { TILE_RING = 16, TILE_RING_BYTES = 12 * TILE_RING };
+
+// An mbarrier for each consumer warp, and one for them all.
+enum { CLUSTER_SUM_BYTES = 8 * (3 * WARPGROUP_WARPS + 1) };
+
+// The warps' shares of a tile that one block of a cluster receives, at most.
+SHARED_FUNCTION int cluster_sum_slots(int warps, int blocks) {
+    return (warps + blocks - 1) / blocks * (blocks - 1);
+}
 
 SHARED_FUNCTION int wgmma_shared_bytes(int m, int bytes_a_stage, int stages, int buffers) {
     return stages * (bytes_a_stage + PIPELINE_STAGE_BYTES) +

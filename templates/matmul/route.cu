@@ -166,5 +166,5 @@ KERNEL(THREADS, 1) matmul_route(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)shared_memory();
     pdl_sync();
     const int count = GATHERS ? route_by_ids(p, shared) : route_by_starts(p, shared);
-    if (blockIdx.x == 0 && threadIdx.x == 0) store_one(&p.routes->count, count);
+    if (blockIdx.x == 0 && threadIdx.x == 0) store((i32 *)p.routes, Vector<i32, 2>{{count, 0}});
 }

@@ -42,8 +42,8 @@ DEVICE Tile routed_tile_at(const Parameters &p, Index index, int rank) {
 }
 
 // How deep the product is in this batch: the phases of a transposed convolution may differ.
-template <class P> DEVICE Index depth_of(const P &p, Index batch) {
-    if constexpr (IM2COL == 0 || SPLIT) {
+template <bool SPLITS, class P> DEVICE Index depth_of(const P &p, Index batch) {
+    if constexpr (IM2COL == 0 || SPLITS) {
         return Index(p.k);
     } else {
         Index depth = Index(p.tap_k.value);
@@ -59,7 +59,7 @@ template <class P> DEVICE Index depth_of(const P &p, Index batch) {
 }
 
 // The blocks of a cluster take DOWN by ACROSS neighbouring tiles, and `rank` is the block's own.
-template <int DOWN = 1, int ACROSS = 1>
+template <int DOWN = 1, int ACROSS = 1, bool SPLITS = SPLIT>
 DEVICE Tile tile_at(const Parameters &p, Index index, int rank = 0) {
     if constexpr (ROUTED) return routed_tile_at<DOWN, ACROSS>(p, index, rank);
     const TileOrder &tiles = p.tiles;
@@ -73,26 +73,31 @@ DEVICE Tile tile_at(const Parameters &p, Index index, int rank = 0) {
         divmod(column, group == Index(tiles.last_group) ? tiles.last_group_rows : tiles.group_rows);
     tile.row = ((group * Index(tiles.group_rows.value) + row) * DOWN + rank % DOWN) * TILE_M;
     tile.column = (column * ACROSS + rank / DOWN) * TILE_N;
-    tile.k_begin = SPLIT ? tile.split * Index(tiles.split_k_extent) : 0;
-    const bool last = !SPLIT || Index(p.k) - tile.k_begin < Index(tiles.split_k_extent);
-    tile.k_end = last ? depth_of(p, tile.batch) : tile.k_begin + Index(tiles.split_k_extent);
+    tile.k_begin = SPLITS ? tile.split * Index(tiles.split_k_extent) : 0;
+    const bool last = !SPLITS || Index(p.k) - tile.k_begin < Index(tiles.split_k_extent);
+    tile.k_end =
+        last ? depth_of<SPLITS>(p, tile.batch) : tile.k_begin + Index(tiles.split_k_extent);
     return tile;
 }
 
-// For a persistent kernel: each cluster takes tile after tile, a whole grid apart.
-template <int DOWN = 1, int ACROSS = 1> struct PersistentScheduler {
+// For a persistent kernel: each cluster takes tile after tile, a whole grid apart. A cluster of
+// DEEP blocks has only one tile, whose splits of k they take.
+template <int DOWN = 1, int ACROSS = 1, int DEEP = 1> struct PersistentScheduler {
     static constexpr int CLUSTER = DOWN * ACROSS;
 
     const Parameters &p;
-    Index index = blockIdx.x / CLUSTER; // of the next tile
+    // Of the next tile.
+    Index index = blockIdx.x / (CLUSTER * DEEP) + blockIdx.x % DEEP * (gridDim.x / DEEP);
     const Index count = tile_count(p);
 
     DEVICE bool done() const { return index >= count; }
 
     DEVICE bool next(Tile &tile) {
         if (done()) return false;
-        tile = tile_at<DOWN, ACROSS>(p, index, blockIdx.x % CLUSTER);
+        tile = tile_at < DOWN, ACROSS, SPLIT || DEEP != 1 > (p, index, blockIdx.x % CLUSTER);
         index += gridDim.x / CLUSTER;
         return true;
     }
+
+    DEVICE bool draw(Tile &tile) { return next(tile); }
 };

@@ -2,9 +2,11 @@
 // CONSUMERS warpgroups multiply. In the last one, a thread of the first warp issues the TMA loads,
 // and the other three warps may load what TMA cannot.
 #include "device/wgmma.cu"
+#include "matmul/dynamic_scheduler.cu"
 #include "matmul/operand_loader.cu"
 
-typedef PersistentScheduler<CLUSTER_M, CLUSTER_N> Scheduler;
+typedef Either<DYNAMIC, DynamicScheduler, PersistentScheduler<CLUSTER_M, CLUSTER_N, CLUSTER_K>>
+    Scheduler;
 
 // A consumer's thread keeps sums and operands in so many registers throughout its main loop.
 template <int CONSUMERS, int KEPT_REGISTERS> struct WarpRoles {
@@ -27,12 +29,13 @@ template <int CONSUMERS, int KEPT_REGISTERS> struct WarpRoles {
         constexpr int CONSUMER_WARPS = CONSUMERS * WARPGROUP_WARPS;
         const int warp = uniform(threadIdx.x / WARP_THREADS);
         if (threadIdx.x < STAGES) pipeline.init(threadIdx.x);
+        if (DYNAMIC) DynamicScheduler::init();
         if (threadIdx.x == WARP_THREADS) {
             if (!GATHERS) prefetch_tensor_map(p.maps[A]);
             prefetch_tensor_map(p.maps[B]);
             if (TMA_OUT) prefetch_tensor_map(p.out_map);
         }
-        cluster_sync<CLUSTER>();
+        cluster_sync<CLUSTER * CLUSTER_K>();
 
         if (warp >= CONSUMER_WARPS) {
             if constexpr (LENDS) setmaxnreg_dec<PRODUCER_REGISTERS>();

@@ -6,6 +6,7 @@
 // loop, so one's epilogue runs while the other multiplies.
 #pragma slot constants
 
+#include "matmul/cluster_sum.cu"
 #include "matmul/epilogue_store.cu"
 #include "matmul/mainloop.cu"
 #include "matmul/spare_warps.cu"
@@ -17,14 +18,18 @@ struct Shared {
     Stages stages;
     char subtiles[WARPGROUPS * WARPGROUP_WARPS * BUFFERS][SUBTILE_BYTES];
     OperandPipeline pipeline;
+
+    DEVICE auto &cluster_sum() { return *(ClusterSum<CONSUMERS * WARPGROUP_WARPS> *)(this + 1); }
 };
-static_assert(sizeof(Shared) == SHARED_BYTES, "the host gives other shared memory");
+static_assert(sizeof(Shared) + (CLUSTER_K > 1) * CLUSTER_SUM_BYTES + DYNAMIC * TILE_RING_BYTES ==
+                  SHARED_BYTES,
+              "the host gives other shared memory");
 
 DEVICE void produce(const Parameters &p, Shared &shared) {
     Scheduler scheduler = {p};
     TmaLoader loader = {p, shared.stages};
 #pragma unroll 1
-    for (Tile tile; scheduler.next(tile);) loader.load(tile, shared.pipeline);
+    for (Tile tile; scheduler.draw(tile);) loader.load(tile, shared.pipeline);
     shared.pipeline.producer_tail(loader.state);
 }
 
@@ -55,6 +60,10 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
         }
         epilogue.begin(tile, tile.row + first_row);
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) { epilogue.send_held(last); });
+        if constexpr (CLUSTER_K > 1)
+            if (!shared.cluster_sum().add(shared.stages, accum, warp,
+                                          tile.row + first_row < int(p.m)))
+                continue;
         epilogue.store(tile, tile.row + first_row, accum, scheduler.done());
     }
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
@@ -62,12 +71,13 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
 
 // Named barrier 1 + c tells consumer c that its turn has come. The turns also keep a consumer from
 // waiting for a stage that is more than one lap ahead.
-template <int SPARE_REGISTERS = 0> // so that no subtile is held
+template <bool HOLDS = false>
 DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
     const int own = warp / WARPGROUP_WARPS, first_row = warp % WARPGROUP_WARPS * SUBTILE_ROWS;
     Scheduler scheduler = {p};
     Mainloop mainloop = {shared.stages, 0};
-    EpilogueStore<PARTS, SPARE_REGISTERS> epilogue = {p, shared.subtiles + warp * BUFFERS};
+    EpilogueStore<PARTS, Roles::SPARE_REGISTERS, HOLDS> epilogue = {p, shared.subtiles +
+                                                                           warp * BUFFERS};
     Accumulators accum = {};
     pdl_sync();
     if (own == 1) named_barrier_arrive(1);
@@ -91,6 +101,7 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
 
 KERNEL(THREADS, 1) matmul_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
+    if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
         p, shared.pipeline, [&] { produce(p, shared); },
         [&](int warp) { fill<GATHERS>(p, shared, warp); },

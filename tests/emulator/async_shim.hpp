@@ -20,7 +20,7 @@ template <class Work, int MOST> struct Backlog {
     int count, committed;
 
     static Backlog &own() {
-        static Backlog all[2048];
+        static Backlog all[4096];
         return all[emulated->block % emulated->cluster * emulated->threads + emulated->thread];
     }
     void add(const Work &work) {
@@ -237,6 +237,13 @@ template <class Fragment> inline void stmatrix_x4(void *row, const Fragment &wor
     share((const char *)row, [&](const char *const *rows, unsigned lane) {
         for (unsigned i = 0; i < 4; i++)
             memcpy((char *)rows[8 * i + lane / 4] + lane % 4 * 4, &words.at[i], 4);
+    });
+}
+template <class Fragment> inline void stmatrix_x4_trans(void *row, const Fragment &words) {
+    share((const char *)row, [&](const char *const *rows, unsigned lane) {
+        for (unsigned i = 0; i < 8; i++)
+            memcpy((char *)rows[i / 2 * 8 + lane % 4 * 2 + i % 2] + lane / 4 * 2,
+                   (const char *)&words + 2 * i, 2);
     });
 }
 inline void fence_proxy_async() { emulated->fence_proxy(); }

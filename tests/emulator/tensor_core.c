@@ -98,7 +98,7 @@ unsigned tensor_fma_pair(int type, unsigned a, unsigned b, unsigned c) {
     return halves[0] | (unsigned)halves[1] << 16;
 }
 
-/* A swizzle of 128 or 64 bytes, as the hardware has it: on the address itself. */
+/* A swizzle of 128, 64 or 32 bytes, as the hardware has it: on the address itself. */
 static char *swizzled(const machine *view, unsigned address, unsigned width) {
     return view->shared + (address ^ (address >> 3 & (width - VECTOR_BYTES)));
 }
@@ -121,9 +121,10 @@ void tensor_check_published(machine *view, const void *description, unsigned add
 }
 
 static bool is_encodable(const tensor_map *map, int64_t size) {
-    bool valid = !map->im2col && map->data.offset % TMA_ALIGNMENT == 0 && map->rank == RANK &&
-                 (map->swizzle_bytes == LINE_BYTES || map->swizzle_bytes == LINE_BYTES / 2) &&
-                 map->box[0] * size == map->swizzle_bytes;
+    bool valid =
+        !map->im2col && map->data.offset % TMA_ALIGNMENT == 0 && map->rank == RANK &&
+        (map->swizzle_bytes == 128 || map->swizzle_bytes == 64 || map->swizzle_bytes == 32) &&
+        map->box[0] * size == map->swizzle_bytes;
     for (int axis = 0; axis < RANK; axis++)
         valid = valid && map->extents[axis] > 0 && map->extents[axis] <= (int64_t)1 << 32 &&
                 map->box[axis] > 0 && map->box[axis] <= 256 &&

@@ -75,23 +75,39 @@ def lone_cores(gpu: Gpu) -> Probe:
     return {"lone_cores_cycles": [fit([blocks], times)[0]]}
 
 
-def split_k(gpu: Gpu) -> Probe:
-    """The same blocks run as splits of one product, and unsplit as more rows."""
-    splits, k, edges = 2, 16 * LINE, [(64, 64), (128, 128), (128, 256)]
+def _split_cost(gpu: Gpu, cluster: int) -> Generator[list[Call], list[float], list[float]]:
+    """The same blocks run as two splits of one product, and unsplit as more rows. It gives the
+    cycles for each byte of one block's sums, and a constant."""
+    k, edges = 16 * LINE, [(64, 64), (128, 128), (128, 256)]
     down, across = gpu.grid(1)
-    calls = []
-    for m, n in edges:
-        tile = pinned(gpu, m, n, split_k=splits)
-        calls.append(linear(down // splits * m, across * n, splits * k, tile))
-        calls.append(linear(down * m, across * n, k, pinned(gpu, m, n)))
-    times = yield calls
+    times = yield [
+        linear(
+            down // splits * m,
+            across * n,
+            splits * k,
+            pinned(gpu, m, n, cluster=cluster, split_k=splits),
+        )
+        for m, n in edges
+        for splits in (2, 1)
+    ]
     extra = [times[i] - times[i + 1] for i in range(0, len(times), 2)]
-    each_byte, constant = fit([[4 * gpu.sm_count * m * n for m, n in edges]], extra)
+    return fit([[4 * m * n for m, n in edges]], extra)
+
+
+def split_k(gpu: Gpu) -> Probe:
+    """Blocks that multicast cannot add up their splits themselves."""
+    each_byte, constant = yield from _split_cost(gpu, 2 if gpu.kernel == "wgmma" else 1)
     return {
         "finish_cycles": [constant],
         "kernel_cycles": [constant],
-        "partial_bytes_a_cycle": [1 / each_byte],
+        "partial_bytes_a_cycle": [gpu.sm_count / each_byte],
     }
+
+
+def cluster_sums(gpu: Gpu) -> Probe:
+    """Each of two blocks sends half of its sums."""
+    each_byte, constant = yield from _split_cost(gpu, 1)
+    return {"cluster_sum_cycles": [constant], "cluster_sum_bytes_a_cycle": [0.5 / each_byte]}
 
 
 def reading(gpu: Gpu) -> Probe:
@@ -251,6 +267,7 @@ HOPPER_PROBES: list[Maker] = [
     zero_lines,
     multicast,
     clusters_of_four,
+    cluster_sums,
     unaligned_stores,
     costly_epilogue,
     attention_steps,

@@ -57,10 +57,13 @@ const char *wgmma_gather_obstacle(const problem *work) {
     return bytes / VECTOR_BYTES > INT32_MAX ? "x is too large for its kernel to gather" : NULL;
 }
 
+static int wgmma_rows(int m, int n) { return wgmma_swaps(m) ? n : m; }
+
 static const char *limit(const int32_t *values, int size) {
-    const int m = values[AT_M], n = values[AT_N], bytes = values[AT_K] * size;
-    if (m % WGMMA_M != 0 || (n && n < 64))
-        return "for wgmma, m is a multiple of 64, and n at least 64";
+    const int m = wgmma_rows(values[AT_M], values[AT_N]), n = values[AT_M] + values[AT_N] - m;
+    const int bytes = values[AT_K] * size;
+    if (m % WGMMA_M != 0 || n % 16 != 0 || (n && n < 64))
+        return "for wgmma, m and n are multiples of 16 from 64 on, and one is a multiple of 64";
     if (m > 128 && n > (m == 192 ? 192 : 160))
         return "accumulators of more than 192 by 192 or 256 by 160 pass the registers";
     if (bytes && bytes != LINE_BYTES && bytes != 2 * LINE_BYTES)
@@ -69,22 +72,45 @@ static const char *limit(const int32_t *values, int size) {
     return values[AT_STAGES] == 1 ? "wgmma needs at least 2 stages" : NULL;
 }
 
+/* A row must end at a multiple of 16 bytes, so that no store has to be cut within them. Nor can a
+ * store be cut where a group ends. */
+static bool make_out_map(const problem *work, bool transposed, tensor_map *map) {
+    const matrix *out = &work->matrices[work->out];
+    const int64_t row = transposed ? work->m : problem_out_columns(work);
+    if (work->routing || row * out->size % TMA_ALIGNMENT != 0 ||
+        !make_tensor_map(out, !transposed, transposed ? LINE_BYTES / 2 : SUBTILE_ROWS, map))
+        return false;
+    if (transposed) map->box[0] = SUBTILE_ROWS, map->swizzle_bytes = 2 * SUBTILE_ROWS;
+    return true;
+}
+
+static bool can_swap(const problem *work) {
+    const matrix *a = &work->matrices[A], *out = &work->matrices[work->out];
+    tensor_map map;
+    return problem_can_transpose(work) && !has_quantized_factor(work->call->spec) &&
+           matrix_runs_along_rows(a) && !matrix_is_nested(a) && out->size == 2 &&
+           !matrix_is_nested(out) && make_out_map(work, false, &map);
+}
+
 /* With an n that is no multiple of an epilogue subtile's columns, subtiles overlap and write some
  * outputs twice. */
 static const char *obstacle(const problem *work, const int32_t *values) {
     const matrix *b = &work->matrices[B], *out = &work->matrices[work->out];
-    const bool plain = matrix_runs_along_rows(b) && !matrix_is_nested(b) &&
-                       !matrix_is_nested(out) && problem_can_repeat(work);
+    if (wgmma_swaps(values[AT_M]))
+        return can_swap(work)
+                   ? NULL
+                   : "an m that is no multiple of 64 needs a plain product with a K-major "
+                     "a, and aligned rows of 16-bit outputs";
+    const bool plain = matrix_runs_along_rows(b) && !matrix_is_nested(b) && !matrix_is_nested(out);
     const int out_n = values[AT_N] / 2, subtile_n = LINE_BYTES / out->size;
     if (work->gated && (plain ? out_n < subtile_n : out_n % subtile_n != 0))
-        return "half of a gated tile's n must make 128 bytes of outputs, and with epilogue inputs "
-               "a multiple of that";
+        return "half of a gated tile's n must make 128 bytes of outputs, and unless the weight is "
+               "K-major a multiple of that";
     if (out->size == 1 && (plain ? values[AT_N] < LINE_BYTES : values[AT_N] % LINE_BYTES != 0))
-        return "an fp8 output needs an n of at least 128, and with tiled storage or epilogue "
-               "inputs a multiple of it";
-    return values[AT_N] % 64 == 0 || plain ? NULL
-                                           : "an n that is no multiple of 64 needs a K-major b, no "
-                                             "tiled storage and no epilogue inputs";
+        return "an fp8 output needs an n of at least 128, and with tiled storage a multiple of it";
+    return values[AT_N] % 64 == 0 || plain
+               ? NULL
+               : "an n that is no multiple of 64 needs a K-major b and no tiled storage";
 }
 
 static int stages_in(int bytes, int m, int stage, int buffers) {
@@ -95,7 +121,7 @@ static int stages_in(int bytes, int m, int stage, int buffers) {
  * is a second buffer for the output, unless it would cost a stage. */
 int hopper_complete(int32_t *values, const problem *work, int stage, int shared_limit) {
     enum { FEW_K_BLOCKS = 10 };
-    const int m = values[AT_M];
+    const int m = wgmma_rows(values[AT_M], values[AT_N]);
     if (!values[AT_STAGES]) {
         const int in_half = stages_in(shared_limit / 2 - RESERVED_SHARED_BYTES, m, stage, 2);
         const bool brief = in_half >= 4 && work->k <= (int64_t)FEW_K_BLOCKS * values[AT_K];
@@ -158,15 +184,11 @@ static void set_operand_maps(plan *made, size_t at, problem *work, const tile_co
     if (map.box[1]) set_map(made, at + offsetof(TmaParams, edge_maps), map, paired);
 }
 
-/* False when TMA cannot store the output. A row must end at a multiple of 16 bytes, so that no
- * store has to be cut within them. Nor can a store be cut where a group ends. */
-static bool set_out_map(plan *made, size_t at, problem *work) {
-    matrix *out = &work->matrices[work->out];
+/* False when TMA cannot store the output. */
+static bool set_out_map(plan *made, size_t at, problem *work, bool transposed) {
     tensor_map map;
-    if (work->routing || problem_out_columns(work) * out->size % TMA_ALIGNMENT != 0 ||
-        !make_tensor_map(out, true, SUBTILE_ROWS, &map))
-        return false;
-    out->z_stride = map.strides[1];
+    if (!make_out_map(work, transposed, &map)) return false;
+    work->matrices[work->out].z_stride = map.strides[1];
     step_set_tensor_map(made, at + offsetof(TmaParams, out_map), &map);
     return true;
 }
@@ -188,12 +210,13 @@ static int32_t take_outer_scales(problem *work, int side) {
 }
 
 /* The kernels of quantised factors have no registers to spare for it. */
-static bool has_early_bias(const problem *work, const plan *made) {
+static bool has_early_bias(const problem *work, const plan *made, bool transposed) {
     const spec *op = work->call->spec;
     const matrix *bias = &work->matrices[bias_index(op)];
+    const layout *shared = transposed ? &bias->columns : &bias->rows;
     return (work->has_bias || takes_any_bias(work)) && !has_quantized_factor(op) &&
-           made->real == KILN_F32 && bias->size <= 4 && bias->rows.count == 1 &&
-           bias->rows.inner.stride == 0;
+           made->real == KILN_F32 && bias->size <= 4 && shared->count == 1 &&
+           shared->inner.stride == 0;
 }
 
 /* Clusters of 4 leave an unknown count of SMs idle, so their kernel is not persistent. */
@@ -201,26 +224,30 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
                      const hopper_step *own) {
     problem work = *given;
     const int cluster = config->cluster_m * config->cluster_n;
-    const int64_t most = cluster > 2 ? MAX_BLOCKS : max_i64(gpu->sm_count / cluster, 1);
+    const int cluster_k = config->cluster_sums ? (int)config->splits : 1;
+    const int64_t most =
+        cluster > 2 || cluster_k > 1 ? MAX_BLOCKS : max_i64(gpu->sm_count / cluster, 1);
     step *added = plan_add_step(made, own->kernel, work.call,
                                 min_i64(config_tiles(config, &work), most) * cluster,
                                 block_threads(own->consumers));
-    added->cluster = (uint32_t)cluster;
+    added->cluster = (uint32_t)(cluster * cluster_k);
 
     const size_t at = STEP_PARAMS(made, TmaParams, 0);
     set_operand_maps(made, at, &work, config, A, LINE_BYTES);
     set_operand_maps(made, at, &work, config, B, own->b_row_bytes);
-    const bool subtiles = own->stage_bytes && config->splits == 1;
+    const bool subtiles = own->stage_bytes && !leaves_partials(config);
     const int32_t row_scales = subtiles ? take_outer_scales(&work, A) : 0;
     const int32_t column_scales = subtiles ? take_outer_scales(&work, B) : 0;
-    const bool early_bias = subtiles && has_early_bias(&work, made);
-    const bool tma_out = subtiles && set_out_map(made, at, &work);
+    const bool early_bias = subtiles && has_early_bias(&work, made, config->transposed);
+    const bool tma_out = subtiles && set_out_map(made, at, &work, config->transposed);
     const matrix *out = &work.matrices[work.out];
     const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
                              out->columns.count == 1 &&
                              matrix_has_vectors(out, true, VECTOR_BYTES / out->size);
     step_add_problem(made, &work, config, 2);
     step_add_matrices(made, &work, config);
+    step_use_shared(made, config->shared_bytes + (cluster_k > 1) * CLUSTER_SUM_BYTES +
+                              config->dynamic * TILE_RING_BYTES);
 
     const bool two_buffers =
         config->shared_bytes == wgmma_shared_bytes(config->m, own->stage_bytes, config->stages, 2);
@@ -228,7 +255,9 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     if (early_bias) added->kernel.access[bias_index(work.call->spec)] = ACCESS_GATHER;
     if (own->stage_bytes) added->kernel.access[work.out] = ACCESS_GATHER;
     STEP_CONSTANTS(made, WGMMA_CONSTANTS, .STAGES = config->stages, .CLUSTER_M = config->cluster_m,
-                   .CLUSTER_N = config->cluster_n, .BUFFERS = two_buffers ? 2 : 1,
+                   .CLUSTER_N = config->cluster_n, .CLUSTER_K = cluster_k,
+                   .DYNAMIC = config->dynamic, .TRANSPOSED = config->transposed,
+                   .COSTLY = count_costly_calls(&work) > 0, .BUFFERS = two_buffers ? 2 : 1,
                    .TMA_OUT = tma_out, .VECTORS_OUT = vectors_out, .PINGPONG = config->pingpong,
                    .ROW_SCALES = row_scales, .COLUMN_SCALES = column_scales,
                    .EARLY_BIAS = early_bias);
@@ -238,7 +267,10 @@ void hopper_add_plain_step(plan *made, const problem *work, const tile_config *c
                            const target *gpu, const strategy *kernel) {
     const matrix *a = &work->matrices[A], *b = &work->matrices[B];
     const int stage = stage_bytes(config->m, config->n, config->k, a->size, b->size);
-    hopper_add_step(made, work, config, gpu,
+    tile_config own = *config;
+    own.dynamic = work->routing && config->cluster_m * config->cluster_n == 1 &&
+                  config->shared_bytes + TILE_RING_BYTES <= arch_facts_of(gpu->arch)->shared_bytes;
+    hopper_add_step(made, work, &own, gpu,
                     &(hopper_step){kernel, wgmma_consumers(config->m), stage, LINE_BYTES});
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)config->n,
                                        .a_dtype = (uint8_t)a->dtype,
@@ -249,7 +281,27 @@ void hopper_add_plain_step(plan *made, const problem *work, const tile_config *c
 
 static void add_step(plan *made, const problem *work, const tile_config *config,
                      const target *gpu) {
-    hopper_add_plain_step(made, work, config, gpu, &wgmma);
+    if (!wgmma_swaps(config->m)) {
+        hopper_add_plain_step(made, work, config, gpu, &wgmma);
+        return;
+    }
+    problem swapped = *work;
+    tile_config own = *config;
+    problem_transpose(&swapped);
+    own.m = config->n, own.cluster_m = config->cluster_n;
+    own.n = config->m, own.cluster_n = config->cluster_m;
+    own.transposed = true;
+    hopper_add_plain_step(made, &swapped, &own, gpu, &wgmma);
+}
+
+static bool can_sum_in_cluster(const problem *work, const tile_config *config, int blocks,
+                               int shared_limit) {
+    const int warps = wgmma_consumers(wgmma_rows(config->m, config->n)) * WARPGROUP_WARPS;
+    const int slot = config->m * config->n / warps * accumulator_size(work);
+    const int stage = stage_bytes(config->m, config->n, config->k, work->matrices[A].size,
+                                  work->matrices[B].size);
+    return cluster_sum_slots(warps, blocks) * slot <= config->stages * stage &&
+           config->shared_bytes + CLUSTER_SUM_BYTES <= shared_limit;
 }
 
 /* A line costs more when it straddles two of the cache's, and most when it starts in the middle of
@@ -286,4 +338,5 @@ const matmul_kernel wgmma_kernel = {.tiles = tiles,
                                     .complete = complete,
                                     .add_step = add_step,
                                     .load_cycles = load_cycles,
-                                    .obstacle = obstacle};
+                                    .obstacle = obstacle,
+                                    .can_sum_in_cluster = can_sum_in_cluster};

@@ -45,6 +45,9 @@ typedef struct matmul_kernel {
                           const fitted_numbers *fitted, int64_t waves);
     /* Why a possible tile does not suit a problem, or NULL. */
     const char *(*obstacle)(const problem *work, const int32_t *values);
+    /* Whether a cluster of so many blocks has room to add up their splits of one tile. */
+    bool (*can_sum_in_cluster)(const problem *work, const tile_config *config, int blocks,
+                               int shared_limit);
     /* How many times its tile's k a k-block takes, unless that is pinned. The default is 1. */
     int (*depth)(const problem *work, const arch_facts *arch);
 
@@ -112,6 +115,11 @@ bool products_are_small(const problem *work, const target *gpu);
 bool plan_small(problem *work, const target *gpu, plan *made);
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,
                            const target *gpu, const strategy *kernel);
+/* In the epilogue. The costly functions are those not correctly rounded, such as gelu and exp. */
+int count_costly_calls(const problem *work);
+/* A wgmma has 64 rows, and nearly any count of columns. So a tile whose m is no multiple of 64 runs
+ * with its factors swapped. It leaves no partials. */
+static inline bool wgmma_swaps(int m) { return m % WGMMA_M != 0; }
 /* Whether the wgmma kernels can read this operand where it lies. */
 bool wgmma_reads(const matrix *which);
 /* Why their producer cannot gather the problem's A, or NULL. */

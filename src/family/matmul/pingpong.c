@@ -48,8 +48,8 @@ const matmul_kernel pingpong_kernel = {.tiles = tiles,
                                        .load_cycles = load_cycles,
                                        .obstacle = obstacle};
 
-/* The functions that are not correctly rounded, such as gelu and exp, are the costly ones. */
-static int count_costly_calls(const expr_program *epilogue) {
+int count_costly_calls(const problem *work) {
+    const expr_program *epilogue = &work->call->spec->program;
     int count = 0;
     for (const expr_node *node = epilogue->nodes; node < epilogue->nodes + epilogue->node_count;
          node++)
@@ -59,7 +59,7 @@ static int count_costly_calls(const expr_program *epilogue) {
 
 /* The last tile's epilogue hides behind nothing, and has only one warpgroup. */
 void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
-    const int calls = count_costly_calls(&work->call->spec->program);
+    const int calls = count_costly_calls(work);
     schedule other;
     if (calls == 0 || best->config.splits > 1 ||
         schedule_choose(work, gpu, &(tile){.kernel = KERNEL_PINGPONG}, &other))

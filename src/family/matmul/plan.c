@@ -26,7 +26,7 @@ const tile_form matmul_tiles = {
     .check = check_tile,
     .search = {SEARCH_KERNELS(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS,
                               KERNEL_PINGPONG),
-               SEARCH_VALUES(AT_M, 8, 16, 64, 128, 192, 256),
+               SEARCH_VALUES(AT_M, 8, 16, 64, 96, 128, 160, 192, 256),
                SEARCH_VALUES(AT_N, 16, 32, 64, 96, 112, 128, 160, 192, 224, 256),
                SEARCH_VALUES(AT_K, 8, 16, 32, 64, 128, 512, 1024),
                SEARCH_VALUES(AT_STAGES, 1, 2, 3, 4, 6, 8), SEARCH_VALUES(AT_CLUSTER, 1, 2, 4),
@@ -195,10 +195,10 @@ bool is_better_transposed(const problem *work) {
 static void add_product(const problem *work, const target *gpu, const schedule *how, plan *made) {
     tile_config config = how->config;
     const int64_t partials = config.splits * work->batches * work->m * partials_pitch(work->n);
-    if (config.splits > 1)
+    if (leaves_partials(&config))
         config.partials = plan_add_scratch(made, (size_t)(partials * accumulator_size(work)));
     matmul_kernel_for(work, how->tile.kernel)->add_step(made, work, &config, gpu);
-    if (config.splits > 1) plan_matmul_finish(work, &config, made);
+    if (leaves_partials(&config)) plan_matmul_finish(work, &config, made);
 }
 
 void plan_schedule(problem *work, const target *gpu, schedule *how, plan *made) {
@@ -210,6 +210,7 @@ void plan_schedule(problem *work, const target *gpu, schedule *how, plan *made) 
         problem_narrow(work, how->tail_side, how->tail_start,
                        problem_rows(work, how->tail_side) - how->tail_start);
         how->config.splits = how->tail_splits;
+        how->config.cluster_sums = how->tail_in_clusters;
     }
     add_product(work, gpu, how, made);
 }

@@ -14,6 +14,7 @@ typedef struct model {
     const problem *work;
     const fitted_numbers *fitted;
     int64_t sm_count;
+    int shared_limit, cluster_limit;
     double k_block_cycles, tile_cycles;
     int64_t k_blocks; /* of the whole problem */
     schedule plain;   /* with no split and no tail */
@@ -47,6 +48,34 @@ static int64_t useful_splits(const model *of, int64_t wanted) {
     return wanted == 1 ? 1 : divide_up(of->k_blocks, divide_up(of->k_blocks, wanted));
 }
 
+/* Clusters of more than two leave some SMs idle, and those of three one more in every sixteen. */
+static int64_t blocks_at_once(const model *of, int64_t cluster) {
+    const int64_t in_fours = (int64_t)of->fitted->blocks_in_fours;
+    return cluster <= 2 ? of->sm_count : cluster == 3 ? in_fours * 15 / 16 : in_fours;
+}
+
+/* Whether each tile's splits will be a cluster, which needs no second kernel. */
+static bool sums_in_clusters(const model *of, int64_t blocks, int64_t splits) {
+    const matmul_kernel *kernel = matmul_kernel_for(of->work, of->plain.tile.kernel);
+    return kernel->can_sum_in_cluster && splits > 1 && splits <= of->cluster_limit &&
+           of->plain.tile.values[AT_CLUSTER] == 1 &&
+           blocks * splits <= blocks_at_once(of, splits) &&
+           kernel->can_sum_in_cluster(of->work, &of->plain.config, (int)splits, of->shared_limit);
+}
+
+static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, int64_t splits) {
+    const fitted_numbers *fitted = of->fitted;
+    const double each = accumulator_size(of->work);
+    if (splits == 1) return 0;
+    if (sums_in_clusters(of, blocks, splits))
+        return fitted->cluster_sum_cycles + each * (double)(outputs * (splits - 1)) /
+                                                (double)(blocks * splits) /
+                                                fitted->cluster_sum_bytes_a_cycle;
+    if (of->plain.tile.kernel == KERNEL_WGMMA && wgmma_swaps(of->plain.config.m)) return INFINITY;
+    return fitted->finish_cycles +
+           each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
     const problem *work = of->work;
@@ -60,10 +89,8 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const int64_t b_rows = n * problem_used_groups(work);
     const double reading = (double)(m * factor_bits(work, A) + b_rows * factor_bits(work, B)) / 8 *
                            (double)work->k / fitted->read_bytes_a_cycle;
-    const double partials =
-        accumulator_size(work) * (double)splits * (double)work->batches * (double)m * (double)n;
     return busy + fitted->exposed_read_share * greater(reading - busy, 0) +
-           (splits > 1 ? fitted->finish_cycles + partials / fitted->partial_bytes_a_cycle : 0);
+           summing_cycles(of, work->batches * m * n, blocks, splits);
 }
 
 static void offer_split(const model *of, int64_t blocks, int64_t wanted) {
@@ -72,6 +99,7 @@ static void offer_split(const model *of, int64_t blocks, int64_t wanted) {
     if (cycles >= of->best->cycles || blocks * splits > MAX_BLOCKS / 2) return;
     *of->best = of->plain;
     of->best->config.splits = splits;
+    of->best->config.cluster_sums = sums_in_clusters(of, blocks, splits);
     of->best->tile.values[AT_SPLIT_K] = (int32_t)splits;
     of->best->cycles = cycles;
 }
@@ -98,6 +126,7 @@ static void offer_tail(const model *of, int64_t blocks, int side) {
     of->best->tail_side = side;
     of->best->tail_start = start;
     of->best->tail_splits = splits;
+    of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
     of->best->cycles = cycles;
 }
 
@@ -134,6 +163,9 @@ static void offer_cluster(model *of, double k_block_cycles, int cluster) {
     for (int waves = 1; !pinned && cluster < 4 && waves <= most_waves; waves++)
         if (waves * of->sm_count >= 2 * blocks)
             offer_split(of, blocks, waves * of->sm_count / blocks);
+    for (int splits = 2; kernel->can_sum_in_cluster && !pinned && cluster == 1 &&
+                         splits <= of->cluster_limit && blocks * splits <= of->sm_count; splits++)
+        offer_split(of, blocks, splits);
     if (of->plain.tile.kernel == KERNEL_FEW_ROWS || pinned || blocks <= of->sm_count ||
         !problem_can_narrow(work))
         return;
@@ -143,7 +175,7 @@ static void offer_cluster(model *of, double k_block_cycles, int cluster) {
 
 /* No cluster, split or tail brings a tile's time below this, so most tiles need not be tried: a
  * launch of a new shape pays for this search. Unsplit, the blocks take whole waves. Otherwise their
- * work is at best spread evenly, and there is a second kernel. */
+ * work is at best spread evenly, and the splits have to be added up. */
 static double least_cycles(const model *of, double k_block_cycles) {
     const fitted_numbers *fitted = of->fitted;
     const double saved = greater(-fitted->long_multicast_cycles, -fitted->short_multicast_cycles);
@@ -152,7 +184,7 @@ static double least_cycles(const model *of, double k_block_cycles) {
     const int64_t blocks = count_blocks(of, of->work->m, of->work->n);
     const double unsplit = (double)divide_up(blocks, of->sm_count) * block;
     const double spread = (double)blocks / (double)of->sm_count * block +
-                          lesser(fitted->finish_cycles, fitted->kernel_cycles);
+                          lesser(fitted->cluster_sum_cycles, fitted->kernel_cycles);
     return lesser(unsplit, spread);
 }
 
@@ -183,6 +215,8 @@ static const char *offer_tile(const problem *work, const target *gpu, const tile
     model of = {.work = work,
                 .fitted = arch->fitted,
                 .sm_count = arch->sm_count,
+                .shared_limit = arch->shared_bytes,
+                .cluster_limit = (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER),
                 .tile_cycles = costs->tile_cycles,
                 .k_blocks = divide_up(work->k, values[AT_K]),
                 .plain.config = plain_config(values[AT_M], values[AT_N], values[AT_K]),
@@ -195,11 +229,13 @@ static const char *offer_tile(const problem *work, const target *gpu, const tile
     of.plain.config.stages = values[AT_STAGES];
     of.plain.tile = own;
     const int pinned = values[AT_CLUSTER];
-    const int largest = kernel->load_cycles ? (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER) : 1;
+    const int largest = kernel->load_cycles ? of.cluster_limit : 1;
     offer_cluster(&of, k_block_cycles, pinned ? pinned : 1);
     for (int cluster = 2; cluster <= largest && !pinned; cluster *= 2)
         offer_cluster(&of, k_block_cycles, cluster);
-    return "it needs more blocks than a grid has";
+    return wanted->kernel == KERNEL_WGMMA && wgmma_swaps(values[AT_M])
+               ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all run at once"
+               : "it needs more blocks than a grid has";
 }
 
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,

@@ -10,6 +10,7 @@ typedef struct schedule {
     tile_config config;
     int tail_side;
     int64_t tail_start, tail_splits; /* 0: there is no tail */
+    bool tail_in_clusters;           /* as `cluster_sums` */
     double cycles;
 } schedule;
 

@@ -82,7 +82,7 @@ static void add_window(plan *made, const window_form *form) {
 
 void step_add_problem(plan *made, const problem *work, const tile_config *config, int out_width) {
     const bool linear = matmul_of(work->call->spec)->linear, general = config->general;
-    const bool split = config->splits > 1;
+    const bool split = leaves_partials(config);
     const bool any_bias = general || takes_any_bias(work);
     variant *kernel = step_kernel(made);
     kernel->accumulator = (uint8_t)problem_accumulator(work);

@@ -9,9 +9,12 @@ typedef struct tile_config {
     int cluster_k;            /* blocks of a cluster that share one tile, each with a part of k */
     int64_t splits;
     int shared_bytes;
-    bool pingpong;         /* each consumer warpgroup has tiles of its own */
-    bool general;          /* the kernel's source must not depend on the call */
-    address partials;      /* with several splits */
+    bool cluster_sums; /* a tile's splits are one cluster, which adds them up itself */
+    bool transposed;   /* the factors were swapped for this tile's sake, and the output was not */
+    bool dynamic;      /* blocks draw their tiles from a counter */
+    bool pingpong;     /* each consumer warpgroup has tiles of its own */
+    bool general;      /* the kernel's source must not depend on the call */
+    address partials;  /* with several splits */
     address routes, order; /* what a routed product's first step leaves */
 } tile_config;
 
@@ -19,6 +22,10 @@ typedef struct tile_config {
 static inline tile_config plain_config(int m, int n, int k) {
     return (tile_config){
         .m = m, .n = n, .k = k, .cluster_m = 1, .cluster_n = 1, .cluster_k = 1, .splits = 1};
+}
+
+static inline bool leaves_partials(const tile_config *config) {
+    return config->splits > 1 && !config->cluster_sums;
 }
 
 /* Counts a cluster's tiles as one. In a routed product, it is the most that there can be. */

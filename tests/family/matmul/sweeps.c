@@ -209,6 +209,51 @@ static void random_calls_match_the_reference(void **state) {
     check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 400 : 100, 60);
 }
 
+/* Swapped factors, overlapping subtiles, splits that a cluster adds up, and rolled epilogues. */
+static bool try_random_wgmma_tile(const char *kernel, uint64_t seed, bool run) {
+    static const int tiles[][2] = {{80, 64},   {96, 128},  {112, 192}, {160, 256},
+                                   {224, 128}, {144, 64},  {64, 112},  {128, 96},
+                                   {256, 160}, {128, 128}, {192, 192}, {64, 64}};
+    static const int rows[] = {17, 31, 80, 97, 161, 230}, columns[] = {24, 64, 136, 264};
+    static const int clusters[] = {1, 1, 1, 2, 4}, splits[] = {1, 1, 2, 3, 4, 8};
+    static const char *const epilogues[] = {"acc", "acc + skip", "gelu(acc) * skip"};
+    const int *const edges = PICK(&seed, tiles);
+    const int m = PICK(&seed, rows), n = PICK(&seed, columns), split = PICK(&seed, splits);
+    const int cluster = PICK(&seed, clusters), k = 64 * split + 56;
+    const char *const epilogue = PICK(&seed, epilogues);
+    const uint64_t bits = random_next(&seed);
+    text fields = {0}, described = {0};
+    text_format(&fields,
+                "{'inputs': [{'name': 'skip'}], 'epilogue': '%s', 'tile': {'kernel': '%s', 'm': %d,"
+                " 'n': %d, 'k': 64, 'cluster': %d, 'split_k': %d}}",
+                epilogue, kernel, edges[0], edges[1], cluster, split);
+    text_format(&described,
+                "{'dtype': '%s', 'shapes': {'x': [%d, %d], 'weight': [%d, %d], 'skip': [%d, %d]",
+                bits & 1 ? "f16" : "bf16", m, k, n, k, m, n);
+    text_format(&described, bits & 6 ? ", 'bias': [%d]}}" : "}}", n);
+    kiln_op *op = load_op(context, "linear", fields.data);
+    kiln_workload *shapes;
+    call bound;
+    plan steps;
+    assert_ok(kiln_workload_parse(op, json(described.data), &shapes));
+    assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
+    op_plan(op, &bound, &steps);
+    if (cluster == 1 && split == 2) assert_int_equal(steps.step_count, 1);
+    shapes->call.in_place = bits & 8;
+    if (run) check_workload(op, fields.data, &shapes->call, seed);
+    kiln_workload_free(shapes);
+    text_free(&described);
+    text_free(&fields);
+    kiln_op_free(op);
+    return !steps.passed_over;
+}
+
+static void random_wgmma_tiles_match_the_reference(void **state) {
+    (void)state;
+    check_random_calls(try_random_wgmma_tile, (const char *[]){"wgmma"}, 1,
+                       on_gpu || full ? 80 : 16, 70);
+}
+
 /* ---- Large outputs whose rows start off alignment ---- */
 
 typedef struct unaligned_case {
@@ -318,6 +363,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(counting_buffers_give_exact_products),
         cmocka_unit_test(random_calls_match_the_reference),
+        cmocka_unit_test(random_wgmma_tiles_match_the_reference),
         cmocka_unit_test(unaligned_rows_are_peeled),
         cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
         cmocka_unit_test(each_tile_is_right_or_refused),

@@ -46,7 +46,7 @@ DEVICE f32 gelu(f32 x) {
     f32 sum = coefficients[0];
 #pragma unroll
     for (int i = 1; i < 8; i++) sum = fma(sum, t, coefficients[i]);
-    const f32 root = exp2_normal(a * a * -0.360673760f); // which, unlike its square, is never subnormal
+    const f32 root = ex2_approx(a * a * -0.360673760f); // its square may be subnormal
     return fma(-a * (t * sum) * root, root, maximum(x, -0.0f));
 }
 

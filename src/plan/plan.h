@@ -17,7 +17,7 @@ enum {
     MAX_STEPS = 5,
     MAX_CONSTANT_LISTS = 3,
     MAX_CONSTANTS = 48,
-    MAX_PARTS = 6,
+    MAX_PARTS = 8,
     MAX_WGMMA_SHAPES = 2,
     MAX_STEP_BYTES = 4096, /* of parameters: what every architecture takes */
     MAX_PLAN_BYTES = 3 * MAX_STEP_BYTES,

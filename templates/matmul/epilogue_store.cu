@@ -78,7 +78,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
                         const int within = first + lane % 2 * LINE,
                                   own_column = (tile.column >> GATED) + within;
                         if (own_row < int(p.m) && within < OUT_N && own_column < out_columns(p))
-                            prefetch_l2(matrix + row_offset<I>(p, own_row) + own_column);
+                            prefetch_l2(matrix + row_offset<I>(p, stored_row<A>(p, own_row)) +
+                                        own_column);
                     }
                 }
             } else if constexpr (TRANSPOSED && Tensor<I>::access == ACCESS_GATHER) {
@@ -134,7 +135,7 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         __syncwarp();
         if constexpr (VECTORS_OUT) {
             copy_vectors_out(p, batch, top, end, left, buffer);
-        } else if (sizeof(Stored<OUT>) > 1 && !is_nested<OUT> && !SORTED &&
+        } else if (sizeof(Stored<OUT>) > 1 && !is_nested<OUT> && !is_permuted<A> &&
                    out.columns.stride == 1 && column + OUT_N <= out_columns(p)) {
             constexpr int SERIES = BUFFERS == 2 ? OUT_N / OutSubtile::COLUMNS : 0;
             const int place = index % PER_STRIP;

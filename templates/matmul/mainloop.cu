@@ -56,14 +56,16 @@ struct Mainloop {
         constexpr int STEPS = LINE_BYTES / MMA_K_BYTES; // in a slab
         wgmma_fence();
 #pragma unroll
-        for (int step = 0; step < STEPS * SLABS; step++) {
-            const u64 slab = step / STEPS * sizeof(Slab) / 16;
+        for (int step = 0; step < STEPS * SLABS * SLAB_TAPS; step++) {
+            const u64 a_line = step / STEPS * (HALO ? PATCH_EDGE * LINE_BYTES : sizeof(Slab)) / 16;
+            const u64 b_line = step / STEPS * (HALO ? TILE_N * LINE_BYTES : sizeof(Slab)) / 16;
 #pragma unroll
             for (int part = 0; part < PARTS; part++)
                 Wgmma<TILE_N, Stored<A>, Stored<B>, A_K_MAJOR, B_K_MAJOR>::mma_async(
                     accum[part],
-                    a + slab + part * BOX_BYTES / 16 + step % STEPS * NEXT_STEP<A_K_MAJOR>,
-                    b + slab + step % STEPS * NEXT_STEP<B_K_MAJOR>, step > 0 || accumulate);
+                    a + a_line + part * sizeof(Slab::a[0]) / 16 +
+                        step % STEPS * NEXT_STEP<A_K_MAJOR>,
+                    b + b_line + step % STEPS * NEXT_STEP<B_K_MAJOR>, step > 0 || accumulate);
         }
         wgmma_commit();
     }

@@ -43,6 +43,7 @@ typedef enum code_format {
     X(GATED) /* B's rows are taken in pairs, one from each half, and each pair gives one output */ \
     X(WINDOWED)  /* A is the windows of a convolution, which threads gather */                     \
     X(IM2COL)    /* 0; or TMA loads those windows, over so many spatial axes */                    \
+    X(HALO)      /* 0; or the height of a filter whose rows share the loads of halo_loader.cu */   \
     X(LINEAR)    /* the op has a bias */                                                           \
     X(HAS_BIAS)  /* 1: it was given; 0: it was left out; -1: its address says which */             \
     X(NESTED)    /* a bit for each tensor whose rows or columns may have inner modes */            \
@@ -149,6 +150,14 @@ typedef struct Im2colParams {
     Divisor group_batches;
     i32 group_channels, group_samples; // from one group to the next, in A's tensor map
 } Im2colParams;
+
+// ---- halo_loader.cu ----
+
+enum { PATCH_EDGE = 8 };
+
+SHARED_FUNCTION int halo_patch_bytes(int filter_height) {
+    return PATCH_EDGE * (PATCH_EDGE + filter_height - 1) * LINE_BYTES;
+}
 
 // ---- few_channels.cu ----
 

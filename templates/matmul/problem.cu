@@ -47,13 +47,24 @@ template <int I> constexpr int TILE_ROWS = I == A ? TILE_M : TILE_N;
 DEVICE Index out_columns(const Parameters &p) { return Index(p.n) >> GATED; }
 
 // Whether the kernel takes factor I's rows in another order than they are stored in.
-template <int I> constexpr bool is_permuted = I == A ? SORTED : GATED;
+template <int I> constexpr bool is_permuted = I == A ? SORTED || HALO : GATED;
+
+// With HALO, each 64 rows are a patch. In an output 16 wide, rows 64 to 72 are 8 to 15 and 24.
+template <class P> DEVICE Index row_in_patches(const P &p, Index row) {
+    const Divisor &width = p.im2col_axes[0].rows;
+    Index band = row / (PATCH_EDGE * PATCH_EDGE) * PATCH_EDGE;
+    const Index left = divmod(band, width);
+    return (band * PATCH_EDGE + row / PATCH_EDGE % PATCH_EDGE) * Index(width.value) + left +
+           row % PATCH_EDGE;
+}
 
 // Where such a row is stored, in the factor and in every tensor that has its rows. A gated B of six
 // rows is taken as 0, 3, 1, 4, 2, 5.
-template <int I> DEVICE Index stored_row(const Parameters &p, Index row) {
+template <int I, class P> DEVICE Index stored_row(const P &p, Index row) {
     if constexpr (!is_permuted<I>)
         return row;
+    else if constexpr (I == A && HALO)
+        return row_in_patches(p, row);
     else if constexpr (I == A)
         return load_one(p.order + row);
     else

@@ -41,7 +41,8 @@ DEVICE void copy_columns_out(const Parameters &p, i64 batch, int row, int end, i
                              char *buffer) {
     const int lane = threadIdx.x % WARP_THREADS, r = lane % SUBTILE_ROWS;
     if (row + r >= end) return;
-    Stored<OUT> *const out = data<OUT>(p.arguments) + batch + row_offset<OUT>(p, row + r);
+    Stored<OUT> *const out =
+        data<OUT>(p.arguments) + batch + row_offset<OUT>(p, stored_row<A>(p, row + r));
 #pragma unroll 4
     for (int own = lane / SUBTILE_ROWS; own < OutSubtile::COLUMNS;
          own += WARP_THREADS / SUBTILE_ROWS)

@@ -237,7 +237,7 @@ static bool is_packable(const problem *work) {
 }
 
 static bool wants_vectors(const problem *work, const target *gpu, int kernel) {
-    const bool pinned = kernel == KERNEL_MMA || kernel == KERNEL_WGMMA || kernel == KERNEL_PINGPONG;
+    const bool pinned = kernel == KERNEL_MMA || is_wgmma(kernel);
     return work->matrices[A].window && (pinned || !kernel) && suits_tensor_cores(work, gpu) &&
            is_packable(work) && (pinned || problem_is_invariant(work) || !problem_is_tiny(work));
 }
@@ -282,6 +282,9 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
         worth_packing(&work, KERNEL_CORES, B, made->tile.kernel > KERNEL_CORES))
         plan_pack(&work, B, LINE_BYTES, made);
     if (!try_im2col(&of, &work, gpu, made) && of.uneven) return plan_pass_over(made, UNLIKE_PHASES);
+    if (made->tile.kernel == KERNEL_HALO) return plan_halo(&of, &work, gpu, made);
+    if (tile_is_empty(&made->tile) && plan_halo(&of, &work, gpu, made)) return true;
+    made->passed_over = NULL;
     if (is_better_transposed(&work)) problem_transpose(&work);
     return problem_is_small(&work) ? plan_product(&work, gpu, made)
                                    : plan_pass_over(made, TOO_LARGE);

@@ -39,6 +39,9 @@ enum { LEAST_IM2COL_BYTES = 48 };
 bool plan_few_channels(const convolution *conv, const problem *given, const target *gpu,
                        plan *made);
 
+/* Likewise, once try_im2col has described the windows. */
+bool plan_halo(const implicit *of, const problem *work, const target *gpu, plan *made);
+
 /* Has TMA load the windows, if it can reach them and the wgmma kernel will run. It may add a step
  * that packs the weight. */
 bool try_im2col(implicit *of, problem *work, const target *gpu, plan *made);

@@ -163,6 +163,11 @@ static void set_operand_maps(plan *made, size_t at, problem *work, const tile_co
     if (windows && side == A) {
         map = windows->map;
         map.walk.pixels = (int16_t)config->m;
+        if (config->halo) {
+            const int32_t box[] = {map.walk.channels, PATCH_EDGE, PATCH_EDGE + config->halo - 1, 1};
+            memcpy(map.box, box, sizeof box);
+            map.im2col = false;
+        }
         step_set_tensor_map(made, at + offsetof(TmaParams, maps), &map);
     }
     if (which->gathered) return;
@@ -239,7 +244,8 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     const int32_t row_scales = subtiles ? take_outer_scales(&work, A) : 0;
     const int32_t column_scales = subtiles ? take_outer_scales(&work, B) : 0;
     const bool early_bias = subtiles && has_early_bias(&work, made, config->transposed);
-    const bool tma_out = subtiles && set_out_map(made, at, &work, config->transposed);
+    const bool tma_out =
+        subtiles && !config->halo && set_out_map(made, at, &work, config->transposed);
     const matrix *out = &work.matrices[work.out];
     const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
                              out->columns.count == 1 &&
@@ -266,7 +272,8 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,
                            const target *gpu, const strategy *kernel) {
     const matrix *a = &work->matrices[A], *b = &work->matrices[B];
-    const int stage = stage_bytes(config->m, config->n, config->k, a->size, b->size);
+    const int stage = config->halo ? halo_stage_bytes(config->m, config->n, config->halo)
+                                   : stage_bytes(config->m, config->n, config->k, a->size, b->size);
     tile_config own = *config;
     own.dynamic = work->routing && config->cluster_m * config->cluster_n == 1 &&
                   config->shared_bytes + TILE_RING_BYTES <= arch_facts_of(gpu->arch)->shared_bytes;

@@ -15,6 +15,10 @@ extern const matmul_kernel scaled_wgmma_kernel, mixed_wgmma_kernel;
  * the bytes of shared memory. */
 int hopper_complete(int32_t *values, const problem *work, int stage, int shared_limit);
 
+static inline int halo_stage_bytes(int m, int n, int filter_height) {
+    return m / WGMMA_M * halo_patch_bytes(filter_height) + filter_height * n * LINE_BYTES;
+}
+
 /* What sets one wgmma kernel's step apart from another's. */
 typedef struct hopper_step {
     const strategy *kernel;

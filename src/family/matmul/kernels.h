@@ -12,8 +12,12 @@ enum {
     KERNEL_PINGPONG,
     KERNEL_DEPTHWISE,
     KERNEL_FEW_CHANNELS,
+    KERNEL_HALO,
     KERNEL_END
 };
+static inline bool is_wgmma(int kernel) {
+    return kernel == KERNEL_WGMMA || kernel == KERNEL_PINGPONG || kernel == KERNEL_HALO;
+}
 enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
 
 enum { MAX_STAGES = 12, MOST_SPLITS = 256 };
@@ -65,14 +69,19 @@ typedef struct matmul_kernel {
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel, small_kernel,
-    pingpong_kernel, depthwise_kernel, few_channels_kernel;
+    pingpong_kernel, depthwise_kernel, few_channels_kernel, halo_kernel;
 
 static inline const matmul_kernel *matmul_kernel_of(int kernel) {
-    static const matmul_kernel *const kernels[KERNEL_END] = {
-        [KERNEL_CORES] = &cores_kernel,         [KERNEL_MMA] = &mma_kernel,
-        [KERNEL_WGMMA] = &wgmma_kernel,         [KERNEL_FEW_ROWS] = &few_rows_kernel,
-        [KERNEL_SMALL] = &small_kernel,         [KERNEL_PINGPONG] = &pingpong_kernel,
-        [KERNEL_DEPTHWISE] = &depthwise_kernel, [KERNEL_FEW_CHANNELS] = &few_channels_kernel};
+    static const matmul_kernel *const kernels[KERNEL_END] = {[KERNEL_CORES] = &cores_kernel,
+                                                             [KERNEL_MMA] = &mma_kernel,
+                                                             [KERNEL_WGMMA] = &wgmma_kernel,
+                                                             [KERNEL_FEW_ROWS] = &few_rows_kernel,
+                                                             [KERNEL_SMALL] = &small_kernel,
+                                                             [KERNEL_PINGPONG] = &pingpong_kernel,
+                                                             [KERNEL_DEPTHWISE] = &depthwise_kernel,
+                                                             [KERNEL_FEW_CHANNELS] =
+                                                                 &few_channels_kernel,
+                                                             [KERNEL_HALO] = &halo_kernel};
     return kernels[kernel];
 }
 
@@ -106,6 +115,9 @@ static inline bool problem_is_invariant(const problem *work) {
     "its kernel takes only a conv over one or two axes, with at most 32 channels in a group, "     \
     "that "                                                                                        \
     "is not pointwise"
+#define NOT_HALO                                                                                   \
+    "its kernel takes only a conv on sm_90 with a stride of 1, 2 to 8 adjacent rows of taps, and " \
+    "outputs in whole patches of 8 by 8"
 #define TOO_LARGE "the call is too large for its kernel's indices"
 #define NOT_INVARIANT "its kernel adds in an order that depends on the count of rows"
 

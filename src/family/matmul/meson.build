@@ -2,6 +2,7 @@ sources += files(
   'conv.c',
   'conv_direct.c',
   'conv_few_channels.c',
+  'conv_halo.c',
   'conv_im2col.c',
   'conv_implicit.c',
   'conv_reference.c',

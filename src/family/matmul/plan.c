@@ -7,8 +7,7 @@ enum { FEW_ROWS = 16 };
 
 static const char *broken_at_every_size(int kernel, const int32_t *values) {
     const matmul_kernel *own = matmul_kernel_of(kernel);
-    const bool suits_f64 =
-        kernel != KERNEL_WGMMA && kernel != KERNEL_PINGPONG && !own->limit(values, 8);
+    const bool suits_f64 = !is_wgmma(kernel) && !own->limit(values, 8);
     return suits_f64 || !own->limit(values, 4) ? NULL : own->limit(values, 2);
 }
 
@@ -18,7 +17,7 @@ static kiln_status check_tile(const tile *chosen) {
 
 const char *const matmul_kernel_names[] = {"general",      "cores", "mma",      "wgmma",
                                            "few_rows",     "small", "pingpong", "depthwise",
-                                           "few_channels", NULL};
+                                           "few_channels", "halo",  NULL};
 
 const tile_form matmul_tiles = {
     .kernels = matmul_kernel_names,
@@ -134,6 +133,7 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     if (kernel == KERNEL_CORES) return NULL;
     if (kernel == KERNEL_DEPTHWISE) return NOT_DEPTHWISE;
     if (kernel == KERNEL_FEW_CHANNELS) return NOT_FEW_CHANNELS;
+    if (kernel == KERNEL_HALO) return NOT_HALO;
     const char *obstacle = type_obstacle(work, gpu, kernel);
     if (!obstacle && work->matrices[A].window)
         obstacle = window_obstacle(&work->matrices[A], kernel);

@@ -164,7 +164,8 @@ static void offer_cluster(model *of, double k_block_cycles, int cluster) {
         if (waves * of->sm_count >= 2 * blocks)
             offer_split(of, blocks, waves * of->sm_count / blocks);
     for (int splits = 2; kernel->can_sum_in_cluster && !pinned && cluster == 1 &&
-                         splits <= of->cluster_limit && blocks * splits <= of->sm_count; splits++)
+                         splits <= of->cluster_limit && blocks * splits <= of->sm_count;
+         splits++)
         offer_split(of, blocks, splits);
     if (of->plain.tile.kernel == KERNEL_FEW_ROWS || pinned || blocks <= of->sm_count ||
         !problem_can_narrow(work))
@@ -234,7 +235,8 @@ static const char *offer_tile(const problem *work, const target *gpu, const tile
     for (int cluster = 2; cluster <= largest && !pinned; cluster *= 2)
         offer_cluster(&of, k_block_cycles, cluster);
     return wanted->kernel == KERNEL_WGMMA && wgmma_swaps(values[AT_M])
-               ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all run at once"
+               ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
+                 "run at once"
                : "it needs more blocks than a grid has";
 }
 

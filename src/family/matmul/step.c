@@ -109,8 +109,9 @@ void step_add_problem(plan *made, const problem *work, const tile_config *config
         .TILE_M = config->m, .TILE_N = config->n, .TILE_K = config->k, .WIDE = general,
         .SPLIT = split, .ROUTED = (int32_t)work->routing, .GATED = work->gated,
         .WINDOWED = form && !form->map.im2col, .IM2COL = matrix_im2col_axes(&work->matrices[A]),
-        .LINEAR = linear, .HAS_BIAS = linear && !split && any_bias ? -1 : work->has_bias && !split,
-        .NESTED = nested, .A_K_MAJOR = general || matrix_runs_along_rows(&work->matrices[A]),
+        .HALO = config->halo, .LINEAR = linear,
+        .HAS_BIAS = linear && !split && any_bias ? -1 : work->has_bias && !split, .NESTED = nested,
+        .A_K_MAJOR = general || matrix_runs_along_rows(&work->matrices[A]),
         .B_K_MAJOR = general || matrix_runs_along_rows(&work->matrices[B]),
         .SWAPPED = work->swapped && has_quantized_factor(work->call->spec),
         .OUTER_SCALES = (int32_t)work->outer_scales);

@@ -31,6 +31,14 @@ static random_axis make_axis(bool transposed, bool any, int64_t longest, uint64_
     return axis;
 }
 
+/* So that the outputs are one to three whole patches. */
+static void fit_patches(random_axis *axis, bool down) {
+    axis->stride = 1, axis->before %= 3, axis->after %= 3;
+    if (down) axis->dilation = 1, axis->size += axis->size == 1;
+    axis->input = PATCH_EDGE * (1 + axis->input % 3) + (axis->size - 1) * axis->dilation -
+                  axis->before - axis->after;
+}
+
 static void shape_at_random(workload *sample, const spec *op, int index, int rank,
                             const int64_t *shape, bool channels_last, uint64_t *seed) {
     kiln_tensor *tensor = workload_shape(sample, op, index, rank, shape);
@@ -69,12 +77,16 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     const uint64_t bits = random_next(&seed);
     const bool general = kernel[0] == 'g', depthwise = kernel[0] == 'd';
     const bool direct = strcmp(kernel, "few_channels") == 0;
-    const bool transposed = !depthwise && !direct && bits % 3 == 0, channels_last = bits >> 4 & 3;
-    const bool plain = !direct && strchr("fs", kernel[0]), pointwise = plain || !(bits >> 8 & 7);
-    const int rank = 1 + (int)(random_next(&seed) % (MAX_SPATIAL - direct));
+    const bool halo = kernel[0] == 'h';
+    const bool transposed = !depthwise && !direct && !halo && bits % 3 == 0,
+               channels_last = bits >> 4 & 3;
+    const bool plain = !direct && strchr("fs", kernel[0]),
+               pointwise = plain || (!halo && !(bits >> 8 & 7));
+    const int rank = halo ? 2 : 1 + (int)(random_next(&seed) % (MAX_SPATIAL - direct));
     const int64_t groups = depthwise ? PICK(&seed, many) : PICK(&seed, few);
     const int64_t shares[] = {depthwise ? 1 : PICK(&seed, outputs),
-                              depthwise ? 1 : PICK(&seed, channels) % (direct ? 23 : 99)};
+                              depthwise ? 1
+                                        : PICK(&seed, channels) % (direct ? 23 : 99) + 24 * halo};
     int64_t x[KILN_MAX_RANK] = {PICK(&seed, few), groups * shares[1]};
     int64_t weight[KILN_MAX_RANK] = {groups * shares[transposed], shares[!transposed]};
     random_axis axes[MAX_SPATIAL];
@@ -86,6 +98,7 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
             axes[i].output_padding = axes[i].stride - 1 + (int64_t)(bits >> 29 & 1);
             axes[i].output_padding %= axes[i].stride, axes[i].input += 1;
         }
+        if (halo) fit_patches(&axes[i], i == 0);
         if (pointwise) axes[i] = (random_axis){axes[i].input, 1, 1, 1, 0, 0, 0};
     }
     for (int i = 0; i < rank; i++)
@@ -95,9 +108,9 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     text_format(&fields,
                 "{'precision': '%s', 'inputs': [{'name': 'skip'}], 'epilogue': '%s', 'groups': %d, "
                 "'tile': {'kernel': '%s'",
-                strstr(kernel, "mma") ? "tf32" : "exact", PICK(&seed, epilogues), (int)groups,
-                kernel);
-    text_add(&fields, !general && !depthwise && !direct && !plain && (bits >> 12 & 3) == 0
+                halo || strstr(kernel, "mma") ? "tf32" : "exact", PICK(&seed, epilogues),
+                (int)groups, kernel);
+    text_add(&fields, !general && !depthwise && !direct && !halo && !plain && (bits >> 12 & 3) == 0
                           ? ", 'split_k': 2}"
                           : "}");
     print_axes(&fields, axes, rank, transposed);
@@ -108,9 +121,9 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     window bound;
     kiln_tensor out;
     workload_start(&sample, op->spec,
-                   dtypes[(bits >> 16) % (direct             ? 2
-                                          : kernel[0] == 'w' ? 3
-                                                             : 4)]);
+                   dtypes[(bits >> 16) % (direct                     ? 2
+                                          : halo || kernel[0] == 'w' ? 3
+                                                                     : 4)]);
     shape_at_random(&sample, op->spec, A, FIRST_SPATIAL + rank, x, channels_last, &seed);
     shape_at_random(&sample, op->spec, B, FIRST_SPATIAL + rank, weight, channels_last, &seed);
     assert_ok(window_bind(&matmul_of(op->spec)->window, &sample.tensors[A], weight + FIRST_SPATIAL,
@@ -128,9 +141,9 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
 
 static void random_calls_match_the_reference(void **state) {
     (void)state;
-    static const char *const kernels[] = {"general",   "cores",    "mma",   "wgmma",
-                                          "depthwise", "few_rows", "small", "few_channels"};
-    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 480 : 48, 60);
+    static const char *const kernels[] = {"general",  "cores", "mma",          "wgmma", "depthwise",
+                                          "few_rows", "small", "few_channels", "halo"};
+    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 540 : 54, 60);
 }
 
 typedef struct layer {
@@ -143,8 +156,8 @@ typedef struct layer {
 static void real_layers_get_the_expected_kernels(void **state) {
     (void)state;
     static const layer layers[] = {
-        {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, false, "wgmma "},
-        {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, true, "pack pack wgmma "},
+        {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, false, "halo "},
+        {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, true, "pack pack halo "},
         {"conv", "{}", {128, 256, 56, 56}, {64, 256, 1, 1}, false, "wgmma "},
         {"conv", "{}", {128, 256, 56, 56}, {64, 256, 1, 1}, true, "wgmma "},
         {"conv",

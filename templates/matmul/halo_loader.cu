@@ -1,0 +1,46 @@
+// How TMA brings a convolution's inputs to the `halo` kernel. Each 64 rows of a tile are a patch of
+// 8 by 8 outputs. A k-block is a line of channels, for one column of the filter: the patch's 8
+// columns of inputs, and the HALO - 1 rows below it too. The filter's next row then finds its
+// inputs 8 lines further on, so a 3 by 3 filter loads 240 lines in place of 576.
+#include "device/tma.cu"
+#include "matmul/scheduler.cu"
+
+template <int HEIGHT> struct HaloLoader {
+    static constexpr int PATCHES = TILE_M / WGMMA_M, PATCH_BYTES = halo_patch_bytes(HEIGHT);
+    static constexpr int bytes = PATCHES * PATCH_BYTES;
+
+    const TensorMap &map;
+    const Im2colParams &form;
+    TmaCoord corners[PATCHES];
+    int column = 0, channel = 0, tap = 0; // of the filter
+
+    template <class P> DEVICE HaloLoader(const P &p, const Tile &tile) : map(p.maps[A]), form(p) {
+#pragma unroll
+        for (int i = 0; i < PATCHES; i++) {
+            int rest = stored_row<A>(p, tile.row + i * WGMMA_M);
+            const int x = form.im2col_axes[0].lower + divmod(rest, form.im2col_axes[0].rows);
+            const int y = form.im2col_axes[1].lower + divmod(rest, form.im2col_axes[1].rows);
+            corners[i] = {tile.batch * form.group_channels, x, y,
+                          rest + tile.batch * form.group_samples};
+        }
+    }
+
+    // Has the weight's loader `b` bring each of the column's taps too.
+    template <class Slab, class Weight> DEVICE void load(Slab &slab, Weight &b, u64 *full) {
+        const Im2colAxis &across = form.im2col_axes[0];
+#pragma unroll
+        for (int i = 0; i < PATCHES; i++) {
+            TmaCoord at = corners[i];
+            at.x += channel, at.y += column * across.tap_step;
+            tma_load(slab.a[i], map, at, full);
+        }
+#pragma unroll
+        for (int row = 0; row < HEIGHT; row++) {
+            tap = row * int(across.taps.value) + column;
+            b.follow(*this);
+            b.load(slab.b + row * TILE_N * LINE_BYTES, full);
+        }
+        channel += LINE_BYTES / sizeof(Stored<A>);
+        if (channel == int(form.tap_k.value)) channel = 0, column++;
+    }
+};

@@ -17,7 +17,7 @@ static struct {
 static void add_steps(plan *made, const call *bound) { plan_add_step(made, &kernel, bound, 1, 32); }
 static void add_constants(plan *made, const call *bound) {
     (void)bound;
-    step_add_constants(made, "A B C D E F G H I ", (int32_t[9]){0}, 9);
+    step_add_constants(made, "A B C D E F G H I J K L M N O P Q ", (int32_t[17]){0}, 17);
 }
 static void add_array(plan *made, const call *bound) {
     (void)bound;
@@ -42,7 +42,7 @@ static void a_plan_that_overflows_is_an_error_and_writes_nothing_past_itself(voi
         const char *words;
     } rows[] = {
         {add_steps, MAX_STEPS - 1, "more steps"},
-        {add_constants, MAX_CONSTANTS / 9, "more constants"},
+        {add_constants, MAX_CONSTANTS / 17, "more constants"},
         {add_array, 1, "more parameters"},
         {add_full_step, MAX_PLAN_BYTES / MAX_STEP_BYTES, "more parameters"},
         {add_binding, MAX_BINDINGS, "more addresses"},

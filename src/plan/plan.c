@@ -56,10 +56,7 @@ const tuned_entry *nearest_tuned(const call *bound, const target *gpu) {
     return best;
 }
 
-bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, plan *made) {
-    made->arch = gpu->arch;
-    made->dtype = bound->dtype;
-    made->real = call_is_single(bound) ? KILN_F32 : KILN_F64;
+void plan_restart(plan *made, const tile *wanted) {
     made->tile = *wanted;
     made->origin = ORIGIN_PLANNER;
     made->passed_over = made->overflow = NULL;
@@ -67,6 +64,13 @@ bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, pl
     made->zeroed_outputs = 0;
     made->scratch_bytes = made->zeroed_bytes = made->parameter_bytes = 0;
     made->step_count = made->binding_count = made->map_count = 0;
+}
+
+bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, plan *made) {
+    made->arch = gpu->arch;
+    made->dtype = bound->dtype;
+    made->real = call_is_single(bound) ? KILN_F32 : KILN_F64;
+    plan_restart(made, wanted);
     if (!planner_of(bound->spec)->plan(bound, gpu, made)) return false;
     if (made->overflow) return plan_pass_over(made, "it needs more room than a plan has");
     return (int)plan_cluster(made) <= cluster_limit(gpu) ||

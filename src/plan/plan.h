@@ -14,7 +14,7 @@
 #include <string.h>
 
 enum {
-    MAX_STEPS = 5,
+    MAX_STEPS = 6,
     MAX_CONSTANT_LISTS = 3,
     MAX_CONSTANTS = 48,
     MAX_PARTS = 8,
@@ -190,6 +190,8 @@ const tuned_entry *nearest_tuned(const call *bound, const target *gpu);
 void plan_call(const call *bound, const target *gpu, plan *made);
 /* Plans with exactly this tile; false, with `passed_over` set, when it does not suit the call. */
 bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, plan *made);
+/* Drops all that a planner has added, so that it may try another way. */
+void plan_restart(plan *made, const tile *wanted);
 /* With the first of the family's fallback tiles that suits, else the general kernel. */
 void plan_fallback(const call *bound, const target *gpu, plan *made);
 void plan_general(const call *bound, const target *gpu, plan *made);

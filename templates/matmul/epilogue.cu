@@ -1,6 +1,6 @@
 // From accumulators to outputs. With SPLIT, they go to the split-K partials instead.
 #include "device/functions.cu"
-#include "matmul/scheduler.cu"
+#include "matmul/rotary.cu"
 
 // The spec's epilogue. The output stands for acc, and given_0 for gate.
 template <int N>
@@ -59,7 +59,7 @@ template <int N, bool BIASED = false> struct Inputs {
                     get<I>(of_gate) = read<I, OUTPUTS>(p.arguments, from(0));
                 get<I>(values) =
                     read<I, OUTPUTS>(p.arguments, from(is_paired<I> ? out_columns(p) : 0));
-            } else if constexpr (I > OUT) {
+            } else if constexpr (I >= TENSORS) {
                 get<I>(values) = read_index<I, OUTPUTS>(p.arguments, from(0));
             }
         });
@@ -111,6 +111,29 @@ DEVICE Accum *partials_row(const Parameters &p, Index split, Index batch, Index 
            ((split * p.tiles.batches.value + batch) * p.m + row) * partials_pitch(p.n);
 }
 
+// With ROTARY, two neighbouring sums are one pair. They are rounded as the output is before they
+// turn, as they would be for rotate.cu.
+template <int PAIRS, class P, class Sum>
+DEVICE void deliver_pairs(const P &p, const Tile &tile, const Offsets &offsets, Index row,
+                          Index first, const Sum *sums) {
+    RotaryPairs<1, P> pairs[PAIRS];
+    Inputs<1> inputs[PAIRS][2];
+#pragma unroll
+    for (int i = 0; i < PAIRS; i++) {
+        Index head = first + 2 * i < p.n ? first / 2 + i : 0;
+        const Index pair = divmod(head, p.pairs);
+        pairs[i].take(p, tile.batch, row, head, pair);
+        inputs[i][0].take(p, offsets, pairs[i].column);
+        inputs[i][1].take(p, offsets, pairs[i].column + Index(p.pairs.value));
+    }
+#pragma unroll
+    for (int i = 0; i < PAIRS; i++)
+        if (first + 2 * i < p.n)
+            pairs[i].finish(p, offsets.of[OUT],
+                            convert_all<real>(inputs[i][0].finish(p, sums + 2 * i)),
+                            convert_all<real>(inputs[i][1].finish(p, sums + 2 * i + 1)));
+}
+
 // Writes COUNT vectors of one row, APART columns apart. `accum(i)` points at vector i's.
 template <int N, int COUNT, int APART, bool PARTIAL = SPLIT, class Accumulated>
 DEVICE void deliver(const Parameters &p, const Tile &tile, const Offsets &batch, Index row,
@@ -125,6 +148,11 @@ DEVICE void deliver(const Parameters &p, const Tile &tile, const Offsets &batch,
             for (int lane = 0; lane < N; lane++) lanes.at[lane] = accum(i)[lane];
             if (first + i * APART < Index(p.n)) store(partials + first + i * APART, lanes);
         }
+    } else if constexpr (ROTARY) {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            deliver_pairs<N / 2>(p, tile, row_offsets(p, tile, batch, row), row, first + i * APART,
+                                 accum(i));
     } else {
         const Offsets offsets = row_offsets(p, tile, batch, row);
         Stored<OUT> *const out = data<OUT>(p.arguments) + offsets.of[OUT];

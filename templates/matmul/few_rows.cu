@@ -6,6 +6,7 @@
 
 #include "device/mma.cu"
 #include "matmul/epilogue.cu"
+#include "matmul/norm.cu"
 
 static_assert(same<Stored<A>, Stored<B>>, "the factors have one type");
 typedef Stored<A> Element;
@@ -15,7 +16,8 @@ constexpr int LOAD_K = 4 * CHUNK; // the k that one load of a warp covers
 constexpr int UNROLL = TILE_K / (WARPS * LOAD_K);
 
 typedef Accum WarpSums[TILE_M][TILE_N + FEW_ROWS_PADDING];
-static_assert(WARPS * sizeof(WarpSums) == SHARED_BYTES, "the host gives other shared memory");
+static_assert(WARPS * (sizeof(WarpSums) + sizeof(Accum)) == SHARED_BYTES,
+              "the host gives other shared memory");
 
 // A lane reads every eighth row.
 template <int I> struct Reader {
@@ -40,6 +42,30 @@ template <int I> struct Reader {
 #pragma unroll
             for (int i = 0; i < COUNT; i++) held[u][i] = load_bits<16, I == B>(rows[i] + offset);
         }
+    }
+};
+
+// With NORM, each block works out the norms of its rows, and a lane applies one to what it loads.
+struct Normalizer {
+    typedef RowNorms<CHUNK> Norms;
+    static_assert(!NORM || TILE_M <= WARPS, "each row has a warp");
+    real factor;
+
+    DEVICE Normalizer(const Parameters &p, const Tile &tile, real *shared) {
+        if constexpr (NORM) {
+            const int rows = int(rows_of<A>(p, tile) - tile.row), own = threadIdx.x % 32 / 4;
+            const Norms norms(shared, rows);
+            norms.measure(p, tile);
+            factor = norms.factor(p, own < rows ? own : 0);
+        }
+    }
+
+    DEVICE void apply(const Parameters &p, Reader<A> &a, Index k, Index end) const {
+#pragma unroll
+        for (int u = 0; NORM && u < UNROLL; u++)
+            a.held[u][0] = bit_cast<Fragment>(
+                Norms::apply(bit_cast<Norms::Chunk>(a.held[u][0]), factor,
+                             Norms::weights_at(p, k + u * LOAD_K < end ? k + u * LOAD_K : 0)));
     }
 };
 
@@ -129,30 +155,33 @@ KERNEL(THREADS, 1) matmul_few_rows(const __grid_constant__ Parameters p) {
 
     Either<is_half<Element>, TensorCoreSums<Element>, CudaCoreSums<Element>> sums;
     const int rows = int(rows_of<A>(p, tile) - tile.row);
+    WarpSums *const parts = (WarpSums *)shared_memory();
+    const Normalizer normalizer(p, tile, (real *)(parts + WARPS));
 #pragma unroll 1
     for (Index first = start; first < tile.k_end; first += TILE_K) {
         const Index k = first + lane % 4 * CHUNK;
         if constexpr (!EARLY) b.fetch(p, k, tile.k_end);
         a.fetch(p, k, tile.k_end);
+        normalizer.apply(p, a, k, tile.k_end);
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)
             sums.add(a.held[u], b.held[u], k + u * LOAD_K < tile.k_end ? ~0u : 0, rows);
         if (EARLY && first + TILE_K < tile.k_end) b.fetch(p, k + TILE_K, tile.k_end);
     }
 
-    WarpSums *const parts = (WarpSums *)shared_memory();
     sums.write_to(parts[warp]);
     __syncthreads();
 
     const Offsets batch = batch_offsets(p, tile.batch);
+    constexpr int RUN = is_permuted<B> ? 2 : 1;
 #pragma unroll 1
-    for (int e = threadIdx.x * SUMS_AN_OUTPUT; e < TILE_M * TILE_N; e += THREADS * SUMS_AN_OUTPUT) {
-        Accum own[SUMS_AN_OUTPUT] = {};
+    for (int e = threadIdx.x * RUN; e < TILE_M * TILE_N; e += THREADS * RUN) {
+        Accum own[RUN] = {};
 #pragma unroll
         for (int w = 0; w < WARPS; w++)
 #pragma unroll
-            for (int i = 0; i < SUMS_AN_OUTPUT; i++) own[i] += parts[w][e / TILE_N][e % TILE_N + i];
-        deliver<SUMS_AN_OUTPUT, 1, 1>(p, tile, batch, tile.row + e / TILE_N,
-                                      tile.column + e % TILE_N, [&](int) { return own; });
+            for (int i = 0; i < RUN; i++) own[i] += parts[w][e / TILE_N][e % TILE_N + i];
+        deliver<RUN, 1, 1>(p, tile, batch, tile.row + e / TILE_N, tile.column + e % TILE_N,
+                           [&](int) { return own; });
     }
 }

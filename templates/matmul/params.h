@@ -16,8 +16,9 @@ enum { A, B, FACTORS, ROUTING = FACTORS };
 // groups, and the other tensors have none.
 typedef enum routing_kind {
     NOT_ROUTED,
-    BY_STARTS, // each group is a run of rows
-    BY_IDS,    // each row names its group, and kernels take the rows in the order of their groups
+    BY_STARTS,  // each group is a run of rows
+    BY_IDS,     // each row names its group, and kernels take the rows in the order of their groups
+    ROW_BY_ROW, // the same call as a kernel sees it that gives each row tiles of its own
 } routing_kind;
 
 // What a factor's elements are. A quantised factor's scales, zero points and offsets are tensors
@@ -50,7 +51,9 @@ typedef enum code_format {
     X(A_K_MAJOR) /* neighbours along k are neighbours in memory */                                 \
     X(B_K_MAJOR)                                                                                   \
     X(SWAPPED)      /* A is the second factor, and one of them is quantised */                     \
-    X(OUTER_SCALES) /* a bit for each tensor that multiplies the sums, before the bias */
+    X(OUTER_SCALES) /* a bit for each tensor that multiplies the sums, before the bias */          \
+    X(NORM)   /* 0; or the kernel normalises A's rows, and this tensor is the norm's weight */     \
+    X(ROTARY) /* 0; or it applies the rotary embedding, whose tensors start with this one */
 
 // An index reaches memory through a layout: a list of modes, innermost first. Each mode takes the
 // index modulo its extent, times its stride, and passes on the quotient. That covers plain strides,
@@ -248,6 +251,26 @@ enum { RASTER_ROWS = 2048 /* of the output, in a raster group */, ROUTE_THREADS 
 // Two words for each thread's group, and a pair for each warp.
 enum { ROUTE_SHARED_BYTES = 8 * ROUTE_THREADS + 8 * (ROUTE_THREADS / WARP_THREADS) };
 
+// ---- norm.cu, rotary.cu, and their steps normalize.cu and rotate.cu ----
+
+// These are the last inputs, and the cache follows the output. The first three have the output's
+// rows, and the first two a column for each pair. The cache has a row for each slot, with its keys
+// and then its values. The head norm's weight has a row for each head. `eps` is the first scalar.
+enum { COS, SIN, SLOTS, HEAD_NORM_WEIGHT };
+
+enum { NO_SLOT = -1, NORM_WARPS = 8, MOST_FUSED_ROWS = 8 };
+
+typedef struct RotaryParams {
+    Divisor pairs;              // in a head
+    i64 first_key, first_value; // among the heads
+    i64 slots;
+    i64 wide_slots; // they are i64
+} RotaryParams;
+
+#define FUSION_STEP_CONSTANTS(X)                                                                   \
+    X(WIDTH) /* elements in each access */                                                         \
+    X(HEAD_NORM)
+
 // ---- finish.cu and pack.cu ----
 
 typedef struct FinishParams {
@@ -292,9 +315,9 @@ SHARED_FUNCTION int stage_bytes(int m, int n, int k, int a_bytes, int b_bytes) {
 
 enum { FEW_ROWS_WARPS = 8, FEW_ROWS_PADDING = 4 };
 
-// Each warp's accumulators, in padded rows.
+// Each warp's accumulators, in padded rows, and its share of a norm's sum.
 SHARED_FUNCTION int few_rows_shared_bytes(int m, int n, int accum_bytes) {
-    return FEW_ROWS_WARPS * m * (n + FEW_ROWS_PADDING) * accum_bytes;
+    return FEW_ROWS_WARPS * (m * (n + FEW_ROWS_PADDING) + 1) * accum_bytes;
 }
 
 // ---- quantized_mma.cu ----

@@ -8,7 +8,7 @@
 typedef Either<WIDE, i64, i32> Index;
 
 constexpr int BIAS = FACTORS + (ROUTED != NOT_ROUTED), OUT = INPUTS;
-constexpr bool SORTED = ROUTED == BY_IDS, GATHERS = SORTED || WINDOWED;
+constexpr bool SORTED = ROUTED == BY_IDS, GATHERS = SORTED || ROUTED == ROW_BY_ROW || WINDOWED;
 constexpr int SUMS_AN_OUTPUT = GATED ? 2 : 1;
 
 DEVICE i64 nested_offset(const Parameters &p, const Layout &layout, Index index) {
@@ -47,7 +47,7 @@ template <int I> constexpr int TILE_ROWS = I == A ? TILE_M : TILE_N;
 DEVICE Index out_columns(const Parameters &p) { return Index(p.n) >> GATED; }
 
 // Whether the kernel takes factor I's rows in another order than they are stored in.
-template <int I> constexpr bool is_permuted = I == A ? SORTED || HALO : GATED;
+template <int I> constexpr bool is_permuted = I == A ? SORTED || HALO : GATED || ROTARY;
 
 // With HALO, each 64 rows are a patch. In an output 16 wide, rows 64 to 72 are 8 to 15 and 24.
 template <class P> DEVICE Index row_in_patches(const P &p, Index row) {
@@ -59,7 +59,7 @@ template <class P> DEVICE Index row_in_patches(const P &p, Index row) {
 }
 
 // Where such a row is stored, in the factor and in every tensor that has its rows. A gated B of six
-// rows is taken as 0, 3, 1, 4, 2, 5.
+// rows is taken as 0, 3, 1, 4, 2, 5, and with the rotary embedding so is each head of six.
 template <int I, class P> DEVICE Index stored_row(const P &p, Index row) {
     if constexpr (!is_permuted<I>)
         return row;
@@ -67,8 +67,16 @@ template <int I, class P> DEVICE Index stored_row(const P &p, Index row) {
         return row_in_patches(p, row);
     else if constexpr (I == A)
         return load_one(p.order + row);
+    else if constexpr (ROTARY)
+        return (divide(row >> 1, p.pairs) + (row & 1)) * Index(p.pairs.value) + (row >> 1);
     else
         return (row & 1) * out_columns(p) + (row >> 1);
+}
+
+// Of a tensor that the source takes for i32, and that with `wide` is i64.
+template <int I> DEVICE i64 load_id(const Parameters &p, i64 offset, bool wide) {
+    const i32 *const first = (const i32 *)p.arguments[I].data;
+    return wide ? load_one((const i64 *)first + offset) : load_one(first + offset);
 }
 
 // An element of a scale, where u8 stands for e8m0: 2^(code - 127), and NaN for 255.

@@ -24,9 +24,7 @@ struct Shared {
 static_assert(sizeof(Shared) == SHARED_BYTES, "the host gives other shared memory");
 
 DEVICE i64 routing_at(const Parameters &p, i64 index) {
-    const i32 *const first = (const i32 *)p.arguments[ROUTING].data;
-    const i64 offset = row_offset<ROUTING>(p, index);
-    return GATHERS && p.wide_ids ? load_one((const i64 *)first + offset) : load_one(first + offset);
+    return load_id<ROUTING>(p, row_offset<ROUTING>(p, index), GATHERS && p.wide_ids);
 }
 
 template <int WIDTH> DEVICE void zero_lanes(const Parameters &p, Stored<OUT> *out) {

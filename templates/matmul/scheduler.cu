@@ -6,7 +6,7 @@
 //
 // In a routed product, the kernel before has listed each group's rows of tiles. So asking for a
 // tile waits for that kernel.
-#include "matmul/problem.cu"
+#include "matmul/row_by_row.cu"
 
 struct Tile {
     Index batch, split, row, column, k_begin, k_end;
@@ -27,10 +27,19 @@ DEVICE Index tile_count(const Parameters &p) {
 }
 
 // For a block that has one tile: whether the routing left none for it.
-DEVICE bool is_spare(const Parameters &p, Index index) { return ROUTED && index >= tile_count(p); }
+template <class P> DEVICE bool is_spare(const P &p, Index index) {
+    if constexpr (ROUTED == ROW_BY_ROW)
+        return OwnRow(p, index).clear_if_idle(p);
+    else
+        return ROUTED && index >= tile_count(p);
+}
 
-template <int DOWN, int ACROSS>
-DEVICE Tile routed_tile_at(const Parameters &p, Index index, int rank) {
+template <int DOWN, int ACROSS, class P>
+DEVICE Tile routed_tile_at(const P &p, Index index, int rank) {
+    if constexpr (ROUTED == ROW_BY_ROW) {
+        const OwnRow own(p, index);
+        return {Index(own.expert(p)), 0, own.row, own.column, 0, Index(p.k), own.row + 1};
+    }
     const Divisor &columns = p.tiles.batch_tiles;
     const RoutedRows rows =
         bit_cast<RoutedRows>(load<4>((const i32 *)(p.routes->list + divide(index, columns))));

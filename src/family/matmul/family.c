@@ -1,4 +1,5 @@
 #include "family/matmul/conv.h"
+#include "family/matmul/fusion.h"
 
 static const family quantized_family;
 
@@ -20,6 +21,7 @@ static kiln_status read_quantized(spec_reader *reader, matmul_settings *settings
     if (settings->routing == BY_IDS && settings->quantized[A].block_rows > 1)
         return JSON_FAIL(reader->source, json_get(json_get(node, "x"), "block"),
                          "moe_linear takes x a row at a time, so a block has 1 row, or 0 for all");
+    settings->first_fused = op->input_count;
     if (!has_quantized_factor(op)) return KILN_OK;
     op->form = &quantized_family.planner.form;
     return spec_read_usual_dtype(reader);
@@ -38,6 +40,7 @@ static kiln_status read_operands(spec_reader *reader, matmul_settings *settings)
     TRY(json_bool(reader->source, json_get(reader->root, "constant_weight"),
                   &op->operands[B].constant));
     TRY(read_quantized(reader, settings));
+    TRY(fusion_read_inputs(reader, settings));
     kiln_dtype dtype = KILN_NO_DTYPE;
     TRY(json_dtype(reader->source, json_get(reader->root, "out_dtype"),
                    FLOATING_DTYPES | FP8_DTYPES, &dtype));
@@ -46,17 +49,20 @@ static kiln_status read_operands(spec_reader *reader, matmul_settings *settings)
                          .keeps_format = settings->conv,
                          .dtypes = dtype ? KILN_DTYPE_BIT(dtype) : 0};
     TRY(json_locate(reader->source, reader->root, spec_add_operand(op, out)));
+    TRY(json_locate(reader->source, reader->root, fusion_add_rest(op)));
     return spec_read_scalars(reader);
 }
 
 /* Whether the general kernel's parameters hold its layouts and arguments. */
 static bool epilogue_fits(const spec *op) {
     const int matrices = spec_strided_count(op);
+    const int fused = op->tensor_count - 1 - matmul_of(op)->first_fused;
     const size_t bytes = sizeof(MatmulParams) + sizeof(FinishParams) +
+                         (fused ? sizeof(RotaryParams) + sizeof(FaultParams) : 0) +
                          (size_t)matrices * sizeof(MatrixLayout) +
                          (size_t)(matrices + 2) * KILN_MAX_RANK * sizeof(Mode) +
                          (size_t)op->indexing.argument_count * sizeof(int64_t);
-    return matrices <= MAX_MATRICES && bytes <= MAX_STEP_BYTES;
+    return matrices - fused <= MAX_MATRICES - MAX_FUSED_TENSORS && bytes <= MAX_STEP_BYTES;
 }
 
 static kiln_status add_product_name(spec_reader *reader, const char *name, expr_node leaf) {
@@ -159,6 +165,7 @@ static cost find_cost(const call *bound) {
     if (matmul_shapes_of(bound, &logical) != KILN_OK || outputs == 0) return found;
     const int64_t rows = outputs / (logical.n >> settings->gated);
     found.flops = 2 * (double)rows * (double)logical.n * (double)logical.k;
+    if (settings->rotary) found.bytes -= fusion_idle_bytes(bound, rows);
     const int *companions = settings->quantized[B].tensors;
     const int grouped[] = {B, companions[SCALE], companions[ZERO], companions[OFFSET]};
     for (size_t i = 0; i < COUNT_OF(grouped) && rows < logical.groups; i++) {
@@ -175,6 +182,10 @@ static bool fill(const call *bound, int index, const kiln_tensor *host, bool spe
     const quantization *of = matmul_of(bound->spec)->quantized;
     if (index == ROUTING && matmul_of(bound->spec)->routing) {
         routing_fill(bound, host, random);
+        return true;
+    }
+    if (matmul_of(bound->spec)->rotary && index == matmul_of(bound->spec)->rotary + SLOTS) {
+        fusion_fill_slots(bound, host, special, random);
         return true;
     }
     return !special && (quantization_fill(&of[A], A, index, host, random) ||
@@ -194,6 +205,11 @@ const spec_key matmul_keys[] = {
     {.name = "op", .description = "Which product it is, and so which operands it has."},
     {.name = "gated",
      .description = "The first half of the weight's rows gives gate, and the second half acc."},
+    {.name = "norm", .description = "How each row of x is normalised before the product."},
+    {.name = "qkv",
+     .description = "The output is queries, keys and values: it gets the rotary embedding, and "
+                    "the last two also go to a paged cache."},
+    {.name = "head_norm", .description = "With qkv, how each query and key head is normalised."},
     INPUTS_KEY,
     SCALARS_KEY,
     LET_KEY,

@@ -8,24 +8,6 @@ static const strategy pack = {"pack", "matmul/pack.cu", "matmul_pack", .pdl = tr
 static const strategy route = {"route", "matmul/route.cu", "matmul_route", .pdl = true};
 static const strategy finish = {"finish", "matmul/finish.cu", "matmul_finish", .pdl = true};
 
-/* Batches that are broadcast are copied once. Gives the layout of those that differ, in the source,
- * and points the matrix's own at the copies. */
-static layout renumber_batches(mode_pool *pool, matrix *which, int64_t apart, int64_t *distinct) {
-    layout source = layout_of(1, 0), copy = layout_of(1, 0);
-    *distinct = 1;
-    for (int d = 0; d < which->batch.count; d++) {
-        const Mode each = layout_mode(&which->batch, d);
-        layout_append(pool, &copy, each.extent, each.stride ? *distinct * apart : 0);
-        if (each.stride) *distinct *= each.extent;
-    }
-    for (int d = 0; d < which->batch.count; d++) {
-        const Mode each = layout_mode(&which->batch, d);
-        if (each.stride) layout_append(pool, &source, each.extent, each.stride);
-    }
-    which->batch = copy;
-    return source;
-}
-
 int64_t plan_pack(problem *work, int side, int alignment, plan *made) {
     matrix *packed = &work->matrices[side];
     const int size = packed->size;
@@ -48,7 +30,7 @@ int64_t plan_pack(problem *work, int side, int alignment, plan *made) {
         if (i != A) matrix_clear(&copying.matrices[i]);
     }
     copying.matrices[A].batch =
-        renumber_batches(work->pool, packed, rows * pitch, &copying.batches);
+        layout_renumber(work->pool, &packed->batch, rows * pitch, &copying.batches);
     packed->data = copying.matrices[B].data =
         plan_add_scratch(made, (size_t)(copying.batches * rows * pitch * size));
     packed->constant = false;
@@ -63,16 +45,26 @@ int64_t plan_pack(problem *work, int side, int alignment, plan *made) {
     return pitch;
 }
 
+/* Few rows among many experts seldom share one. Those that do read it at the same time, and so
+ * share it in the L2 cache. Only the kernels for few rows have so low a tile. */
+static bool suits_row_by_row(const problem *work, const tile_config *product) {
+    enum { LOWEST_TILE = 8, MOST_ROWS = 32 };
+    return work->routing == BY_IDS && product->m == LOWEST_TILE && work->m <= MOST_ROWS &&
+           2 * work->m <= work->groups;
+}
+
 /* One kernel serves every call of a dtype. A block has two rows for each warp to zero, at least. */
 void plan_route(problem *work, tile_config *product, const target *gpu, plan *made) {
     const int height = product->m * product->cluster_m;
-    const matrix *out = &work->matrices[work->out];
+    product->row_by_row = suits_row_by_row(work, product);
+    if (product->row_by_row) return;
     product->routes = plan_add_scratch(made, (size_t)routes_bytes(most_tile_rows(work, height)));
     if (work->routing == BY_IDS)
         product->order = plan_add_scratch(made, (size_t)work->m * sizeof(int32_t));
 
     problem routing = *work;
     routing.accumulator = made->real;
+    routing.normalizes = false;
     tile_config config = plain_config(1, 1, 1);
     config.general = true;
     config.shared_bytes = ROUTE_SHARED_BYTES;
@@ -81,10 +73,7 @@ void plan_route(problem *work, tile_config *product, const target *gpu, plan *ma
     const int64_t blocks = divide_up(work->m, 2 * ROUTE_THREADS / WARP_THREADS);
     plan_add_step(made, &route, work->call, min_i64(blocks, gpu->sm_count), ROUTE_THREADS);
     step_add_problem(made, &routing, &config, 1);
-    STEP_PARAMS(made, RouteParams, .groups = (int32_t)work->groups, .height = height,
-                .wide_ids = work->matrices[ROUTING].dtype == KILN_I64,
-                .out_in_vectors = matrix_has_vectors(out, true, VECTOR_BYTES / out->size));
-    step_add_fault_record(made);
+    step_add_routing(made, &routing, height);
     step_add_matrices(made, &routing, &config);
     matrix_clear(&work->matrices[ROUTING]);
 }
@@ -93,6 +82,7 @@ void plan_matmul_finish(const problem *work, const tile_config *split, plan *mad
     enum { ROWS = 8 };
     const int width = VECTOR_BYTES / accumulator_size(work);
     problem summing = *work; /* so that one kernel serves every layout of A and B */
+    summing.normalizes = false;
     matrix_clear(&summing.matrices[A]);
     matrix_clear(&summing.matrices[B]);
     tile_config config = plain_config(ROWS, HELPER_THREADS / ROWS * width, 1);

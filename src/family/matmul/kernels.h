@@ -137,6 +137,10 @@ bool wgmma_reads(const matrix *which);
 /* Why their producer cannot gather the problem's A, or NULL. */
 const char *wgmma_gather_obstacle(const problem *work);
 
+/* Plans a call: its norm and rotary embedding, if it has them, and its product by `plan_problem`.
+ */
+bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
+                       bool (*plan_problem)(problem *work, const target *gpu, plan *made));
 /* Plans a problem that is small, with any kernel but the general one. */
 bool plan_product(problem *work, const target *gpu, plan *made);
 bool suits_tensor_cores(const problem *work, const target *gpu);
@@ -149,7 +153,7 @@ bool worth_packing(const problem *work, int kernel, int side, bool pinned);
  * points the problem at the copy. Gives the elements between its rows. */
 int64_t plan_pack(problem *work, int side, int alignment, plan *made);
 /* Adds the step that lists a routed product's tiles, and tells `product` where. It uses up the
- * problem's routing tensor. */
+ * problem's routing tensor. Very few rows need no such step. */
 void plan_route(problem *work, tile_config *product, const target *gpu, plan *made);
 /* Adds the step that sums the split-K partials. */
 void plan_matmul_finish(const problem *work, const tile_config *split, plan *made);

@@ -19,3 +19,19 @@ void layout_append(mode_pool *pool, layout *to, int64_t extent, int64_t stride) 
         to->count++;
     }
 }
+
+layout layout_renumber(mode_pool *pool, layout *which, int64_t apart, int64_t *distinct) {
+    layout source = layout_of(1, 0), copy = layout_of(1, 0);
+    *distinct = 1;
+    for (int d = 0; d < which->count; d++) {
+        const Mode each = layout_mode(which, d);
+        layout_append(pool, &copy, each.extent, each.stride ? *distinct * apart : 0);
+        if (each.stride) *distinct *= each.extent;
+    }
+    for (int d = 0; d < which->count; d++) {
+        const Mode each = layout_mode(which, d);
+        if (each.stride) layout_append(pool, &source, each.extent, each.stride);
+    }
+    *which = copy;
+    return source;
+}

@@ -31,3 +31,6 @@ static inline Mode layout_mode(const layout *of, int index) {
 
 /* Appends the next outer mode, and joins it to the one before where it can. */
 void layout_append(mode_pool *pool, layout *to, int64_t extent, int64_t stride);
+/* For a copy in which what is broadcast stands once, and the rest so far `apart`. Points the layout
+ * at the copy, and gives that of the `distinct` ones in the source. */
+layout layout_renumber(mode_pool *pool, layout *which, int64_t apart, int64_t *distinct);

@@ -6,7 +6,8 @@
 #include "family/matmul/quantization.h"
 #include "spec/window.h"
 
-enum { MAX_EPILOGUE_INPUTS = 8, MAX_MATRICES = MAX_EPILOGUE_INPUTS + 4 };
+enum { MAX_EPILOGUE_INPUTS = 8, MAX_FUSED_TENSORS = 6 };
+enum { MAX_MATRICES = MAX_EPILOGUE_INPUTS + 4 + MAX_FUSED_TENSORS };
 enum { MAX_LEVELS = 5 };
 
 /* Edges over an operand's last `axes` axes, outermost level first. */
@@ -25,6 +26,9 @@ typedef struct matmul_settings {
     tiling tilings[MAX_OPERANDS];
     quantization quantized[2]; /* of A and B */
     int first_companion;       /* the number that follows the epilogue's inputs */
+    int first_fused;           /* and the one that follows the companions */
+    int norm_weight, rotary;   /* the numbers of that tensor and of `cos`; 0 if there is none */
+    bool head_norm;
 } matmul_settings;
 
 static inline const matmul_settings *matmul_of(const spec *op) { return op->settings; }
@@ -33,7 +37,12 @@ static inline int bias_index(const spec *op) {
     return FACTORS + (matmul_of(op)->routing != NOT_ROUTED);
 }
 static inline bool has_quantized_factor(const spec *op) {
-    return matmul_of(op)->first_companion < op->input_count;
+    return matmul_of(op)->first_companion < matmul_of(op)->first_fused;
+}
+/* Whether only the norm or the rotary embedding reaches a tensor. */
+static inline bool is_fused_tensor(const spec *op, int tensor) {
+    return tensor >= matmul_of(op)->first_fused && tensor < op->tensor_count &&
+           tensor != op->input_count;
 }
 
 extern const spec_key matmul_keys[];

@@ -241,16 +241,16 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
     return true;
 }
 
-bool matmul_plan(const call *bound, const target *gpu, plan *made) {
-    if (bound->extents[bound->spec->input_count].count == 0) return true;
-    mode_pool pool;
-    problem work;
-    problem_build(&work, &pool, bound);
-    if (is_better_transposed(&work)) problem_transpose(&work);
-    if (made->tile.kernel == GENERAL_KERNEL || work.k == 0 || work.groups == 0 ||
-        !problem_is_small(&work)) {
-        plan_matmul_general(&work, gpu, made);
+static bool plan_problem(problem *work, const target *gpu, plan *made) {
+    if (is_better_transposed(work)) problem_transpose(work);
+    if (made->tile.kernel == GENERAL_KERNEL || work->k == 0 || work->groups == 0 ||
+        !problem_is_small(work)) {
+        plan_matmul_general(work, gpu, made);
         return true;
     }
-    return plan_product(&work, gpu, made);
+    return plan_product(work, gpu, made);
+}
+
+bool matmul_plan(const call *bound, const target *gpu, plan *made) {
+    return plan_with_fusions(bound, gpu, made, plan_problem);
 }

@@ -1,5 +1,6 @@
 #include "family/matmul/problem.h"
 
+#include "family/matmul/fusion.h"
 #include "plan/indexing.h"
 
 /* Appends the tensor's logical axis `from_end`, broadcast to `extent`. */
@@ -36,7 +37,7 @@ static void start_matrix(const problem *work, int tensor, matrix *built) {
     built->constant = bound->spec->operands[tensor].constant;
     built->z_stride = 0;
     built->quantized = tensor <= B ? &settings->quantized[tensor] : NULL;
-    built->is_inner = work->routing && tensor == ROUTING;
+    built->is_inner = (work->routing && tensor == ROUTING) || is_fused_tensor(bound->spec, tensor);
     built->by_rows = tensor == A ? work->routing != NOT_ROUTED : tensor == B && work->gated;
     built->gathered = tensor == A && work->routing == BY_IDS;
 }
@@ -51,12 +52,13 @@ void problem_start(problem *work, mode_pool *pool, const call *bound) {
     work->gated = settings->gated;
     work->out = bound->spec->input_count;
     work->last = spec_strided_count(bound->spec) - 1;
+    work->normalizes = work->rotates = false;
     work->interleaved = work->swapped = work->flat_rows = false;
     work->accumulator = call_is_single(bound) ? KILN_F32 : KILN_F64;
     work->outer_scales = 0;
     work->groups = work->batches = work->m = 1;
     for (int i = 0; i <= work->last; i++) {
-        if (i <= work->out)
+        if (i < bound->spec->tensor_count)
             start_matrix(work, i, &work->matrices[i]);
         else
             work->matrices[i] = (matrix){.dtype = KILN_U8, .size = 1};
@@ -69,14 +71,13 @@ static void build_matrix(const problem *work, int tensor, const kiln_tensor *out
     const matmul_settings *settings = matmul_of(bound->spec);
     const bool linear = settings->linear;
     const kiln_tensor *stored = bound->tensors[tensor];
+    if (tensor >= settings->first_companion && tensor < work->out) return;
     if (built->is_inner) {
         for (int axis = stored->rank - 1; axis >= 0; axis--)
             layout_append(work->pool, &built->rows, stored->shape[axis], stored->strides[axis]);
         return;
     }
-    if (!spec_broadcasts(bound->spec, tensor) ||
-        (tensor >= settings->first_companion && tensor < work->out))
-        return;
+    if (!spec_broadcasts(bound->spec, tensor)) return;
     const bool is_bias = linear && tensor == bias_index(bound->spec);
     const int64_t columns = tensor <= B ? work->k / codes_a_byte(&settings->quantized[tensor])
                             : is_bias   ? work->n
@@ -203,13 +204,41 @@ void problem_build(problem *work, mode_pool *pool, const call *bound) {
     for (int axis = 0; axis < out->rank - 1; axis++)
         *(work->flat_rows || axis == out->rank - 2 ? &work->m : &work->batches) *= out->shape[axis];
     for (int i = 0; i <= work->out; i++) build_matrix(work, i, out, &work->matrices[i]);
-    for (int i = work->out + 1; i <= work->last; i++)
-        build_index(work, i - work->out - 1, out, &work->matrices[i]);
+    for (int i = bound->spec->tensor_count; i <= work->last; i++)
+        build_index(work, i - bound->spec->tensor_count, out, &work->matrices[i]);
     for (int side = A; side <= B; side++)
         for (int companion = 0; companion < COMPANION_END; companion++)
             if (problem_quantization(work, side)->tensors[companion])
                 build_companion(work, side, companion, out);
     if (work->batches > 1 && !partial) fold_batches(work);
+}
+
+void problem_reach_norm(problem *work) {
+    const int weight = matmul_of(work->call->spec)->norm_weight;
+    append_axis(work, &work->matrices[weight].columns, weight, 1, work->k);
+}
+
+void problem_reach_rotary(problem *work) {
+    const call *bound = work->call;
+    const int first = matmul_of(bound->spec)->rotary, weight = first + HEAD_NORM_WEIGHT;
+    const kiln_tensor *slots = bound->tensors[first + SLOTS];
+    const qkv_sizes sizes = qkv_sizes_of(bound);
+    for (int i = first; i <= first + SLOTS; i++) {
+        matrix *each = &work->matrices[i];
+        const bool has_columns = i != first + SLOTS;
+        if (has_columns) append_axis(work, &each->columns, i, 1, sizes.head_size / 2);
+        for (int from_end = 1; from_end <= slots->rank; from_end++)
+            append_axis(work, work->flat_rows || from_end == 1 ? &each->rows : &each->batch, i,
+                        from_end + has_columns, slots->shape[slots->rank - from_end]);
+    }
+    const int cache = cache_index(bound->spec);
+    for (int axis = CACHE_RANK - 1; axis >= 0; axis--)
+        append_axis(
+            work, axis >= AXIS_KIND ? &work->matrices[cache].columns : &work->matrices[cache].rows,
+            cache, CACHE_RANK - axis, bound->tensors[cache]->shape[axis]);
+    if (!matmul_of(bound->spec)->head_norm) return;
+    append_axis(work, &work->matrices[weight].columns, weight, 1, sizes.head_size);
+    append_axis(work, &work->matrices[weight].rows, weight, 2, sizes.first_value);
 }
 
 void problem_transpose(problem *work) {

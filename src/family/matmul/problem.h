@@ -29,7 +29,8 @@ typedef struct matrix {
     /* Of A or B: never NULL. Its columns count stored elements. */
     const quantization *quantized;
     /* An inner scale, zero point or offset has its factor's rows, and a column for each block along
-     * k. The routing has A's rows. All the other tensors have the output's rows and columns. */
+     * k. The routing has A's rows, and params.h describes the norm's and the rotary embedding's.
+     * All the other tensors have the output's rows and columns. */
     bool is_inner;
     bool tiled;
     /* Of A or B: a tile may start at any row, or takes rows out of order. No vector spans rows. */
@@ -49,6 +50,7 @@ typedef struct problem {
     routing_kind routing;
     int64_t groups; /* 1, unless it is routed */
     bool gated;
+    bool normalizes, rotates; /* the kernel does so itself, and no step of its own */
     int out, last; /* the epilogue's linear indices follow the output, as matrices of bytes */
     kiln_dtype accumulator; /* of the sums of products, and so of split-K partials */
     uint32_t outer_scales;  /* a bit for each tensor that the epilogue multiplies the sums by */
@@ -61,9 +63,14 @@ typedef struct problem {
 
 /* Gives every matrix its address and dtype. The sizes and layouts are left to the caller. */
 void problem_start(problem *work, mode_pool *pool, const call *bound);
+/* Gives the tensors of the norm and the rotary embedding their layouts, which problem_build leaves
+ * clear. */
+void problem_reach_norm(problem *work);
+void problem_reach_rotary(problem *work);
 void problem_build(problem *work, mode_pool *pool, const call *bound);
 static inline bool problem_can_transpose(const problem *work) {
-    return !work->routing && !work->gated && !work->matrices[A].window;
+    return !work->routing && !work->gated && !work->matrices[A].window && !work->normalizes &&
+           !work->rotates;
 }
 /* Swaps A and B, and transposes the rest. */
 void problem_transpose(problem *work);

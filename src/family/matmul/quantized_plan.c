@@ -82,20 +82,17 @@ static const char *choose_kernel(const problem *given, const target *gpu, const 
     return reason;
 }
 
-bool quantized_plan(const call *bound, const target *gpu, plan *made) {
-    if (bound->extents[bound->spec->input_count].count == 0) return true;
-    mode_pool pool;
-    problem given, work;
-    problem_build(&given, &pool, bound);
-    if (made->tile.kernel == GENERAL_KERNEL || given.k == 0 || given.groups == 0 ||
-        !problem_is_small(&given)) {
-        widen_integer_sums(&given);
-        plan_matmul_general(&given, gpu, made);
+static bool plan_problem(problem *given, const target *gpu, plan *made) {
+    if (made->tile.kernel == GENERAL_KERNEL || given->k == 0 || given->groups == 0 ||
+        !problem_is_small(given)) {
+        widen_integer_sums(given);
+        plan_matmul_general(given, gpu, made);
         return true;
     }
 
+    problem work;
     schedule best = {0};
-    made->passed_over = choose_kernel(&given, gpu, &made->tile, &work, &best);
+    made->passed_over = choose_kernel(given, gpu, &made->tile, &work, &best);
     if (made->passed_over) return false;
     made->tile = best.tile;
     for (int side = A; side <= B; side++)
@@ -103,4 +100,8 @@ bool quantized_plan(const call *bound, const target *gpu, plan *made) {
             plan_pack(&work, side, LINE_BYTES, made);
     plan_schedule(&work, gpu, &best, made);
     return true;
+}
+
+bool quantized_plan(const call *bound, const target *gpu, plan *made) {
+    return plan_with_fusions(bound, gpu, made, plan_problem);
 }

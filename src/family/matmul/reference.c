@@ -1,5 +1,6 @@
 /* Gathers each pair of matrices into plain arrays, and takes their rows' dot products. */
 #include "family/matmul/dot_product.h"
+#include "family/matmul/fusion.h"
 #include "family/matmul/routing.h"
 
 #include <stdlib.h>
@@ -23,22 +24,28 @@ static char *element_at(const call *bound, int tensor, int rank, const int64_t *
     return tensor_element(stored, stored->rank, physical);
 }
 
-enum { SAMPLED_LINES = 64 }; /* rows, and as many columns */
+enum { SAMPLED_LINES = 64 /* rows, and as many columns */, SAMPLED_HEADS = 8 };
 
 typedef struct multiplier {
-    const reference_run *run;
+    reference_run *run;
     matmul_shapes shapes;
     bool linear, routed;
     int halves;            /* of the weight: 2 in a gated op, whose columns are gathered in pairs */
     int64_t group;         /* whose rows are being worked out */
     double *row, *columns; /* one row of a, and the columns of b that the run visits */
     factor_element *elements; /* NULL; or with a quantised factor, one for each of those values */
+    double *doubts;           /* NULL; or with a norm, how far off each of the row's may be */
+    qkv_sizes qkv;            /* zeros, unless the output is heads */
+    estimate *head;           /* the epilogue's values for one of them */
     evaluation evaluator;
     estimate variables[MAX_OPERANDS], gate;
 } multiplier;
 
 static int64_t next_column(const multiplier *work, int64_t j) {
     const kiln_tensor *out = &work->shapes.out;
+    const int64_t size = work->qkv.head_size;
+    if (size && (j + 1) % size) return j + 1;
+    if (size) return size * reference_next(work->run, j / size, work->qkv.heads, SAMPLED_HEADS);
     return reference_next(work->run, j, out->shape[out->rank - 1], SAMPLED_LINES);
 }
 
@@ -78,6 +85,9 @@ static void gather(multiplier *work, const int64_t *index, bool columns_too) {
     int64_t at[KILN_MAX_RANK];
     memcpy(at, index, sizeof at);
     load_line(work, A, rank, at, rank - 1, work->row);
+    if (work->doubts) normalize_row(work->run->call, k, work->row, work->doubts);
+    for (int64_t i = 0; work->doubts && work->elements && i < k; i++)
+        work->elements[i] = plain_element(work->row[i]);
     double *next = work->columns;
     for (int64_t j = 0; columns_too && j < n; j = next_column(work, j)) {
         at[rank - 1] = j;
@@ -93,7 +103,9 @@ static void gather(multiplier *work, const int64_t *index, bool columns_too) {
 static estimate multiply(const multiplier *work, const double *column, double bias) {
     const factor_element *of_a = work->elements, *of_b = of_a ? of_a + (column - work->row) : NULL;
     const factor_rows rows = {work->shapes.k, work->row, column, of_a, of_b};
-    return dot_product(work->run->call, &work->evaluator, &rows, bias);
+    estimate sum = dot_product(work->run->call, &work->evaluator, &rows, bias);
+    if (work->doubts && work->evaluator.ranges) doubt_sum(&sum, rows.k, work->doubts, column);
+    return sum;
 }
 
 /* For the output's element at `index`, in that half of the weight. */
@@ -129,8 +141,14 @@ static void compute_row(multiplier *work, int64_t *index) {
                 multiply(work, column, bias_at(work, index, half));
         reference_locate(&work->evaluator, index);
         expr_evaluate(&work->evaluator);
-        reference_store(work->run, out, element_at(bound, out, rank, index),
-                        work->evaluator.values[bound->spec->operands[out].expression]);
+        const estimate value = work->evaluator.values[bound->spec->operands[out].expression];
+        const int64_t size = work->qkv.head_size;
+        if (!size) {
+            reference_store(work->run, out, element_at(bound, out, rank, index), value);
+            continue;
+        }
+        work->head[*j % size] = value;
+        if ((*j + 1) % size == 0) store_head(work->run, index, *j / size, work->head);
     }
     index[rank - 1] = 0;
 }
@@ -171,18 +189,22 @@ kiln_status matmul_reference(reference_run *run) {
     TRY(matmul_shapes_of(bound, &work.shapes));
     TRY(reference_evaluator(run, work.variables, &work.evaluator));
     work.evaluator.given = &work.gate;
+    if (settings->rotary) work.qkv = qkv_sizes_of(bound);
     const size_t k = (size_t)work.shapes.k;
     const int64_t n = work.shapes.out.shape[work.shapes.out.rank - 1];
     size_t columns = 0;
     for (int64_t j = 0; j < n; j = next_column(&work, j)) columns += (size_t)work.halves;
-    work.row = calloc(columns + 1, (k + 1) * sizeof *work.row);
+    work.row = calloc(columns + 2, (k + 1) * sizeof *work.row);
+    work.head = calloc((size_t)work.qkv.head_size + 1, sizeof *work.head);
     const bool quantized = has_quantized_factor(bound->spec);
     if (quantized) work.elements = calloc(columns + 1, (k + 1) * sizeof *work.elements);
-    const bool done = work.row && (work.elements || !quantized);
+    const bool done = work.row && work.head && (work.elements || !quantized);
     if (done) {
         work.columns = work.row + k;
+        if (settings->norm_weight) work.doubts = work.columns + columns * k;
         compute_all(&work, run);
     }
+    free(work.head);
     free(work.elements);
     free(work.row);
     free(work.evaluator.values);

@@ -1,3 +1,4 @@
+#include "family/matmul/fusion.h"
 #include "family/matmul/routing.h"
 
 typedef struct product_sample {
@@ -45,6 +46,29 @@ static void give_companions(const sampler *from, workload *sample, int side,
     }
 }
 
+/* Large products have a real model's heads. Of the small ones, some have an odd count of pairs. */
+static int64_t sample_head_size(int64_t n) { return n >= 1024 ? 128 : n % 3 ? 24 : 6; }
+
+static void give_rotary(const sampler *from, workload *sample, const kiln_tensor *out,
+                        const product_sample *sizes) {
+    enum { PAGE_SIZE = 16 };
+    const spec *op = from->spec;
+    const int first = matmul_of(op)->rotary;
+    const int64_t size = sample_head_size(sizes->n), heads = out->shape[out->rank - 1] / size;
+    kiln_tensor pairs = *out;
+    pairs.shape[pairs.rank - 1] = size / 2;
+    give_shape(from, sample, first + COS, &pairs, sizes->flip_a, sizes);
+    give_shape(from, sample, first + SIN, &pairs, false, sizes);
+    kiln_tensor *slots = workload_shape(sample, op, first + SLOTS, out->rank - 1, out->shape);
+    if (sizes->no_bias) slots->dtype = KILN_I32;
+    const int64_t pages = kiln_tensor_count(slots) / PAGE_SIZE + 2, kv_heads = (heads + 3) / 6;
+    const kiln_tensor cache = {.rank = CACHE_RANK, .shape = {pages, PAGE_SIZE, 2, kv_heads, size}};
+    give_shape(from, sample, cache_index(op), &cache, sizes->flip_out, sizes);
+    if (matmul_of(op)->head_norm)
+        workload_shape(sample, op, first + HEAD_NORM_WEIGHT, 2,
+                       (int64_t[]){heads - kv_heads, size});
+}
+
 /* An epilogue's first input is a row, as a bias is, and the others are whole. */
 static void offer_shapes(sampler *from, const product_sample *sizes, const kiln_tensor *a,
                          kiln_tensor b, const kiln_tensor *out) {
@@ -64,6 +88,9 @@ static void offer_shapes(sampler *from, const product_sample *sizes, const kiln_
         const int own = i == bias ? 1 : out->rank;
         workload_shape(&sample, op, i, own, out->shape + out->rank - own);
     }
+    if (settings->norm_weight)
+        workload_shape(&sample, op, settings->norm_weight, 1, &a->shape[a->rank - 1]);
+    if (settings->rotary) give_rotary(from, &sample, out, sizes);
     if (settings->routing) {
         const int64_t starts = sizes->groups + 1;
         kiln_tensor *routing = workload_shape(&sample, op, ROUTING, out->rank - 1,
@@ -119,6 +146,7 @@ static void offer_unrouted(sampler *from, product_sample sizes) {
     const tiling *of_a = &settings->tilings[A], *of_b = &settings->tilings[B],
                  *of_out = &settings->tilings[last];
     const int k_in_b = settings->linear ? 1 : 2;
+    const int64_t head_size = sample_head_size(sizes.n);
     const int rank = (int)max_i64(max_i64(of_a->axes, of_out->axes),
                                   max_i64(of_b->axes, sizes.batch_tiles || sizes.b_batch ? 3 : 2));
     kiln_tensor a = {.rank = rank}, b = {.rank = settings->linear ? 2 : rank}, out = a;
@@ -140,7 +168,9 @@ static void offer_unrouted(sampler *from, product_sample sizes) {
         sizes.k, common_multiple(tiling_span(of_a, 1), codes_a_byte(&settings->quantized[A])),
         common_multiple(tiling_span(of_b, k_in_b), codes_a_byte(&settings->quantized[B])));
     out.shape[rank - 1] = b.shape[b.rank - 3 + k_in_b] =
-        whole_tiles(sizes.n, tiling_span(of_b, 3 - k_in_b), tiling_span(of_out, 1));
+        settings->rotary
+            ? max_i64(sizes.n / head_size, 3) * head_size
+            : whole_tiles(sizes.n, tiling_span(of_b, 3 - k_in_b), tiling_span(of_out, 1));
     offer_shapes(from, &sizes, &a, b, &out);
 }
 

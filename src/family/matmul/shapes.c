@@ -1,4 +1,5 @@
 /* The rules for the shapes of a call's tensors. */
+#include "family/matmul/fusion.h"
 #include "family/matmul/routing.h"
 
 static kiln_status named(const call *bound, int index, kiln_status status) {
@@ -85,5 +86,6 @@ kiln_status matmul_infer(const call *bound, kiln_tensor *shapes) {
                                  i == bias && settings->linear ? &of_bias : &logical.out));
     TRY(quantization_check(bound, &settings->quantized[A], &logical.a));
     TRY(quantization_check(bound, &settings->quantized[B], &logical.b));
+    TRY(fusion_infer(bound, &logical, shapes));
     return named(bound, out, tiling_physical(&settings->tilings[out], &logical.out, &shapes[out]));
 }

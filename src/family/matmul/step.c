@@ -1,5 +1,7 @@
 #include "family/matmul/step.h"
 
+#include "family/matmul/fusion.h"
+
 enum { FEW_MODES = 24 }; /* the inner modes that a fast kernel has room for */
 
 static int64_t tile_rows(const tile_config *config, const problem *work) {
@@ -80,8 +82,27 @@ static void add_window(plan *made, const window_form *form) {
     STEP_COPY_PARAMS(made, WindowParams, &params);
 }
 
+static void add_rotary(plan *made, const problem *work) {
+    const qkv_sizes sizes = qkv_sizes_of(work->call);
+    const int slots = matmul_of(work->call->spec)->rotary + SLOTS;
+    STEP_PARAMS(made, RotaryParams, .pairs = make_divisor(sizes.head_size / 2, false),
+                .first_key = sizes.first_key, .first_value = sizes.first_value,
+                .slots = sizes.slots, .wide_slots = work->matrices[slots].dtype == KILN_I64);
+    step_add_fault_record(made);
+}
+
+void step_add_routing(plan *made, const problem *work, int height) {
+    const matrix *out = &work->matrices[work->out];
+    STEP_PARAMS(made, RouteParams, .groups = (int32_t)work->groups, .height = height,
+                .wide_ids = work->matrices[ROUTING].dtype == KILN_I64,
+                .out_in_vectors = matrix_has_vectors(out, true, VECTOR_BYTES / out->size));
+    step_add_fault_record(made);
+}
+
 void step_add_problem(plan *made, const problem *work, const tile_config *config, int out_width) {
-    const bool linear = matmul_of(work->call->spec)->linear, general = config->general;
+    const matmul_settings *settings = matmul_of(work->call->spec);
+    const bool linear = settings->linear, general = config->general;
+    const routing_kind routed = config->row_by_row ? ROW_BY_ROW : work->routing;
     const bool split = leaves_partials(config);
     const bool any_bias = general || takes_any_bias(work);
     variant *kernel = step_kernel(made);
@@ -89,6 +110,7 @@ void step_add_problem(plan *made, const problem *work, const tile_config *config
     for (int i = 0; i <= work->out; i++) kernel->dtypes[i] = (uint8_t)work->matrices[i].dtype;
 
     if (work->routing) step_ignore_dtype(made, work->call, ROUTING);
+    if (settings->rotary) step_ignore_dtype(made, work->call, settings->rotary + SLOTS);
 
     /* Split-K partials meet the epilogue's tensors only in the next kernel. */
     const int last_reached = split ? B : work->last;
@@ -107,20 +129,25 @@ void step_add_problem(plan *made, const problem *work, const tile_config *config
     STEP_CONSTANTS(
         made, MATMUL_CONSTANTS, .THREADS = (int32_t)made->steps[made->step_count - 1].threads,
         .TILE_M = config->m, .TILE_N = config->n, .TILE_K = config->k, .WIDE = general,
-        .SPLIT = split, .ROUTED = (int32_t)work->routing, .GATED = work->gated,
+        .SPLIT = split, .ROUTED = (int32_t)routed, .GATED = work->gated,
         .WINDOWED = form && !form->map.im2col, .IM2COL = matrix_im2col_axes(&work->matrices[A]),
         .HALO = config->halo, .LINEAR = linear,
         .HAS_BIAS = linear && !split && any_bias ? -1 : work->has_bias && !split, .NESTED = nested,
         .A_K_MAJOR = general || matrix_runs_along_rows(&work->matrices[A]),
         .B_K_MAJOR = general || matrix_runs_along_rows(&work->matrices[B]),
         .SWAPPED = work->swapped && has_quantized_factor(work->call->spec),
-        .OUTER_SCALES = (int32_t)work->outer_scales);
+        .OUTER_SCALES = (int32_t)work->outer_scales,
+        .NORM = work->normalizes ? settings->norm_weight : 0,
+        .ROTARY = work->rotates ? settings->rotary : 0);
     const size_t at = STEP_PARAMS(made, MatmulParams, .m = work->m, .n = work->n, .k = work->k,
                                   .tiles = order_tiles(work, config));
     if (config->partials.source == SOURCE_SCRATCH)
         step_bind(made, at + offsetof(MatmulParams, partials), config->partials);
-    if (work->routing) step_bind(made, at + offsetof(MatmulParams, routes), config->routes);
-    if (work->routing == BY_IDS) step_bind(made, at + offsetof(MatmulParams, order), config->order);
+    if (routed == BY_STARTS || routed == BY_IDS)
+        step_bind(made, at + offsetof(MatmulParams, routes), config->routes);
+    if (routed == BY_IDS) step_bind(made, at + offsetof(MatmulParams, order), config->order);
+    if (routed == ROW_BY_ROW) step_add_routing(made, work, 1);
+    if (work->rotates) add_rotary(made, work);
     if (form) add_window(made, form);
 }
 

@@ -15,6 +15,7 @@ typedef struct tile_config {
     bool dynamic;      /* blocks draw their tiles from a counter */
     bool pingpong;     /* each consumer warpgroup has tiles of its own */
     bool general;      /* the kernel's source must not depend on the call */
+    bool row_by_row;   /* a routed product has no first step, and a row of tiles for each row */
     address partials;  /* with several splits */
     address routes, order; /* what a routed product's first step leaves */
 } tile_config;
@@ -37,6 +38,8 @@ bool problem_is_small(const problem *work);
 /* For the step just added: its dtypes, shared memory, MATMUL_CONSTANTS and MatmulParams. The
  * epilogue works on `out_width` sums at once. */
 void step_add_problem(plan *made, const problem *work, const tile_config *config, int out_width);
+/* RouteParams, for tiles of this height, and where to report a bad start or id. */
+void step_add_routing(plan *made, const problem *work, int height);
 /* Its arrays, after any parameters of the kernel's own. */
 void step_add_matrices(plan *made, const problem *work, const tile_config *config);
 

@@ -36,6 +36,8 @@
 #define U4_128 CODES("u4", "1, 128") ", 'scale_dtype': 'bf16'"
 #define MXFP4 CODES("f4_e2m1", "1, 32") ", 'scale_dtype': 'e8m0'"
 #define NVFP4 CODES("f4_e2m1", "1, 16") ", 'scale_dtype': 'f8_e4m3'"
+#define NORM "'norm': 'rms'"
+#define QKV "'qkv': true"
 #define MMA "'kernel': 'mma'"
 
 static const kernel_case cases[] = {
@@ -86,6 +88,10 @@ static const kernel_case cases[] = {
     {"matmul: wgmma writes fp8", "linear",
      IN("bf16", "'out_dtype': 'f8_e4m3', 'tile': {'m': 64, 'n': 128, 'split_k': 1}"),
      MANY_TILES("301", "72"), "wgmma"},
+    {"matmul: a norm and qkv", "linear", IN("bf16", NORM ", " QKV ", 'constant_weight': true"),
+     NULL, NULL},
+    {"matmul: a norm and qkv with head norms, on the general kernel", "linear",
+     IN("f32", NORM ", " QKV ", 'head_norm': 'rms', " ON("general")), NULL, NULL},
     {"matmul: few rows at a time", "linear", IN("f16", GATE "," ON("few_rows")), NULL, NULL},
     {"matmul: a constant weight loads early", "linear",
      IN("bf16", "'constant_weight': true, " ON("few_rows")), NULL, NULL},

@@ -1,4 +1,4 @@
-foreach kind : ['quantized', 'routed', 'conv']
+foreach kind : ['quantized', 'routed', 'fused', 'conv']
   program = executable('test_' + kind, kind + '_sweeps.c', 'random_factors.c',
                        dependencies: kernel_harness)
   foreach device : ['emulator', 'gpu']

@@ -83,13 +83,14 @@ static kiln_tensor quantize(kiln_tensor *x, const matrix *w) {
     return scale;
 }
 
-/* The `quantized` field of a product, where `x` is the type of the activations' codes, if any. */
+/* The further fields of a quantised product, where `x` is the type of the activations' codes, if
+ * any. */
 static text describe(const weight_format *w, kiln_dtype x) {
     if (!w->codes) return (text){""};
     const text of_x = x ? format_text(", \"x\": {\"format\": \"%s\", \"block\": [1, %d]}",
                                       kiln_dtype_name(x), (int)w->block[1])
                         : (text){""};
-    return format_text("\"dtypes\": [\"%s\"], \"quantized\": {\"weight\": {\"format\": \"%s\", "
+    return format_text(", \"dtypes\": [\"%s\"], \"quantized\": {\"weight\": {\"format\": \"%s\", "
                        "\"block\": [%d, %d], \"scale_dtype\": \"%s\"%s}%s}",
                        kiln_dtype_name(m->dtype),
                        w->codes == KILN_U8 ? "u4" : kiln_dtype_name(w->codes), (int)w->block[0],
@@ -97,31 +98,52 @@ static text describe(const weight_format *w, kiln_dtype x) {
                        w->has_zero ? ", \"zero\": true" : "", of_x.text);
 }
 
-/* `extra` is the operand that the spec has beyond those of `linear`, if any. */
-static void multiply(const char *spec, const matrix *w, kiln_tensor x, kiln_tensor out,
-                     kiln_arg extra) {
-    if (is_present(w->order)) x = reorder(x, w->order);
-    const bool narrow = m->quantizes_activations && takes_8_bits(w->format);
-    const kiln_tensor x_scale = narrow ? quantize(&x, w) : ABSENT;
-    RUN_WITH(spec, describe(&w->format, narrow ? x.dtype : KILN_NO_DTYPE).text, T("x", x),
-             T("x_scale", x_scale), T("weight", w->weight), T("weight_scale", w->scale),
-             T("weight_zero", w->zero), T("bias", w->bias), T("out", out), extra);
+/* What a product multiplies: x, after the norm of this weight if there is one. */
+typedef struct input {
+    kiln_tensor x, norm;
+} input;
+
+/* The operands that a spec has beyond those of `linear`. */
+typedef struct extras {
+    kiln_arg at[5];
+    bool has_eps;
+} extras;
+
+#define WITH(...) ((extras){.at = {__VA_ARGS__}})
+
+static kiln_tensor normalize(input from) {
+    if (!is_present(from.norm)) return from.x;
+    const kiln_tensor out = view(room.normed, from.x.rank, from.x.shape);
+    RUN("norm.json", T("x", from.x), T("weight", from.norm), KILN_SCALAR("eps", m->eps),
+        T("out", out));
+    return out;
 }
 
-static void project(const char *spec, const projection *p, kiln_tensor x, kiln_tensor out) {
+/* The product applies the norm itself, unless another op comes between them. */
+static void multiply(const char *spec, const matrix *w, input from, kiln_tensor out, extras more) {
+    const bool narrow = m->quantizes_activations && takes_8_bits(w->format);
+    if (narrow || is_present(w->order)) from = (input){.x = normalize(from)};
+    kiln_tensor x = is_present(w->order) ? reorder(from.x, w->order) : from.x;
+    const kiln_tensor x_scale = narrow ? quantize(&x, w) : ABSENT;
+    const bool normed = is_present(from.norm);
+    const text fields = format_text("\"norm\": \"%s\"%s", normed ? "rms" : "none",
+                                    describe(&w->format, narrow ? x.dtype : KILN_NO_DTYPE).text);
+    const kiln_arg eps =
+        normed || more.has_eps ? (kiln_arg)KILN_SCALAR("eps", m->eps) : (kiln_arg){0};
+    RUN_WITH(spec, fields.text, T("x", x), T("x_scale", x_scale), T("norm_weight", from.norm), eps,
+             T("weight", w->weight), T("weight_scale", w->scale), T("weight_zero", w->zero),
+             T("bias", w->bias), T("out", out), more.at[0], more.at[1], more.at[2], more.at[3],
+             more.at[4]);
+}
+
+static void project(const char *spec, const projection *p, input from, kiln_tensor out) {
     int64_t first = 0;
     for (const matrix *w = p->parts; w < p->parts + p->count; first += w++->weight.shape[0])
-        multiply(spec, w, x, slice(out, 1, first, w->weight.shape[0]), (kiln_arg){0});
+        multiply(spec, w, from, slice(out, 1, first, w->weight.shape[0]), (extras){0});
 }
 
 static void add_product(const projection *p, kiln_tensor x, kiln_tensor skip, kiln_tensor out) {
-    multiply("residual.json", p->parts, x, out, (kiln_arg)T("skip", skip));
-}
-
-static kiln_tensor normalize(kiln_tensor x, kiln_tensor weight) {
-    const kiln_tensor out = view(room.normed, x.rank, x.shape);
-    RUN("norm.json", T("x", x), T("weight", weight), KILN_SCALAR("eps", m->eps), T("out", out));
-    return out;
+    multiply("residual.json", p->parts, (input){.x = x}, out, WITH(T("skip", skip)));
 }
 
 /* ---- Attention ---- */
@@ -147,6 +169,34 @@ static void rotate(const decoder_layer *own, kiln_tensor qkv) {
             T("new_y", y));
 }
 
+static void store(const step *s, const decoder_layer *own, kiln_tensor cache, kiln_tensor qkv) {
+    const kiln_tensor scales = own->cache_scales;
+    const bool fp8 = is_present(scales);
+    RUN_WITH("store.json", fp8 ? "\"quantized\": {\"table\": {\"format\": \"f8_e4m3\"}}" : "",
+             T("ids", s->slots), T("x", slice(qkv, 1, m->heads, 2 * m->kv_heads)),
+             T("table", cache), T("table_scale", fp8 ? reshape(scales, SHAPE(-1, 1)) : ABSENT));
+}
+
+/* One call does it all, unless the three weights differ in format or the cache is in fp8. */
+static void make_qkv(const step *s, const decoder_layer *own, kiln_tensor cache, kiln_tensor sum,
+                     kiln_tensor qkv) {
+    const int64_t rows = sum.shape[0], half = m->head_size / 2;
+    const input from = {sum, own->attention_norm};
+    const kiln_tensor flat = reshape(qkv, SHAPE(rows, -1));
+    if (own->qkv.count > 1 || is_present(own->cache_scales)) {
+        project("layer.json", &own->qkv, from, flat);
+        rotate(own, qkv);
+        store(s, own, cache, qkv);
+        return;
+    }
+    cache = reshape(cache, SHAPE(most->pages, most->page_size, 2, m->kv_heads, m->head_size));
+    multiply(m->has_head_norms ? "normed_qkv.json" : "qkv.json", own->qkv.parts, from, flat,
+             (extras){{T("cos", view(room.cosines, SHAPE(rows, half))),
+                       T("sin", view(room.sines, SHAPE(rows, half))), T("slots", s->slots),
+                       T("cache", cache), T("head_norm_weight", own->head_norms)},
+                      .has_eps = m->has_head_norms});
+}
+
 /* [..., heads, d] as attention with no pages takes it: [1, heads, length, d]. */
 static kiln_tensor as_one_sequence(kiln_tensor x) {
     x = reshape(x, SHAPE(1, -1, x.shape[x.rank - 2], x.shape[x.rank - 1]));
@@ -159,10 +209,6 @@ static void attend(const step *s, const decoder_layer *own, kiln_tensor cache, k
     const int64_t heads = m->kv_heads;
     const kiln_tensor scales = own->cache_scales;
     const bool fp8 = is_present(scales);
-    RUN_WITH("store.json", fp8 ? "\"quantized\": {\"table\": {\"format\": \"f8_e4m3\"}}" : "",
-             T("ids", s->slots), T("x", slice(qkv, 1, m->heads, 2 * heads)), T("table", cache),
-             T("table_scale", fp8 ? reshape(scales, SHAPE(-1, 1)) : ABSENT));
-
     kiln_tensor q = slice(qkv, 1, 0, m->heads);
     kiln_tensor k = slice(cache, 2, 0, heads), v = slice(cache, 2, heads, heads);
     /* A sequence that never has company gets its pages in order. Reading them as one array spares
@@ -188,9 +234,7 @@ static void add_attention(const step *s, const decoder_layer *own, kiln_tensor c
     const int64_t rows = sum.shape[0];
     const kiln_tensor qkv = view(room.qkv, SHAPE(rows, m->heads + 2 * m->kv_heads, m->head_size));
     const kiln_tensor attended = view(room.attended, SHAPE(rows, m->heads, m->head_size));
-    project("layer.json", &own->qkv, normalize(sum, own->attention_norm),
-            reshape(qkv, SHAPE(rows, -1)));
-    rotate(own, qkv);
+    make_qkv(s, own, cache, sum, qkv);
     attend(s, own, cache, qkv, attended);
     add_product(&own->out, reshape(attended, SHAPE(rows, -1)), sum, out);
 }
@@ -199,10 +243,10 @@ static void add_attention(const step *s, const decoder_layer *own, kiln_tensor c
 
 static void add_mlp(const decoder_layer *own, kiln_tensor sum, kiln_tensor out) {
     const int64_t rows = sum.shape[0], width = m->inner_width;
-    const kiln_tensor x = normalize(sum, own->mlp_norm),
-                      inner = view(room.inner, SHAPE(rows, width));
+    const input x = {sum, own->mlp_norm};
+    const kiln_tensor inner = view(room.inner, SHAPE(rows, width));
     if (own->gate_up.count == 1) {
-        multiply("gated.json", own->gate_up.parts, x, inner, (kiln_arg){0});
+        multiply("gated.json", own->gate_up.parts, x, inner, (extras){0});
     } else {
         const kiln_tensor both = view(room.gate_up, SHAPE(rows, 2 * width));
         project("layer.json", &own->gate_up, x, both);
@@ -214,19 +258,20 @@ static void add_mlp(const decoder_layer *own, kiln_tensor sum, kiln_tensor out) 
 
 static void add_experts(const decoder_layer *own, kiln_tensor sum, kiln_tensor out) {
     const int64_t rows = sum.shape[0], top = m->experts_per_token;
-    const kiln_tensor x = normalize(sum, own->mlp_norm);
     const kiln_tensor logits = view(room.router, SHAPE(rows, m->experts));
     const kiln_tensor best = view(room.best, SHAPE(rows, top));
     const kiln_tensor ids = view(room.expert_ids, SHAPE(rows, top));
-    project("logits.json", &own->router, x, logits);
+    project("logits.json", &own->router, (input){sum, own->mlp_norm}, logits);
     RUN_WITH("top_k", format_text("\"k\": %d", (int)top).text, T("x", logits), T("values", best),
              T("indices", ids));
 
     const kiln_tensor inner = view(room.inner, SHAPE(rows, top, m->expert_width));
     const kiln_tensor each = view(room.each, SHAPE(rows, top, m->width));
-    multiply("gated_experts.json", own->gate_up.parts, reshape(x, SHAPE(rows, 1, -1)), inner,
-             (kiln_arg)T("expert_ids", ids));
-    multiply("experts.json", own->down.parts, inner, each, (kiln_arg)T("expert_ids", ids));
+    multiply("gated_experts.json", own->gate_up.parts,
+             (input){reshape(sum, SHAPE(rows, 1, -1)), own->mlp_norm}, inner,
+             WITH(T("expert_ids", ids)));
+    multiply("experts.json", own->down.parts, (input){.x = inner}, each,
+             WITH(T("expert_ids", ids)));
 
     const bool of_all = !m->normalizes_shares;
     if (of_all) RUN("logsumexp", T("x", logits), T("out", view(room.total, SHAPE(rows))));
@@ -265,7 +310,7 @@ void forward(const step *s) {
     const kiln_tensor last =
         s->decodes ? sum : view(room.last, SHAPE(s->lengths.shape[0], m->width));
     if (!s->decodes) RUN("embedding", T("ids", s->last_rows), T("table", sum), T("out", last));
-    project("logits.json", &m->unembedding, normalize(last, m->norm), s->logits);
+    project("logits.json", &m->unembedding, (input){last, m->norm}, s->logits);
     draw(s);
 }
 
@@ -284,7 +329,7 @@ double cross_entropy(int64_t first_row, int64_t count, const int32_t *targets) {
                           out = view(room.losses, SHAPE(rows));
         upload(wanted, targets + done);
         project("logits.json", &m->unembedding,
-                normalize(slice(sum, 0, first_row + done, rows), m->norm), logits);
+                (input){slice(sum, 0, first_row + done, rows), m->norm}, logits);
         RUN("cross_entropy", T("x", logits), T("target", wanted), T("out", out));
         float losses[SCORED_ROWS] = {0};
         download(losses, out);

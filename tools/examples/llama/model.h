@@ -6,7 +6,7 @@
 
 /* ---- ops.c ---- */
 
-enum { MOST_ARGUMENTS = 12, LONGEST_NAME = 256 };
+enum { MOST_ARGUMENTS = 16, LONGEST_NAME = 256 };
 
 /* Stands for an operand that a call leaves out. */
 #define ABSENT ((kiln_tensor){0})

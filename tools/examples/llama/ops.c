@@ -56,8 +56,9 @@ void run(const char *spec, const char *fields, const kiln_arg args[MOST_ARGUMENT
     kiln_op *op = find_op(spec, fields);
     kiln_arg given[MOST_ARGUMENTS + 1];
     size_t count = 0, bytes;
-    for (int i = 0; i < MOST_ARGUMENTS && args[i].name; i++)
-        if (!args[i].tensor || is_present(*args[i].tensor)) given[count++] = args[i];
+    for (int i = 0; i < MOST_ARGUMENTS; i++)
+        if (args[i].name && (!args[i].tensor || is_present(*args[i].tensor)))
+            given[count++] = args[i];
     check(kiln_prepare(op, given, count, &bytes));
     if (bytes <= WORKSPACE_BYTES)
         given[count++] = (kiln_arg)KILN_TENSOR("workspace", &ops.workspace);

@@ -1,0 +1,145 @@
+/* The kernels for few rows apply the norm and the rotary embedding themselves, since a launch would
+ * cost more than the work. Beside any other kernel, each is a step of its own. */
+#include "family/matmul/fusion.h"
+#include "family/matmul/kernels.h"
+
+enum { STEP_THREADS = NORM_WARPS * WARP_THREADS, ROTARY_WIDTH = 4 };
+
+static const strategy normalize = {"normalize", "matmul/normalize.cu", "matmul_normalize",
+                                   .pdl = true};
+static const strategy rotate = {"rotate", "matmul/rotate.cu", "matmul_rotate", .pdl = true};
+
+static bool has_vectors(const matrix *which) {
+    return matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
+}
+
+/* A problem of the same call, with rows of its own, that reaches no tensor yet. */
+static problem side_problem(const problem *work) {
+    problem side = *work;
+    side.routing = NOT_ROUTED;
+    side.groups = 1;
+    side.gated = side.has_bias = side.normalizes = side.rotates = false;
+    side.outer_scales = 0;
+    for (matrix *each = side.matrices; each <= &side.matrices[side.last]; each++) {
+        matrix_clear(each);
+        each->gathered = false;
+    }
+    return side;
+}
+
+static void add_step(plan *made, const strategy *kernel, const problem *work, tile_config config,
+                     int width, bool general) {
+    config.general = general || !problem_is_small(work);
+    plan_add_step(made, kernel, work->call, min_i64(config_tiles(&config, work), MAX_BLOCKS),
+                  STEP_THREADS);
+    step_add_problem(made, work, &config, 1);
+    STEP_CONSTANTS(made, FUSION_STEP_CONSTANTS, .WIDTH = config.general ? 1 : width,
+                   .HEAD_NORM = work->rotates && matmul_of(work->call->spec)->head_norm);
+    step_add_matrices(made, work, &config);
+}
+
+/* Points the problem at a normalised copy of x, in aligned rows of scratch memory. */
+static void plan_normalize(problem *work, bool general, plan *made) {
+    matrix *x = &work->matrices[A];
+    const int width = VECTOR_BYTES / x->size;
+    const int64_t pitch = divide_up(work->k * x->size, LINE_BYTES) * LINE_BYTES / x->size;
+    problem side = side_problem(work);
+    side.normalizes = true;
+    side.n = 1;
+    problem_reach_norm(&side);
+    side.matrices[A].columns = x->columns;
+    side.matrices[A].rows = layout_renumber(work->pool, &x->rows, pitch, &side.m);
+    x->data = plan_add_scratch(made, (size_t)(side.m * pitch * x->size));
+    x->columns = (layout){{work->k, 1}, 1, NULL};
+    side.matrices[B] = side.matrices[A];
+    side.matrices[B].data = x->data;
+    side.matrices[B].rows = layout_of(side.m, pitch);
+    side.matrices[B].columns = x->columns;
+
+    const bool long_rows = !general && work->k >= (int64_t)STEP_THREADS * width;
+    tile_config config = plain_config(long_rows ? 1 : NORM_WARPS, 1, 1);
+    config.shared_bytes = NORM_WARPS * dtype_size(made->real);
+    const bool in_vectors = has_vectors(&side.matrices[A]) &&
+                            has_vectors(&side.matrices[matmul_of(work->call->spec)->norm_weight]);
+    add_step(made, &normalize, &side, config, in_vectors ? width : 1, general);
+}
+
+static bool has_wide_cache(const problem *work) {
+    return max_i64(work->n, qkv_sizes_of(work->call).slots) > INT32_MAX / 2;
+}
+
+static void plan_rotate(const problem *work, bool general, plan *made) {
+    const qkv_sizes sizes = qkv_sizes_of(work->call);
+    general |= has_wide_cache(work);
+    problem side = side_problem(work);
+    side.rotates = true;
+    side.n = sizes.heads;
+    side.k = 1;
+    side.matrices[work->out] = work->matrices[work->out];
+    problem_reach_rotary(&side);
+
+    const int rotary = matmul_of(work->call->spec)->rotary;
+    const int widest = (int)min_i64(ROTARY_WIDTH, VECTOR_BYTES / work->matrices[work->out].size);
+    bool in_vectors = !general && sizes.head_size / 2 % widest == 0;
+    for (int i = rotary; i <= cache_index(work->call->spec); i++)
+        in_vectors &= i == rotary + SLOTS || matrix_has_vectors(&side.matrices[i], true, widest);
+    int lanes = WARP_THREADS;
+    while (in_vectors && lanes > 1 && lanes * widest >= sizes.head_size) lanes /= 2;
+    add_step(made, &rotate, &side, plain_config(1, STEP_THREADS / lanes, 1),
+             in_vectors ? widest : 1, general);
+}
+
+static bool suits_few_rows(const problem *work, const tile *wanted) {
+    return (!wanted->kernel || wanted->kernel == KERNEL_FEW_ROWS) && !problem_is_invariant(work) &&
+           problem_height(work) <= MOST_FUSED_ROWS && wanted->values[AT_M] <= MOST_FUSED_ROWS &&
+           work->matrices[A].size == 2 && work->k > 0 && work->groups > 0 &&
+           has_vectors(&work->matrices[A]) && has_vectors(&work->matrices[B]);
+}
+
+/* Has the kernel do what it can. False if that is nothing. */
+static bool fuse(problem *work) {
+    const matmul_settings *settings = matmul_of(work->call->spec);
+    if (settings->norm_weight && !has_quantized_factor(work->call->spec)) {
+        problem_reach_norm(work);
+        work->normalizes = has_vectors(&work->matrices[settings->norm_weight]);
+    }
+    if (settings->rotary && !settings->head_norm && !has_wide_cache(work)) {
+        problem_reach_rotary(work);
+        work->rotates = work->matrices[B].by_rows = true;
+    }
+    return (work->normalizes || work->rotates) && problem_is_small(work);
+}
+
+typedef bool problem_planner(problem *work, const target *gpu, plan *made);
+
+static bool plan_steps(const problem *given, const target *gpu, plan *made,
+                       problem_planner *plan_problem) {
+    const matmul_settings *settings = matmul_of(given->call->spec);
+    const bool general = made->tile.kernel == GENERAL_KERNEL;
+    problem work = *given;
+    if (settings->norm_weight && !work.normalizes && work.k > 0)
+        plan_normalize(&work, general, made);
+    if (!plan_problem(&work, gpu, made)) return false;
+    if (settings->rotary && !given->rotates) plan_rotate(given, general, made);
+    return true;
+}
+
+bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
+                       problem_planner *plan_problem) {
+    if (bound->extents[bound->spec->input_count].count == 0) return true;
+    const matmul_settings *settings = matmul_of(bound->spec);
+    mode_pool pool;
+    problem work;
+    problem_build(&work, &pool, bound);
+    if (!settings->norm_weight && !settings->rotary) return plan_problem(&work, gpu, made);
+
+    problem fused = work;
+    const tile wanted = made->tile;
+    if (suits_few_rows(&work, &wanted) && fuse(&fused)) {
+        made->tile.kernel = KERNEL_FEW_ROWS;
+        made->tile.values[AT_M] = MOST_FUSED_ROWS;
+        if (plan_steps(&fused, gpu, made, plan_problem)) return true;
+        plan_restart(made, &wanted);
+    }
+    return plan_steps(&work, gpu, made, plan_problem);
+}

@@ -1,4 +1,5 @@
-"""The llama example on each architecture and each way to store weights, against NumPy."""
+"""The llama example on each architecture and each way to store weights, against NumPy and
+the logits that transformers gave."""
 
 import json
 from pathlib import Path
@@ -58,7 +59,8 @@ ARCHITECTURES = {
         {"windows": (4, 4)},
     ),
 }
-# The first logits after PROMPT, as transformers 5.27 gave them in f32.
+# The first logits after PROMPT, as transformers 5.27 gave them in f32. For a quantised format, it
+# had the weights that the codes mean.
 RECORDED = json.loads(Path(__file__).with_name("llama_logits.json").read_text())
 
 
@@ -318,11 +320,43 @@ def quantized(kind, form):
     return model | {"weights": meant}, given
 
 
+QUANTIZED_KINDS = ["qwen2", "qwen3_moe with a dense layer"]
+
+
 @pytest.mark.parametrize("form", FORMATS)
-@pytest.mark.parametrize("kind", ["qwen2", "qwen3_moe with a dense layer"])
-def test_a_format_gives_the_logits_of_its_weights(follows, kind, form):
+@pytest.mark.parametrize("kind", QUANTIZED_KINDS)
+def test_a_format_gives_the_logits_of_transformers(follows, kind, form):
     model, given = quantized(kind, form)
-    follows(model, "--device", "cpu", **given)
+    _, logits = follows(model, "--device", "cpu", **given)
+    assert_allclose(logits[0, :8], RECORDED[f"{kind}, {form}"], 0, 5e-5)
+
+
+def assert_recorded(torch, folder, changes, weights, name):
+    with torch.no_grad():
+        logits = transformers_model(torch, folder, changes, weights)(torch.tensor([PROMPT])).logits
+    assert_allclose(logits[0, -1, :8], RECORDED[name], 0, 1e-5)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("kind", QUANTIZED_KINDS)
+def test_the_record_of_a_format_follows_transformers(torch, folder, kind, form):
+    meant = {name: np.float32(each) for name, each in quantized(kind, form)[0]["weights"].items()}
+    assert_recorded(torch, folder, ARCHITECTURES[kind][0], meant, f"{kind}, {form}")
+
+
+# Those that it can read on a CPU with no more than compressed-tensors.
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(f"compressed fp8 by {each}" for each in ("tensor", "channel", "block")),
+        *(f"packed int{each}" for each in (8, 4, "4 with zero points")),
+    ],
+)
+def test_transformers_reads_the_codes_alike(torch, folder, form):
+    pytest.importorskip("compressed_tensors")
+    _, given = quantized("qwen2", form)
+    stored = given.pop("weights")
+    assert_recorded(torch, folder, given, stored, f"qwen2, {form}")
 
 
 MIXED = {

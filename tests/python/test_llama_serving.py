@@ -99,14 +99,20 @@ def test_a_thousand_requests_through_a_small_cache_give_what_each_does_alone(ser
         assert together[request["id"]]["tokens"] == expected
 
 
-def test_memory_stays_flat(llama):
+def megabytes_on_the_gpu(process):
+    query = ["nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"]
+    return re.search(rf"(?m)^{process.pid}, (\d+)", subprocess.check_output(query, text=True))[1]
+
+
+def test_memory_stays_flat(llama, device):
     requests = random_requests(100, SMALL["vocab_size"], 6, 6)
-    options = ["--requests", "-", *CPU, "--cache-tokens", 24, "--page-size", 2, "--batch", 4]
+    options = ["--requests", "-", "--device", device, "--dtype", "f32"]
+    options += ["--cache-tokens", 24, "--page-size", 2, "--batch", 4]
     # AddressSanitizer would hold on to what is freed.
     reuse = {
         "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
     }
-    kilobytes = []
+    kilobytes, on_the_gpu = [], []
     with llama.start(
         *options, "--chunk", 8, weights=SMALL_WEIGHTS, environment=reuse, **SMALL
     ) as server:
@@ -115,9 +121,11 @@ def test_memory_stays_flat(llama):
             assert sum("tokens" in server.stdout.readline() for _ in range(101)) == 100
             status = Path(f"/proc/{server.pid}/smaps_rollup").read_text()
             kilobytes.append(int(re.search(r"Anonymous: +(\d+)", status)[1]))
+            on_the_gpu += [megabytes_on_the_gpu(server)] if device == "cuda" else []
         assert figures(server.communicate()[1])["restarts"] > 0
     # The least block that malloc gives, lost in each of these 1,000 requests, would take 31.
     assert kilobytes[-1] - kilobytes[1] <= 16, kilobytes
+    assert on_the_gpu[1:2] == on_the_gpu[-1:], on_the_gpu
 
 
 @pytest.mark.parametrize(

@@ -6,4 +6,4 @@ foreach kind : ['quantized', 'routed', 'fused', 'conv']
          env: test_env, suite: device, timeout: 900, priority: 10)
   endforeach
 endforeach
-emulated_tests += files('test_conv.py', 'test_experts.py')
+emulated_tests += files('test_conv.py', 'test_experts.py', 'test_fusion.py')

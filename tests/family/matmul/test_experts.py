@@ -186,15 +186,20 @@ def test_a_graph_follows_the_routing(torch):
 
 
 @pytest.mark.parametrize(
-    ("arch", "rows", "kernel"),
-    [("sm_90", 8, "few_rows"), ("sm_90", 32768, "wgmma"), ("sm_80", 32768, "mma")],
+    ("arch", "rows", "kernels"),
+    [
+        ("sm_90", 8, ["few_rows"]),
+        ("sm_90", 256, ["route", "few_rows"]),
+        ("sm_90", 32768, ["route", "wgmma"]),
+        ("sm_80", 32768, ["route", "mma"]),
+    ],
 )
-def test_the_rows_of_a_group_choose_the_kernel(arch, rows, kernel):
+def test_the_rows_of_a_group_choose_the_kernel(arch, rows, kernels):
     with kiln.Context(arch) as context:
         steps = kiln.load("moe_linear", context=context).plan(
             zeros(rows // 8, 1, 256), zeros(128, 256, 256), zeros(rows // 8, 8, dtype=np.int32)
         )
-    assert [step.kernel for step in steps] == ["route", kernel]
+    assert [step.kernel for step in steps] == kernels
 
 
 @pytest.mark.parametrize(

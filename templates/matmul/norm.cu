@@ -39,8 +39,7 @@ template <int WIDTH> struct RowNorms {
     }
 
     // The whole block calls it.
-    DEVICE void measure(const Parameters &p, const Tile &tile) const {
-        constexpr int UNROLL = 2;
+    template <int UNROLL = 2> DEVICE void measure(const Parameters &p, const Tile &tile) const {
         const Stored<A> *const row = source(p, tile);
         real sum = 0;
 #pragma unroll 1

@@ -258,7 +258,7 @@ enum { ROUTE_SHARED_BYTES = 8 * ROUTE_THREADS + 8 * (ROUTE_THREADS / WARP_THREAD
 // and then its values. The head norm's weight has a row for each head. `eps` is the first scalar.
 enum { COS, SIN, SLOTS, HEAD_NORM_WEIGHT };
 
-enum { NO_SLOT = -1, NORM_WARPS = 8, MOST_FUSED_ROWS = 8 };
+enum { NO_SLOT = -1, NORM_WARPS = 8 };
 
 typedef struct RotaryParams {
     Divisor pairs;              // in a head

@@ -6,6 +6,7 @@
 
 #include "device/cluster.cu"
 #include "matmul/epilogue.cu"
+#include "matmul/quantized_norm.cu"
 #include "matmul/quantized_warp.cu"
 
 typedef Accum TileSums[TILE_M][TILE_N + FEW_ROWS_PADDING];
@@ -43,7 +44,7 @@ struct Loaders {
         if (k < end) {
             b.copy(stage);
             scales_b.copy(stage, k);
-            a.copy(stage);
+            if (!NORM) a.copy(stage);
             scales_a.copy(stage, k);
             if (LEAVES_ROOM && end - k <= TILE_K) pdl_launch_dependents();
         }
@@ -139,6 +140,8 @@ KERNEL(THREADS, BLOCKS_AN_SM) matmul_quantized_mma(const __grid_constant__ Param
     const Offsets batch = batch_offsets(p, tile.batch);
     prefetch_epilogue(p, tile, batch);
 
+    if constexpr (NORM) stage_normalized(p, tile, shared);
+
     KBlock block = {0, 0};
     int writing = (STAGES - 1) * STAGE_BYTES;
 #pragma unroll 1
@@ -158,6 +161,7 @@ KERNEL(THREADS, BLOCKS_AN_SM) matmul_quantized_mma(const __grid_constant__ Param
             if (any_offset) product.add<has_offsets<A> ? A_OFFSETS : B_OFFSETS>(block);
         writing = block.stage;
         block.stage = writing == (STAGES - 1) * STAGE_BYTES ? 0 : writing + STAGE_BYTES;
+        if (NORM && block.stage == 0) product.places[A] += ROW_BYTES<A>;
         block.set = TABLE_WORDS - block.set;
     }
 

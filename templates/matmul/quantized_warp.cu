@@ -91,7 +91,7 @@ struct WarpProduct {
         column = warp / WARPS_M % WARPS_N * WARP_N;
         depth = warp / (WARPS_M * WARPS_N);
         const u32 k = depth * WARP_K, own_k = k + lane() % 4 * LANE_K;
-        places[A] = held(staged_at<A>(row + lane() / 4, own_k * CODE_BITS<A> / 8));
+        places[A] = held(staged_at<A>(NORM ? 0 : row + lane() / 4, own_k * CODE_BITS<A> / 8));
         places[B] = held(
             staged_at<B>(column + lane() % 16, k * CODE_BITS<B> / 8 + lane() / 16 * VECTOR_BYTES));
         const u32 line_a = k / ScaleTables<A>::SPAN,

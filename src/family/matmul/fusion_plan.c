@@ -91,15 +91,15 @@ static void plan_rotate(const problem *work, bool general, plan *made) {
 
 static bool suits_few_rows(const problem *work, const tile *wanted) {
     return (!wanted->kernel || wanted->kernel == KERNEL_FEW_ROWS) && !problem_is_invariant(work) &&
-           problem_height(work) <= MOST_FUSED_ROWS && wanted->values[AT_M] <= MOST_FUSED_ROWS &&
+           problem_height(work) <= LOWEST_TILE && wanted->values[AT_M] <= LOWEST_TILE &&
            work->matrices[A].size == 2 && work->k > 0 && work->groups > 0 &&
            has_vectors(&work->matrices[A]) && has_vectors(&work->matrices[B]);
 }
 
 /* Has the kernel do what it can. False if that is nothing. */
-static bool fuse(problem *work) {
+static bool fuse(problem *work, bool with_norm) {
     const matmul_settings *settings = matmul_of(work->call->spec);
-    if (settings->norm_weight && !has_quantized_factor(work->call->spec)) {
+    if (with_norm) {
         problem_reach_norm(work);
         work->normalizes = has_vectors(&work->matrices[settings->norm_weight]);
     }
@@ -108,6 +108,16 @@ static bool fuse(problem *work) {
         work->rotates = work->matrices[B].by_rows = true;
     }
     return (work->normalizes || work->rotates) && problem_is_small(work);
+}
+
+/* With a quantised weight, a tile has one row of x, which lies in the stages' idle rows. */
+static bool may_normalize(const problem *work) {
+    return !has_quantized_factor(work->call->spec) || work->m == 1 || suits_row_by_row(work);
+}
+
+static bool has_room_for_row(const problem *work, const tile *chosen) {
+    return !work->normalizes || !has_quantized_factor(work->call->spec) ||
+           work->k <= (int64_t)LOWEST_TILE * chosen->values[AT_STAGES] * chosen->values[AT_K];
 }
 
 typedef bool problem_planner(problem *work, const target *gpu, plan *made);
@@ -133,12 +143,15 @@ bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
     problem_build(&work, &pool, bound);
     if (!settings->norm_weight && !settings->rotary) return plan_problem(&work, gpu, made);
 
-    problem fused = work;
     const tile wanted = made->tile;
-    if (suits_few_rows(&work, &wanted) && fuse(&fused)) {
+    for (int with_norm = settings->norm_weight && may_normalize(&work); with_norm >= 0;
+         with_norm--) {
+        problem fused = work;
+        if (!suits_few_rows(&work, &wanted) || !fuse(&fused, with_norm)) break;
         made->tile.kernel = KERNEL_FEW_ROWS;
-        made->tile.values[AT_M] = MOST_FUSED_ROWS;
-        if (plan_steps(&fused, gpu, made, plan_problem)) return true;
+        made->tile.values[AT_M] = LOWEST_TILE;
+        if (plan_steps(&fused, gpu, made, plan_problem) && has_room_for_row(&fused, &made->tile))
+            return true;
         plan_restart(made, &wanted);
     }
     return plan_steps(&work, gpu, made, plan_problem);

@@ -46,17 +46,16 @@ int64_t plan_pack(problem *work, int side, int alignment, plan *made) {
 }
 
 /* Few rows among many experts seldom share one. Those that do read it at the same time, and so
- * share it in the L2 cache. Only the kernels for few rows have so low a tile. */
-static bool suits_row_by_row(const problem *work, const tile_config *product) {
-    enum { LOWEST_TILE = 8, MOST_ROWS = 32 };
-    return work->routing == BY_IDS && product->m == LOWEST_TILE && work->m <= MOST_ROWS &&
-           2 * work->m <= work->groups;
+ * share it in the L2 cache. */
+bool suits_row_by_row(const problem *work) {
+    enum { MOST_ROWS = 32 };
+    return work->routing == BY_IDS && work->m <= MOST_ROWS && 2 * work->m <= work->groups;
 }
 
 /* One kernel serves every call of a dtype. A block has two rows for each warp to zero, at least. */
 void plan_route(problem *work, tile_config *product, const target *gpu, plan *made) {
     const int height = product->m * product->cluster_m;
-    product->row_by_row = suits_row_by_row(work, product);
+    product->row_by_row = product->m == LOWEST_TILE && suits_row_by_row(work);
     if (product->row_by_row) return;
     product->routes = plan_add_scratch(made, (size_t)routes_bytes(most_tile_rows(work, height)));
     if (work->routing == BY_IDS)

@@ -20,7 +20,7 @@ static inline bool is_wgmma(int kernel) {
 }
 enum { AT_M, AT_N, AT_K, AT_STAGES, AT_CLUSTER, AT_SPLIT_K }; /* a tile's values */
 
-enum { MAX_STAGES = 12, MOST_SPLITS = 256 };
+enum { MAX_STAGES = 12, MOST_SPLITS = 256, LOWEST_TILE = 8 /* of the kernels for few rows */ };
 
 extern const char *const matmul_kernel_names[];
 
@@ -152,6 +152,8 @@ bool worth_packing(const problem *work, int kernel, int side, bool pinned);
 /* Adds a step that copies A or B to K-major rows in scratch memory, aligned to so many bytes, and
  * points the problem at the copy. Gives the elements between its rows. */
 int64_t plan_pack(problem *work, int side, int alignment, plan *made);
+/* Whether the kernels for few rows, at their lowest tile, give each row tiles of its own. */
+bool suits_row_by_row(const problem *work);
 /* Adds the step that lists a routed product's tiles, and tells `product` where. It uses up the
  * problem's routing tensor. Very few rows need no such step. */
 void plan_route(problem *work, tile_config *product, const target *gpu, plan *made);

@@ -92,6 +92,10 @@ static const kernel_case cases[] = {
      NULL, NULL},
     {"matmul: a norm and qkv with head norms, on the general kernel", "linear",
      IN("f32", NORM ", " QKV ", 'head_norm': 'rms', " ON("general")), NULL, NULL},
+    {"matmul: a norm before a quantised weight", "linear",
+     "{" NORM ", 'quantized': {'weight': {" U4_128
+     "}}, 'tile': {'k': 256, 'stages': 3, 'cluster': 2}}",
+     CALL("bf16", "4512", "40, 2256", "40, 36", ", 'norm_weight': [4512]"), "few_rows"},
     {"matmul: few rows at a time", "linear", IN("f16", GATE "," ON("few_rows")), NULL, NULL},
     {"matmul: a constant weight loads early", "linear",
      IN("bf16", "'constant_weight': true, " ON("few_rows")), NULL, NULL},

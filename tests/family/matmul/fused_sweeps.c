@@ -47,7 +47,8 @@ static int64_t give_rotary(workload *call, const spec *op, kiln_tensor rows, uin
 static void make_up_call(workload *call, const spec *op, int64_t most_rows, uint64_t *seed) {
     static const double ids[] = {3, 11, -1, 3, 0, 17, 3}, bad_ids[] = {20, 1, -2, 1};
     const matmul_settings *settings = matmul_of(op);
-    const int64_t outer = up_to(seed, 2), inner = up_to(seed, most_rows / outer);
+    const int64_t outer = up_to(seed, min_i64(most_rows, 2)),
+                  inner = up_to(seed, most_rows / outer);
     const int64_t k = one_in(seed, 8) ? 2 * up_to(seed, 100) : 32 * up_to(seed, 80);
     kiln_tensor x = {.rank = 3, .shape = {outer, inner, k}}, rows = x;
     rows.rank--;
@@ -101,7 +102,11 @@ static bool try_call(const char *kernel, uint64_t seed, bool run) {
     const size_t kinds = is_on_cuda_cores(kernel) ? COUNT_OF(dtypes) : 3;
     workload call;
     workload_start(&call, op->spec, dtypes[random_next(&seed) % kinds]);
-    make_up_call(&call, op->spec, strcmp(kernel, "few_rows") ? 40 : 9, &seed);
+    make_up_call(&call, op->spec,
+                 strcmp(kernel, "few_rows") ? 40
+                 : one_in(&seed, 2)         ? 9
+                                            : 1,
+                 &seed);
     assert_ok(call_complete_workload(op->spec, &call));
 
     const bool taken = plans_kernel(op, &call, kernel);

@@ -20,7 +20,7 @@ def literal(content: bytes) -> str:
 def compact(template: bytes) -> bytes:
     """Saves room as embedded.h describes. Every line keeps its number."""
     opening, body = re.split(rb"(?m)^(?!//)", template, maxsplit=1)
-    body = re.sub(rb"(?m)^ *//.*", b"", body)
+    body = re.sub(rb"(?m)(^| ) *//.*| */\*.*?\*/", b"", body)
     body = re.sub(rb" +(?=\\\n)", b" ", body)  # the spaces that align a macro's lines
     return opening + re.sub(rb"(?m)^(    )+", lambda run: b"\t" * (len(run[0]) // 4), body)
 

@@ -11,8 +11,8 @@ typedef struct embedded_file {
 
 /* Sorted by name, and ended by a NULL name. A template's name is its path under templates/;
  * a spec's is its file name without ".json". To save room, a template has a tab for each four
- * spaces that start a line (see template_add_built_in), and its comment lines are blank but for
- * those that open the file. */
+ * spaces that start a line (see template_add_built_in), and it lacks the comments that fit a line,
+ * but for those that open the file. */
 extern const embedded_file embedded_templates[], embedded_specs[];
 
 /* NULL when there is none. */

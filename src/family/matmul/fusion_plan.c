@@ -13,7 +13,8 @@ static bool has_vectors(const matrix *which) {
     return matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
 }
 
-/* A problem of the same call, with rows of its own, that reaches no tensor yet. */
+/* A problem of the same call, with rows of its own, that reaches no tensor yet. Its users
+ * are never inlined, which would keep it on the stack while the product is planned. */
 static problem side_problem(const problem *work) {
     problem side = *work;
     side.routing = NOT_ROUTED;
@@ -39,7 +40,7 @@ static void add_step(plan *made, const strategy *kernel, const problem *work, ti
 }
 
 /* Points the problem at a normalised copy of x, in aligned rows of scratch memory. */
-static void plan_normalize(problem *work, bool general, plan *made) {
+__attribute__((noinline)) static void plan_normalize(problem *work, bool general, plan *made) {
     matrix *x = &work->matrices[A];
     const int width = VECTOR_BYTES / x->size;
     const int64_t pitch = divide_up(work->k * x->size, LINE_BYTES) * LINE_BYTES / x->size;
@@ -68,7 +69,7 @@ static bool has_wide_cache(const problem *work) {
     return max_i64(work->n, qkv_sizes_of(work->call).slots) > INT32_MAX / 2;
 }
 
-static void plan_rotate(const problem *work, bool general, plan *made) {
+__attribute__((noinline)) static void plan_rotate(const problem *work, bool general, plan *made) {
     const qkv_sizes sizes = qkv_sizes_of(work->call);
     general |= has_wide_cache(work);
     problem side = side_problem(work);
@@ -122,37 +123,43 @@ static bool has_room_for_row(const problem *work, const tile *chosen) {
 
 typedef bool problem_planner(problem *work, const target *gpu, plan *made);
 
-static bool plan_steps(const problem *given, const target *gpu, plan *made,
+static bool plan_steps(problem *work, const target *gpu, plan *made,
                        problem_planner *plan_problem) {
-    const matmul_settings *settings = matmul_of(given->call->spec);
+    const matmul_settings *settings = matmul_of(work->call->spec);
     const bool general = made->tile.kernel == GENERAL_KERNEL;
-    problem work = *given;
-    if (settings->norm_weight && !work.normalizes && work.k > 0)
-        plan_normalize(&work, general, made);
-    if (!plan_problem(&work, gpu, made)) return false;
-    if (settings->rotary && !given->rotates) plan_rotate(given, general, made);
+    if (settings->norm_weight && !work->normalizes && work->k > 0)
+        plan_normalize(work, general, made);
+    if (!plan_problem(work, gpu, made)) return false;
+    if (!settings->rotary || work->rotates) return true;
+    problem_build(work, work->pool, work->call);
+    plan_rotate(work, general, made);
     return true;
+}
+
+/* A planner changes its problem, which is too large to keep a copy of on the stack. */
+static void start_over(problem *work, const tile *wanted, plan *made) {
+    plan_restart(made, wanted);
+    problem_build(work, work->pool, work->call);
 }
 
 bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
                        problem_planner *plan_problem) {
     if (bound->extents[bound->spec->input_count].count == 0) return true;
     const matmul_settings *settings = matmul_of(bound->spec);
+    const tile wanted = made->tile;
     mode_pool pool;
     problem work;
     problem_build(&work, &pool, bound);
-    if (!settings->norm_weight && !settings->rotary) return plan_problem(&work, gpu, made);
-
-    const tile wanted = made->tile;
-    for (int with_norm = settings->norm_weight && may_normalize(&work); with_norm >= 0;
+    const bool fuses =
+        (settings->norm_weight || settings->rotary) && suits_few_rows(&work, &wanted);
+    for (int with_norm = settings->norm_weight && may_normalize(&work); fuses && with_norm >= 0;
          with_norm--) {
-        problem fused = work;
-        if (!suits_few_rows(&work, &wanted) || !fuse(&fused, with_norm)) break;
         made->tile.kernel = KERNEL_FEW_ROWS;
         made->tile.values[AT_M] = LOWEST_TILE;
-        if (plan_steps(&fused, gpu, made, plan_problem) && has_room_for_row(&fused, &made->tile))
+        if (fuse(&work, with_norm) && plan_steps(&work, gpu, made, plan_problem) &&
+            has_room_for_row(&work, &made->tile))
             return true;
-        plan_restart(made, &wanted);
+        start_over(&work, &wanted, made);
     }
     return plan_steps(&work, gpu, made, plan_problem);
 }

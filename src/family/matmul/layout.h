@@ -4,8 +4,12 @@
 #include "family/matmul/matmul.h"
 
 /* A tensor has a mode for each of its axes, and at most one more for each run of axes that it is
- * broadcast along. Folding batches into rows, and packing, may each store those a second time. */
-enum { MAX_MODES = (MAX_MATRICES + 2) * KILN_MAX_RANK, POOL_MODES = 3 * MAX_MODES };
+ * broadcast along. Folding batches into rows, and packing, may each store those a second time.
+ * The norm's and the rotary embedding's tensors have at most one for each axis. */
+enum {
+    MAX_MODES = (MAX_MATRICES + 2) * KILN_MAX_RANK,
+    POOL_MODES = 3 * MAX_MODES - 2 * MAX_FUSED_TENSORS * KILN_MAX_RANK
+};
 
 /* Holds the outer modes of a problem's layouts, so that a copy of the problem is small. */
 typedef struct mode_pool {

@@ -220,7 +220,8 @@ class PyTorch(Framework):
 
     def native_reader(self, kind: type) -> tuple[object, object] | None:
         plain = kind in (self.module.Tensor, self.module.nn.Parameter) and hasattr(kind, _EXCHANGE)
-        return (getattr(kind, _EXCHANGE), _torch.native_hooks(self.module)) if plain else None
+        hooks = _torch.native_hooks(self.module) if plain else None
+        return (getattr(kind, _EXCHANGE), hooks) if hooks else None
 
     def allocate(
         self, like: Any, shape: Sequence[int], strides: Sequence[int], dtype: int, device: str

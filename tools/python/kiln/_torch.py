@@ -4,6 +4,7 @@ The package never imports torch, so these functions pass the module around.
 """
 
 import contextlib
+import ctypes
 import functools
 import sys
 from collections.abc import Collection, Mapping
@@ -15,8 +16,27 @@ from kiln._library import Error, Status, refusal
 operators: Any = None  # the module kiln._operators, once PyTorch has been imported
 
 
-def native_hooks(torch: Any) -> dict[str, object]:
+def _shim(torch: Any) -> tuple[int | None, ...] | None:
+    """Where a tensor object holds its at::Tensor, and then the addresses of stable C functions.
+
+    An at::Tensor is one pointer, which `_cdata` gives too.
+    """
+    probe = torch._C._dynamo.guards._empty_strided_cpu((1,), (1,), torch.uint8)
+    words = range(object.__basicsize__, torch._C.TensorBase.__basicsize__, 8)
+    places = [
+        at for at in words if ctypes.c_void_p.from_address(id(probe) + at).value == probe._cdata
+    ]
+    names = "get_storage_offset", "get_storage_size", "grad_mode_is_enabled"
+    loaded = ctypes.CDLL(torch._C.__file__)
+    functions = [getattr(loaded, f"aoti_torch_{name}", None) for name in names]
+    addresses = [ctypes.cast(each, ctypes.c_void_p).value for each in functions if each]
+    return (*places, *addresses) if len(places) == 1 and all(functions) else None
+
+
+def native_hooks(torch: Any) -> dict[str, object] | None:
     """What native/pytorch.c calls. Each is compiled, so no Python runs during a plain call."""
+    if not (shim := _shim(torch)):
+        return None
     core = torch._C
     allocators = core._dynamo.guards  # those of torch.compile's own code, which skip dispatch
     dtypes = [getattr(torch, _abi.DTYPE_NAMES[number]) for number in sorted(_abi.DTYPE_NAMES)]
@@ -28,11 +48,7 @@ def native_hooks(torch: Any) -> dict[str, object]:
             core._dispatch_tls_is_dispatch_key_included, core.DispatchKey.PreDispatch
         ),
         "forward_ad": torch.autograd.forward_ad,
-        "is_grad_enabled": torch.is_grad_enabled,
         "is_neg": core.TensorBase.is_neg,
-        "storage_offset": core.TensorBase.storage_offset,
-        "untyped_storage": core.TensorBase.untyped_storage,
-        "storage_bytes": core.StorageBase.nbytes,
         "increment_version": core._increment_version,
         "empty_on_cpu": allocators._empty_strided_cpu,
         "empty_on_gpu": allocators._empty_strided_cuda,
@@ -40,6 +56,7 @@ def native_hooks(torch: Any) -> dict[str, object]:
         "dtypes": (None, *dtypes),
         "current_level": sys.intern("_current_level"),
         "requires_grad": sys.intern("requires_grad"),
+        "shim": shim,
     }
 
 

@@ -1,31 +1,50 @@
-/* What DLPack does not say of a PyTorch tensor, asked through PyTorch's own Python callables.
- * kiln/_torch.py lists those, and has the rules that these checks are the quick form of. */
+/* What DLPack does not say of a PyTorch tensor, asked through PyTorch's stable C functions where
+ * it has them, and else through its compiled Python callables. kiln/_torch.py lists both, and has
+ * the rules that these checks are the quick form of. */
 #include "native.h"
 
 static struct {
     PyObject *is_jit_tracing, *count_dispatch_modes, *has_function_mode;
-    PyObject *is_pre_dispatch, *forward_ad, *is_grad_enabled;
-    PyObject *is_neg, *storage_offset, *untyped_storage, *storage_bytes, *increment_version;
+    PyObject *is_pre_dispatch, *forward_ad, *is_neg, *increment_version;
     PyObject *empty_on_cpu, *empty_on_gpu, *current_gpu, *dtypes;
     PyObject *current_level, *requires_grad; /* names */
+    PyObject *shim;
 } torch;
+
+/* The C functions take an at::Tensor, which lies so far into the Python object. 0 is success. */
+static struct {
+    Py_ssize_t tensor_offset;
+    int32_t (*storage_offset)(void *tensor, int64_t *elements);
+    int32_t (*storage_size)(void *tensor, int64_t *bytes);
+    bool (*is_grad_enabled)(void);
+} shim;
+
+static bool start_shim(void) {
+    unsigned long long storage_offset, storage_size, is_grad_enabled;
+    if (!PyArg_ParseTuple(torch.shim, "nKKK", &shim.tensor_offset, &storage_offset, &storage_size,
+                          &is_grad_enabled))
+        return false;
+    memcpy(&shim.storage_offset, &storage_offset, sizeof shim.storage_offset);
+    memcpy(&shim.storage_size, &storage_size, sizeof shim.storage_size);
+    memcpy(&shim.is_grad_enabled, &is_grad_enabled, sizeof shim.is_grad_enabled);
+    return true;
+}
 
 bool pytorch_start(PyObject *hooks) {
     /* clang-format off */
 #define HOOK(name) {#name, &torch.name}
     const struct { const char *name; PyObject **place; } wanted[] = {
-        HOOK(is_jit_tracing), HOOK(count_dispatch_modes),
-        HOOK(has_function_mode), HOOK(is_pre_dispatch), HOOK(forward_ad), HOOK(is_grad_enabled),
-        HOOK(is_neg), HOOK(storage_offset), HOOK(untyped_storage), HOOK(storage_bytes),
-        HOOK(increment_version), HOOK(empty_on_cpu), HOOK(empty_on_gpu), HOOK(current_gpu),
-        HOOK(dtypes), HOOK(current_level), HOOK(requires_grad),
+        HOOK(is_jit_tracing), HOOK(count_dispatch_modes), HOOK(has_function_mode),
+        HOOK(is_pre_dispatch), HOOK(forward_ad), HOOK(is_neg), HOOK(increment_version),
+        HOOK(empty_on_cpu), HOOK(empty_on_gpu), HOOK(current_gpu), HOOK(dtypes),
+        HOOK(current_level), HOOK(requires_grad), HOOK(shim),
     };
     /* clang-format on */
     for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
         if (!*wanted[i].place) *wanted[i].place = PyMapping_GetItemString(hooks, wanted[i].name);
         if (!*wanted[i].place) return false;
     }
-    return true;
+    return start_shim();
 }
 
 /* Takes a call's result, a bool or an int. A failure gives FAILED, which no check accepts. */
@@ -51,9 +70,8 @@ bool pytorch_is_eager(bool *records_gradients) {
     /* Tracing before dispatch always comes with a function mode, which is cheaper to ask about. */
     const int64_t has_mode = ask(torch.has_function_mode);
     if (has_mode == FAILED || (has_mode && ask(torch.is_pre_dispatch))) return decline();
-    const int64_t enabled = ask(torch.is_grad_enabled);
-    *records_gradients = enabled != 0;
-    return enabled != FAILED || decline();
+    *records_gradients = shim.is_grad_enabled();
+    return true;
 }
 
 /* From the first element to the last, inclusive; -1 if that overflows. */
@@ -72,12 +90,11 @@ static int64_t elements_spanned(const kiln_tensor *view) {
 static bool has_storage(PyObject *tensor, const kiln_tensor *view) {
     const int64_t span = elements_spanned(view), size = (int64_t)library.dtype_size(view->dtype);
     if (span <= 0) return span == 0;
-    const int64_t offset = ask_of(torch.storage_offset, tensor);
-    if (offset < 0 || (uintptr_t)view->data == (uintptr_t)offset * (uintptr_t)size) return false;
-    PyObject *storage = PyObject_CallFunctionObjArgs(torch.untyped_storage, tensor, NULL);
-    const int64_t bytes = storage ? ask_of(torch.storage_bytes, storage) : FAILED;
-    Py_XDECREF(storage);
-    return bytes >= 0 && bytes / size - offset >= span;
+    void *const handle = (char *)tensor + shim.tensor_offset;
+    int64_t offset, bytes;
+    return !shim.storage_offset(handle, &offset) && !shim.storage_size(handle, &bytes) &&
+           offset >= 0 && (uintptr_t)view->data != (uintptr_t)offset * (uintptr_t)size &&
+           bytes / size - offset >= span;
 }
 
 bool pytorch_is_plain(PyObject *tensor, const kiln_tensor *view, bool records_gradients) {

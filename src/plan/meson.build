@@ -2,6 +2,7 @@ sources += files(
   'arch.c',
   'axis_list.c',
   'call.c',
+  'fallback.c',
   'fitted_sm_90.c',
   'indexing.c',
   'masking.c',

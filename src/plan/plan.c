@@ -59,6 +59,7 @@ const tuned_entry *nearest_tuned(const call *bound, const target *gpu) {
 void plan_restart(plan *made, const tile *wanted) {
     made->tile = *wanted;
     made->origin = ORIGIN_PLANNER;
+    made->cycles = 0;
     made->passed_over = made->overflow = NULL;
     made->refusal = KILN_OK;
     made->zeroed_outputs = 0;
@@ -79,12 +80,6 @@ bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, pl
 
 void plan_general(const call *bound, const target *gpu, plan *made) {
     plan_with_tile(bound, gpu, &(tile){.kernel = GENERAL_KERNEL}, made);
-}
-
-void plan_fallback(const call *bound, const target *gpu, plan *made) {
-    for (const tile *each = planner_of(bound->spec)->fallback_tiles; each && each->kernel; each++)
-        if (plan_with_tile(bound, gpu, each, made)) return;
-    plan_general(bound, gpu, made);
 }
 
 void plan_call(const call *bound, const target *gpu, plan *made) {

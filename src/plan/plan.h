@@ -166,6 +166,7 @@ typedef struct plan {
     kiln_dtype dtype, real; /* the call's, and that of expressions and their scalars */
     tile tile;              /* complete: pinning it would give this plan */
     tile_origin origin;
+    double cycles;           /* by the planner's model of time; 0 if it has none */
     const char *passed_over; /* why the spec's tile does not suit this call; else NULL */
     const char *overflow;    /* what the planner wrote too many of; the plan is then unusable */
     kiln_status refusal;     /* not KILN_OK: the planner has no kernel for the call, for `reason` */
@@ -192,8 +193,6 @@ void plan_call(const call *bound, const target *gpu, plan *made);
 bool plan_with_tile(const call *bound, const target *gpu, const tile *wanted, plan *made);
 /* Drops all that a planner has added, so that it may try another way. */
 void plan_restart(plan *made, const tile *wanted);
-/* With the first of the family's fallback tiles that suits, else the general kernel. */
-void plan_fallback(const call *bound, const target *gpu, plan *made);
 void plan_general(const call *bound, const target *gpu, plan *made);
 
 /* Refuses a plan that overflowed, or that its planner refused to make. */

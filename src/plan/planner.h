@@ -27,8 +27,8 @@ typedef struct planner {
      * depends on the dtype alone. */
     bool (*plan)(const struct call *bound, const struct target *gpu, struct plan *made);
     void (*samples[SAMPLE_AWKWARD + 1])(struct sampler *from);
-    /* NULL, or tiles that suit most calls tolerably, ended by an empty one. A cache made ahead of
-     * time has their kernels, for calls whose best tile it lacks. */
+    /* NULL, or the tiles that plan/fallback.h describes, ended by an empty one. Those of one kernel
+     * stand together, and the first of them suits most calls tolerably. */
     const tile *fallback_tiles;
     /* The scalars whose values `plan` reads, with bit 0 for the first. They join the signature. */
     uint32_t planned_scalars;

@@ -2,6 +2,7 @@
 
 #include "family/family.h"
 #include "jit/nvrtc.h"
+#include "plan/fallback.h"
 #include "runtime/kernel.h"
 #include "runtime/needs.h"
 #include "spec/ranges.h"
@@ -192,7 +193,14 @@ static kiln_status ensure_usual(void *user, const workload *shapes) {
     for (int i = 0; i < run->op->spec->tensor_count; i++)
         if (run->op->spec->operands[i].listed) TRY(ensure_general(run, shapes));
     TRY(bind_call(run, shapes));
-    plan_fallback(&run->bound, &run->op->context->device->target, &steps);
+    const target *gpu = &run->op->context->device->target;
+    fallback_list list;
+    fallbacks_rank(&run->bound, gpu, &steps, &list);
+    for (int i = 0; i < list.of_best_kernel; i++) {
+        plan_with_tile(&run->bound, gpu, list.tiles[i], &steps);
+        TRY(ensure_plan(run, &steps));
+    }
+    plan_fallback(&run->bound, gpu, &steps);
     return ensure_plan(run, &steps);
 }
 

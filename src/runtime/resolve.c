@@ -2,6 +2,7 @@
 
 #include "base/json_tree.h"
 #include "jit/nvrtc.h"
+#include "plan/fallback.h"
 #include "runtime/loaded.h"
 #include "runtime/needs.h"
 
@@ -13,14 +14,37 @@ static bool fits(const device *on, const plan *steps) {
     return !steps->overflow && steps->refusal == KILN_OK;
 }
 
+static kiln_status find_planned(kiln_op *op, launch *work, bool retry) {
+    return fits(op->context->device, work->plan) ? op_find_functions(op, work, retry)
+                                                 : KILN_ERROR_NO_KERNEL;
+}
+
+static kiln_status try_best(kiln_op *op, const target *gpu, launch *work, bool retry) {
+    plan_call(work->call, gpu, work->plan);
+    return find_planned(op, work, retry);
+}
+
+static kiln_status try_fallbacks(kiln_op *op, const target *gpu, launch *work, bool retry) {
+    fallback_list list;
+    fallbacks_rank(work->call, gpu, work->plan, &list);
+    kiln_status status = KILN_ERROR_NO_KERNEL;
+    for (int i = 0; i < list.count && status == KILN_ERROR_NO_KERNEL; i++) {
+        plan_with_tile(work->call, gpu, list.tiles[i], work->plan);
+        status = find_planned(op, work, retry);
+    }
+    return status;
+}
+
+static kiln_status try_general(kiln_op *op, const target *gpu, launch *work, bool retry) {
+    plan_general(work->call, gpu, work->plan);
+    return find_planned(op, work, retry);
+}
+
 /* Tries the GPU's own architecture, and then those whose PTX it can run, newest first. */
 static kiln_status try_each_arch(kiln_op *op, target gpu, launch *work, bool retry,
-                                 void (*make_plan)(const call *, const target *, plan *)) {
+                                 kiln_status (*attempt)(kiln_op *, const target *, launch *, bool)) {
     for (const arch_facts *older = arch_table;;) {
-        make_plan(work->call, &gpu, work->plan);
-        const kiln_status status = fits(op->context->device, work->plan)
-                                       ? op_find_functions(op, work, retry)
-                                       : KILN_ERROR_NO_KERNEL;
+        const kiln_status status = attempt(op, &gpu, work, retry);
         while (older->arch >= gpu.arch) older++;
         if (status != KILN_ERROR_NO_KERNEL || !older->arch) return status;
         gpu.arch = older->arch;
@@ -115,11 +139,11 @@ static kiln_status fall_back(kiln_op *op, const target *gpu, choice *chosen, uns
                              bool retry) {
     kiln_context *context = op->context;
     launch *work = &chosen->work;
-    kiln_status status = try_each_arch(op, *gpu, work, retry, plan_call);
+    kiln_status status = try_each_arch(op, *gpu, work, retry, try_best);
     if (status == KILN_OK) note_downgrade(op, chosen, wanted);
     if (status != KILN_ERROR_NO_KERNEL || context->strict) return status;
-    status = try_each_arch(op, *gpu, work, retry, plan_fallback);
-    TRY(status == KILN_ERROR_NO_KERNEL ? try_each_arch(op, *gpu, work, retry, plan_general)
+    status = try_each_arch(op, *gpu, work, retry, try_fallbacks);
+    TRY(status == KILN_ERROR_NO_KERNEL ? try_each_arch(op, *gpu, work, retry, try_general)
                                        : status);
     chosen->fell_back = true;
     if (!atomic_exchange(&op->told_fallback, true))
@@ -158,8 +182,7 @@ static bool has_fallback_at_hand(kiln_op *op, const target *gpu, launch *work) {
 
 static bool load_general(kiln_op *op, const target *gpu, launch *work) {
     atomic_fetch_or(&op->general_dtypes, KILN_DTYPE_BIT(work->call->dtype));
-    plan_general(work->call, gpu, work->plan);
-    return fits(op->context->device, work->plan) && op_find_functions(op, work, false) == KILN_OK;
+    return try_general(op, gpu, work, false) == KILN_OK;
 }
 
 /* The first launch of a dtype waits for the general kernel, so that no later one has to wait. */

@@ -234,6 +234,7 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
     if (best.tile.kernel == KERNEL_WGMMA && tile_is_empty(&wanted))
         offer_pingpong(work, gpu, &best);
     made->tile = best.tile;
+    made->cycles = best.cycles;
     for (int side = A; side <= B; side++)
         if (!reads_in_place(base_kernel(best.tile.kernel), &work->matrices[side]))
             plan_pack(work, side, LINE_BYTES, made);

@@ -95,6 +95,7 @@ static bool plan_problem(problem *given, const target *gpu, plan *made) {
     made->passed_over = choose_kernel(given, gpu, &made->tile, &work, &best);
     if (made->passed_over) return false;
     made->tile = best.tile;
+    made->cycles = best.cycles;
     for (int side = A; side <= B; side++)
         if (needs_packing(&work, quantized_kernels[best.tile.kernel], side))
             plan_pack(&work, side, LINE_BYTES, made);

@@ -89,6 +89,17 @@ void elementwise_typical(sampler *from) {
     sample_offer(from, &sample);
 }
 
+/* One input is repeated along every other axis, from the last but one: as a bias is with two axes,
+ * and a sample's scales or a position's angles with more. */
+static void offer_repeated(sampler *from, int input, int rank) {
+    int64_t shape[] = {32, 32, 32, 256};
+    workload sample;
+    start(from, &sample, rank, shape + 4 - rank);
+    shape[0] = shape[2] = 1;
+    workload_shape(&sample, from->spec, input, rank, shape + 4 - rank);
+    sample_offer(from, &sample);
+}
+
 void elementwise_usual(sampler *from) {
     const int inputs = from->spec->input_count;
     const int64_t square[] = {4096, 4096};
@@ -101,7 +112,9 @@ void elementwise_usual(sampler *from) {
     offer_misaligned(from, 1 << 20, 1, 0, 0);
     offer_bent(from, 2, square, inputs - 1, bend_transpose);
     if (inputs < 2) return;
-    offer_broadcast(from, square, inputs - 1, 1, square);
+    for (int rank = 2; rank <= 4; rank++) offer_repeated(from, inputs - 1, rank);
+    offer_repeated(from, 0, 2);
+    offer_broadcast(from, square, inputs - 1, 2, (int64_t[]){square[0], 1});
     offer_broadcast(from, square, inputs - 1, 0, NULL);
 }
 

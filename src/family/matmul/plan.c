@@ -32,13 +32,6 @@ const tile_form matmul_tiles = {
                SEARCH_VALUES(AT_SPLIT_K, 1, 2, 4, 8)},
 };
 
-const tile matmul_fallback_tiles[] = {
-    {KERNEL_WGMMA, {[AT_M] = 128, [AT_N] = 128, [AT_CLUSTER] = 1, [AT_SPLIT_K] = 1}},
-    {KERNEL_MMA, {[AT_M] = 128, [AT_N] = 128, [AT_SPLIT_K] = 1}},
-    {KERNEL_CORES, {[AT_M] = 128, [AT_N] = 128, [AT_SPLIT_K] = 1}},
-    {0},
-};
-
 /* The kernel whose GPUs, types and layouts this one takes. */
 static int base_kernel(int kernel) { return kernel == KERNEL_PINGPONG ? KERNEL_WGMMA : kernel; }
 

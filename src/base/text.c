@@ -29,11 +29,16 @@ void text_add_bytes(text *out, const void *bytes, size_t length) {
 void text_add(text *out, const char *string) { text_add_bytes(out, string, strlen(string)); }
 
 void text_format(text *out, const char *format, ...) {
+    char brief[256];
     va_list args;
     va_start(args, format);
-    const int length = c_locale_vsnprintf(NULL, 0, format, args);
+    const int length = c_locale_vsnprintf(brief, sizeof brief, format, args);
     va_end(args);
     if (length < 0) out->failed = true;
+    if ((size_t)length < sizeof brief) {
+        text_add_bytes(out, brief, (size_t)length);
+        return;
+    }
     if (!reserve(out, (size_t)length)) return;
     va_start(args, format);
     c_locale_vsnprintf(out->data + out->length, (size_t)length + 1, format, args);

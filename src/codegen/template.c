@@ -14,7 +14,8 @@ typedef struct expansion {
 
 /* What follows `prefix` in `string`, or NULL. */
 static const char *after(const char *string, const char *prefix) {
-    return strncmp(string, prefix, strlen(prefix)) == 0 ? string + strlen(prefix) : NULL;
+    const bool starts = *string == *prefix && strncmp(string, prefix, strlen(prefix)) == 0;
+    return starts ? string + strlen(prefix) : NULL;
 }
 
 /* A params.h, which C includes too, names another by its path from the project's root. */
@@ -37,8 +38,12 @@ void template_add_built_in(text *out, const char *content, size_t length) {
 void template_mark_line(text *out, size_t line, const char *file) {
     if (out->length > 0 && out->data[out->length - 1] != '\n') text_add(out, "\n");
     text_format(out, "#line %zu \"", line);
-    for (const unsigned char *at = (const unsigned char *)file; *at; at++)
-        text_format(out, *at < ' ' || *at == '"' || *at == '\\' ? "\\%03o" : "%c", *at);
+    for (const unsigned char *at = (const unsigned char *)file; *at; at++) {
+        if (*at < ' ' || *at == '"' || *at == '\\')
+            text_format(out, "\\%03o", *at);
+        else
+            text_add_bytes(out, at, 1);
+    }
     text_add(out, "\"\n");
 }
 

@@ -20,8 +20,7 @@ kiln_status op_check_workload(const kiln_op *op, const kiln_workload *shapes) {
     return FAIL(KILN_ERROR_ARGUMENT, "the workload was made for another op");
 }
 
-kiln_status op_plan_for(kiln_op *op, const call *bound, const target *gpu, plan *made) {
-    plan_call(bound, gpu, made);
+kiln_status op_check_plan(kiln_op *op, const plan *made) {
     TRY(plan_check(made));
     if (made->passed_over && !atomic_exchange(&op->told_passed_over, true))
         log_say(&op->context->log, KILN_LOG_NOTICE,

@@ -55,8 +55,13 @@ kiln_status op_dtypes(const kiln_op *op, uint64_t wanted, uint32_t *dtypes);
 /* Refuses a workload that was made for another op. */
 kiln_status op_check_workload(const kiln_op *op, const kiln_workload *shapes);
 
-/* Plans for this target, and tells the log of a tile that was passed over. */
-kiln_status op_plan_for(kiln_op *op, const call *bound, const target *gpu, plan *made);
+/* As plan_check, and tells the log of a tile that was passed over. */
+kiln_status op_check_plan(kiln_op *op, const plan *made);
+static inline kiln_status op_plan_for(kiln_op *op, const call *bound, const target *gpu,
+                                      plan *made) {
+    plan_call(bound, gpu, made);
+    return op_check_plan(op, made);
+}
 static inline kiln_status op_plan(kiln_op *op, const call *bound, plan *made) {
     return op_plan_for(op, bound, &op->context->device->target, made);
 }

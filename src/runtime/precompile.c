@@ -18,8 +18,9 @@ typedef struct precompiler {
 } precompiler;
 
 static bool has(const text *seen, const void *item, size_t size) {
-    for (size_t at = 0; at < seen->length; at += size)
-        if (memcmp(seen->data + at, item, size) == 0) return true;
+    /* The latest first, since neighbouring points of a range mostly share their kernels. */
+    for (size_t end = seen->length; end > 0; end -= size)
+        if (memcmp(seen->data + end - size, item, size) == 0) return true;
     return false;
 }
 
@@ -160,15 +161,22 @@ static kiln_status ensure_general(void *user, const workload *shapes) {
     return ensure_combinations(user, &varied, 0);
 }
 
+static kiln_status ensure_checked_plan(void *user, const plan *steps) {
+    precompiler *run = user;
+    TRY(op_check_plan(run->op, steps));
+    return ensure_plan(run, steps);
+}
+
 static kiln_status ensure_point(precompiler *run, workload *shapes, kiln_dtype dtype) {
     const bool borrowed = shapes->dtype != dtype;
     plan steps;
     workload_change_dtype(shapes, run->op->spec, dtype);
     kiln_status status = bind_call(run, shapes);
-    if (status == KILN_OK) status = op_plan(run->op, &run->bound, &steps);
     /* In another dtype, its offsets and strides may not be aligned as the spec demands. */
+    if (status == KILN_OK && borrowed) status = op_plan(run->op, &run->bound, &steps);
     if (status != KILN_OK) return borrowed ? KILN_OK : status;
-    return call_each_plan(&run->bound, run->op->context->device->target, &steps, ensure_plan, run);
+    return call_each_plan(&run->bound, run->op->context->device->target, &steps,
+                          ensure_checked_plan, run);
 }
 
 /* Every point of the ranges is planned. A planner weighs waves of tiles and tests divisibility, so

@@ -3,6 +3,7 @@
 #include "base/json_tree.h"
 #include "jit/nvrtc.h"
 #include "plan/fallback.h"
+#include "plan/sample.h"
 #include "runtime/loaded.h"
 #include "runtime/needs.h"
 
@@ -42,7 +43,8 @@ static kiln_status try_general(kiln_op *op, const target *gpu, launch *work, boo
 
 /* Tries the GPU's own architecture, and then those whose PTX it can run, newest first. */
 static kiln_status try_each_arch(kiln_op *op, target gpu, launch *work, bool retry,
-                                 kiln_status (*attempt)(kiln_op *, const target *, launch *, bool)) {
+                                 kiln_status (*attempt)(kiln_op *, const target *, launch *,
+                                                        bool)) {
     for (const arch_facts *older = arch_table;;) {
         const kiln_status status = attempt(op, &gpu, work, retry);
         while (older->arch >= gpu.arch) older++;
@@ -181,18 +183,48 @@ static bool has_fallback_at_hand(kiln_op *op, const target *gpu, launch *work) {
 }
 
 static bool load_general(kiln_op *op, const target *gpu, launch *work) {
-    atomic_fetch_or(&op->general_dtypes, KILN_DTYPE_BIT(work->call->dtype));
     return try_general(op, gpu, work, false) == KILN_OK;
 }
 
-/* The first launch of a dtype waits for the general kernel, so that no later one has to wait. */
+typedef struct first_launch {
+    kiln_op *op;
+    const target *gpu;
+    const launch *work;
+} first_launch;
+
+static kiln_status load_general_of_sample(void *user, const workload *sample) {
+    const first_launch *first = user;
+    const spec *op = first->op->spec;
+    const kiln_tensor *const *given = first->work->call->tensors;
+    for (int i = 0; i < op->tensor_count; i++)
+        if (op->operands[i].listed && given[i] && given[i]->dtype != sample->tensors[i].dtype)
+            return KILN_OK;
+    call bound;
+    TRY(call_bind_workload(op, sample, &bound));
+    (void)load_general(first->op, first->gpu, &(launch){.call = &bound, .plan = first->work->plan});
+    return KILN_OK;
+}
+
+/* A general plan may have a kernel that only some calls need, as a scan of long rows does. */
+static void load_general_kernels(kiln_op *op, const target *gpu, launch *work) {
+    const kiln_dtype dtype = work->call->dtype;
+    atomic_fetch_or(&op->general_dtypes, KILN_DTYPE_BIT(dtype));
+    (void)sample_each(&(sampler){.spec = op->spec,
+                                 .dtype = dtype,
+                                 .visit = load_general_of_sample,
+                                 .user = &(first_launch){op, gpu, work}},
+                      SAMPLE_USUAL);
+    (void)load_general(op, gpu, work);
+}
+
+/* The first launch of a dtype waits for the general kernels, so that no later one has to wait. */
 kiln_status op_choose_at_hand(kiln_op *op, const call *bound, const target *gpu, choice *chosen) {
     launch *work = &chosen->work;
     TRY(start_choice(op, bound, gpu, chosen));
     const availability best = op_ask_for_functions(op, work);
     const bool first = !(atomic_load(&op->general_dtypes) & KILN_DTYPE_BIT(bound->dtype));
     if (best == AT_HAND && !first) return KILN_OK;
-    if (first) (void)load_general(op, gpu, work);
+    if (first) load_general_kernels(op, gpu, work);
     chosen->stands_in =
         best == COMING && (has_fallback_at_hand(op, gpu, work) || load_general(op, gpu, work));
     return chosen->stands_in ? KILN_OK : op_choose(op, bound, gpu, chosen);

@@ -3,6 +3,7 @@
 
 #include "jit/entry.h"
 #include "jit/nvrtc.h"
+#include "spec/spec.h"
 
 #include <dirent.h>
 #include <link.h>
@@ -179,8 +180,17 @@ static void a_first_launch_fits_a_stack_of_64_kib(void **state) {
 static const kiln_arg *typical_args;
 static size_t typical_count;
 
-static void *prepare_typical(void *unused) {
-    return kiln_prepare(rig.op, typical_args, typical_count, NULL) == KILN_OK ? unused : &rig;
+static void *launch_typical(void *unused) {
+    static kiln_arg args[MAX_OPERANDS];
+    static kiln_tensor tensors[MAX_OPERANDS];
+    for (size_t i = 0; i < typical_count; i++) {
+        args[i] = typical_args[i];
+        if (!args[i].tensor) continue;
+        tensors[i] = *args[i].tensor;
+        tensors[i].data = (void *)((i + 1) * A_ADDRESS);
+        args[i].tensor = &tensors[i];
+    }
+    return kiln_launch(rig.op, args, typical_count, NULL) == KILN_OK ? unused : &rig;
 }
 
 static void so_does_every_planner(void **state) {
@@ -188,10 +198,10 @@ static void so_does_every_planner(void **state) {
     use_fake_nvrtc();
     for (size_t i = 0; kiln_builtin_name(i); i++) {
         kiln_workload *typical;
-        rig_open_with((kiln_options){0}, kiln_builtin_name(i), NULL);
+        rig_open_with(IN_BACKGROUND, kiln_builtin_name(i), NULL);
         assert_ok(kiln_op_workload(rig.op, 0, KILN_NO_DTYPE, &typical));
         typical_args = kiln_workload_args(typical, &typical_count);
-        run_on_small_stack(prepare_typical);
+        run_on_small_stack(launch_typical);
         kiln_workload_free(typical);
     }
 }

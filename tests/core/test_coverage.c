@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { DRAWS = 200 };
 
@@ -34,6 +35,13 @@ static const struct sweep {
         {"softmax", "'x': ['m', 'm + 1']", 9000, 0},
         {"sum", "'x': ['m', 'n']", 2000, 9},
         {"cumsum", "'x': [3, 'm']", 20000, 0},
+        {"cumsum", "'x': ['m', 4096]", 3000, 0},
+        {"moe_linear", "'x': ['m', 1, 512], 'weight': [16, 768, 512], 'expert_ids': ['m', 4]", 3000,
+         0},
+        {"paged_attention",
+         "'q': ['m', 32, 128], 'k': [512, 16, 8, 128], 'v': [512, 16, 8, 128], 'q_starts': ['m + "
+         "1'], 'kv_lengths': ['m'], 'page_table': ['m', 'n']",
+         256, 64},
         {"embedding", "'table': [1000, 'n'], 'ids': ['m']", 100, 100},
         {"attention", "'q': ['n', 32, 1, 128], 'k': ['n', 8, 'm', 128], 'v': ['n', 8, 'm', 128]",
          1024, 32},
@@ -113,6 +121,28 @@ static void shapes_within_compiled_ranges_get_their_fast_kernels(void **state) {
     (void)state;
     in_child(compile_ranges);
     serve_each_sweep();
+}
+
+static kiln_status launch_and_hold_compiles(const char *quoted) {
+    TRY(launch_on_fake(quoted));
+    if (access("gate", F_OK) != 0) save("gate", "", 0); /* a launch that waited would now hang */
+    return KILN_OK;
+}
+
+static void in_the_background_only_the_first_launch_of_a_sweep_waits(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    setenv("FAKE_NVRTC_WAITS_ON", "__global__", 1);
+    for (sweep = sweeps; sweep < sweeps + COUNT_OF(sweeps); sweep++) {
+        gpu->parameter_count = sweep->spec[0] == '{' ? 2 : 0;
+        open_sweep((kiln_options){.cache_dir = "", .background = 1});
+        run_sweep(launch_and_hold_compiles);
+        assert_int_equal(unlink("gate"), 0);
+        assert_ok(kiln_wait_for_compiles(rig.context));
+        const uint64_t stand_ins = rig_counts().stand_ins;
+        run_sweep(launch_on_fake);
+        assert_int_equal(rig_counts().stand_ins, stand_ins);
+    }
 }
 
 static void record_on_the_cpu(void) {
@@ -399,6 +429,7 @@ static void a_point_that_is_no_valid_call_is_named(void **state) {
 int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(shapes_within_compiled_ranges_get_their_fast_kernels),
+        cmocka_unit_test(in_the_background_only_the_first_launch_of_a_sweep_waits),
         cmocka_unit_test(a_recorded_run_replays_on_its_fast_kernels),
         cmocka_unit_test(no_gpu_needs_a_kernel_that_its_architecture_does_not),
         cmocka_unit_test(a_recording_keeps_overrides_dtypes_strides_alignment_and_scalars),

@@ -56,10 +56,11 @@ const tile_form attention_tiles = {
                SEARCH_VALUES(AT_SPLITS, 1, 2, 4, 8, 16, 32, 64)},
 };
 
-const tile attention_fallback_tiles[] = {{.kernel = KERNEL_MMA},
-                                         {KERNEL_WGMMA, {[AT_Q] = 128}},
-                                         {KERNEL_DECODE, {[AT_Q] = 16, [AT_KV] = 64, [AT_STAGES] = 3}},
-                                         {0}};
+const tile attention_fallback_tiles[] = {
+    {.kernel = KERNEL_MMA},
+    {KERNEL_WGMMA, {[AT_Q] = 128}},
+    {KERNEL_DECODE, {[AT_Q] = 16, [AT_KV] = 64, [AT_STAGES] = 3}},
+    {0}};
 
 /* A kernel's tiles, best first, each for padded head sizes that add up to at most `widest`. */
 typedef struct tile_shape {

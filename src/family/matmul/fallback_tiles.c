@@ -1,9 +1,15 @@
 /* Chosen one at a time, each for the most that it brings seeded products nearer the modelled time
- * of their best tile. A value is pinned wherever the planner's own would make two kernels of one. */
+ * of their best tile. A value is pinned wherever the planner's own would make two kernels of one.
+ */
 #include "family/matmul/kernels.h"
 
 #define TILE(kernel, m, n, k, stages, splits)                                                      \
-    {kernel, {[AT_M] = (m), [AT_N] = (n), [AT_K] = (k), [AT_STAGES] = (stages), [AT_CLUSTER] = 1, [AT_SPLIT_K] = (splits)}}
+    {                                                                                              \
+        kernel, {                                                                                  \
+            [AT_M] = (m), [AT_N] = (n), [AT_K] = (k), [AT_STAGES] = (stages), [AT_CLUSTER] = 1,    \
+            [AT_SPLIT_K] = (splits)                                                                \
+        }                                                                                          \
+    }
 
 /* clang-format off */
 const tile matmul_fallback_tiles[] = {

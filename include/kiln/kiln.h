@@ -353,6 +353,7 @@ typedef struct kiln_precompile_options {
     int64_t check;
     void (*on_missing)(void *user, const char *kernel, const char *workload);
     void *user;
+    int64_t workloads_only; /* non-zero: leaves out the usual fast kernels and the fallback tiles */
 } kiln_precompile_options;
 
 typedef struct kiln_precompile_result {

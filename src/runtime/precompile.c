@@ -214,7 +214,8 @@ static kiln_status ensure_usual(void *user, const workload *shapes) {
 
 static kiln_status ensure_dtype(precompiler *run, kiln_dtype dtype) {
     const spec *op = run->op->spec;
-    const bool fast = run->options.dtypes || !spec_dtype_is_minor(op, dtype);
+    const bool fast =
+        !run->options.workloads_only && (run->options.dtypes || !spec_dtype_is_minor(op, dtype));
     TRY(sample_each(&(sampler){.spec = op, .dtype = dtype, .visit = ensure_general, .user = run},
                     SAMPLE_TYPICAL));
     TRY(sample_each(

@@ -230,3 +230,14 @@ def test_check_lists_the_calls_that_the_cache_lacks_and_changes_nothing(kiln):
     kiln(*wider, "--check")
     min(Path("cache").iterdir()).write_bytes(b"damaged")
     assert kiln.json(*wider, "--check", status=1)["missing"] == 1
+
+
+@pytest.mark.usefixtures("fake_nvrtc")
+def test_workloads_only_builds_their_kernels_and_the_general_one(kiln):
+    listed = [{"dtype": "bf16", "shapes": {"a": [4096, 4096], "b": [4096, 4096]}}]
+    call = ["compile", "matmul", "--arch", "sm_90", "--dtype", "bf16"]
+    assert kiln.json(*call, "--workloads-only", "--set", "workloads=[]")["compiled"] == 1
+    call += ["--set", f"workloads={json.dumps(listed)}"]
+    assert kiln.json(*call, "--workloads-only")["compiled"] >= 1
+    kiln(*call, "--workloads-only", "--check")
+    assert kiln.json(*call, "--check", status=1)["missing"] > 10

@@ -64,6 +64,7 @@ static kiln_status run_task(void *user, size_t task, kiln_precompile_result *cou
         .size = sizeof options,
         .dtypes = asked->dtypes,
         .ptx_only = asked->given[OPTION_PTX_ONLY],
+        .workloads_only = asked->given[OPTION_WORKLOADS_ONLY],
         .shard = (uint32_t)(asked->shard + shards * (task % all->lane_count)),
         .shard_count = (uint32_t)(shards * all->lane_count),
         .check = asked->given[OPTION_CHECK],

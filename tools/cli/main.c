@@ -33,7 +33,7 @@ static const struct command {
      "  kiln emit add --shape a=4096x1024 --shape b=1024 --dtype bf16 --stage ptx\n"},
     {"compile", command_compile,
      COMMON | TAKES(ALL) | TAKES(ARCH) | TAKES(JOBS) | TAKES(SHARD) | TAKES(PTX_ONLY) |
-         TAKES(CHECK),
+         TAKES(WORKLOADS_ONLY) | TAKES(CHECK),
      0, SIZE_MAX, "(SPEC|DIR)...|--all [--arch sm_80,sm_90] [-j N]", "fill the kernel cache",
      "Every valid call of these specs then runs from the cache with no compiler. Without --arch\n"
      "the target is the GPU. --arch and --dtype take lists. The folders that --shard 1/N to N/N\n"

@@ -240,6 +240,8 @@ static const struct option {
                      "compile N kernels at once (default: one a core)"},
     [OPTION_SHARD] = {"shard", 0, "I/N", read_shard, "compile only share I of N of the kernels"},
     [OPTION_PTX_ONLY] = {"ptx-only", 0, NULL, NULL, "keep no cubins: smaller, and slower to load"},
+    [OPTION_WORKLOADS_ONLY] = {"workloads-only", 0, NULL, NULL,
+                               "compile fast kernels only for the calls that a spec lists"},
     [OPTION_CHECK] = {"check", 0, NULL, NULL,
                       "compile nothing: list the calls that the cache lacks"},
     [OPTION_MAX_SIZE] = {"max-size", 0, "SIZE", read_max_size,

@@ -158,6 +158,7 @@ class PrecompileOptions(Sized):
         ("check", c_int64),
         ("on_missing", c_void_p),
         ("user", c_void_p),
+        ("workloads_only", c_int64),
     )
 
 

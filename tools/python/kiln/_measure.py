@@ -258,6 +258,7 @@ class Measurable(abc.ABC):
         *,
         dtypes: Sequence[object] = (),
         ptx_only: bool = False,
+        workloads_only: bool = False,
         check: bool = False,
         context: Context | None = None,
         progress: bool | Listener = True,
@@ -272,7 +273,12 @@ class Measurable(abc.ABC):
 
         def compile_shard(shard: int) -> _abi.PrecompileResult:
             options = _abi.PrecompileOptions(
-                dtypes=mask, ptx_only=ptx_only, shard=shard, shard_count=shards, check=check
+                dtypes=mask,
+                ptx_only=ptx_only,
+                workloads_only=workloads_only,
+                shard=shard,
+                shard_count=shards,
+                check=check,
             )
             library().kiln_precompile(op, options, result := _abi.PrecompileResult())
             return result

@@ -4,17 +4,10 @@
 #include "runtime/kernel.h"
 #include "runtime/record.h"
 
-static kiln_status launch_call(kiln_op *op, const kiln_arg *args, size_t count,
-                               kiln_stream stream) {
-    if (!op->context->device->ops) return context_need_device(op->context);
-    call bound;
-    TRY(call_bind(op->spec, args, count, BIND_DATA, &bound));
-    return op_launch(op, &bound, stream);
-}
-
 kiln_status kiln_launch(kiln_op *op, const kiln_arg *args, size_t count, kiln_stream stream) {
     REQUIRE(op);
-    return op_status(op, launch_call(op, args, count, stream));
+    return op_status(op, op->context->device->ops ? op_launch(op, args, count, stream)
+                                                  : context_need_device(op->context));
 }
 
 static kiln_status infer_output(const spec *op, const kiln_arg *args, size_t count,
@@ -81,7 +74,8 @@ static kiln_status prepare_call(kiln_op *op, const kiln_arg *args, size_t count,
     TRY(check_planned_scalars(&bound));
     record_call(op, &bound);
     if (!op->context->device->target.arch) return KILN_OK;
-    return (op->context->device->ops ? op_prepare : fetch_images)(op, &bound, scratch_bytes);
+    return op->context->device->ops ? op_prepare(op, &bound, scratch_bytes)
+                                    : fetch_images(op, &bound, scratch_bytes);
 }
 
 kiln_status kiln_prepare(kiln_op *op, const kiln_arg *args, size_t count, size_t *workspace_bytes) {

@@ -59,8 +59,7 @@ static void add_bytes(equation *sum, const kiln_tensor *tensor) {
 bool tensors_overlap(const kiln_tensor *a, const tensor_extent *a_extent, const kiln_tensor *b,
                      const tensor_extent *b_extent) {
     const int64_t distance = (int64_t)((uintptr_t)b->data - (uintptr_t)a->data);
-    if (distance >= a_extent->high - b_extent->low || distance <= a_extent->low - b_extent->high)
-        return false;
+    if (tensors_lie_apart(a, a_extent, b, b_extent)) return false;
     /* Counting up from a's first byte and down from b's last, the two must meet. */
     equation sum = {0};
     add_bytes(&sum, a);

@@ -110,14 +110,19 @@ static bool is_exact_integer(double value) {
     return value == floor(value) && (fabs(value) <= LARGEST_WHOLE || fabs(value) >= 0x1p63);
 }
 
+static bool suits_integer_call(const call *bound, int scalar) {
+    const operand *wanted = &bound->spec->operands[scalar];
+    return !wanted->integer_dtype || !scalar_is_whole(wanted, bound->dtype) ||
+           is_exact_integer(bound->scalars[scalar]);
+}
+
 /* Of the operands whose types follow from the call's dtype. */
 static kiln_status check_derived_dtypes(const call *bound) {
     for (int i = 0; i < bound->spec->operand_count; i++) {
         const operand *wanted = &bound->spec->operands[i];
         if (!wanted->arithmetic && !wanted->integer_dtype) continue;
         if (bound->tensors[i]) TRY(check_derived_dtype(bound, i));
-        if (wanted->role == KILN_ROLE_SCALAR && scalar_is_whole(wanted, bound->dtype) &&
-            !is_exact_integer(bound->scalars[i]))
+        if (wanted->role == KILN_ROLE_SCALAR && !suits_integer_call(bound, i))
             return REFUSE("\"%s\": got %.17g, want a whole number below 2^53 in a call of %s",
                           wanted->name, bound->scalars[i], kiln_dtype_name(bound->dtype));
     }
@@ -163,10 +168,14 @@ static bool has_elements(const call *bound, int index) {
 static kiln_status check_overlaps(const call *bound) {
     const spec *op = bound->spec;
     for (int output = op->input_count; output < op->tensor_count; output++) {
-        for (int other = 0; other < output && has_elements(bound, output); other++) {
-            const kiln_tensor *a = bound->tensors[output], *b = bound->tensors[other];
+        const kiln_tensor *a = bound->tensors[output];
+        if (!a || bound->extents[output].count == 0) continue;
+        for (int other = 0; other < output; other++) {
+            const kiln_tensor *b = bound->tensors[other];
             const bool may_alias = op->operands[other].may_alias;
-            if (!has_elements(bound, other) || (may_alias && tensor_same_view(a, b)) ||
+            if (!b || bound->extents[other].count == 0 ||
+                tensors_lie_apart(a, &bound->extents[output], b, &bound->extents[other]) ||
+                (may_alias && tensor_same_view(a, b)) ||
                 !tensors_overlap(a, &bound->extents[output], b, &bound->extents[other]))
                 continue;
             return REFUSE("\"%s\" overlaps \"%s\": want %sseparate memory",
@@ -177,9 +186,7 @@ static kiln_status check_overlaps(const call *bound) {
     return KILN_OK;
 }
 
-kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_mode mode,
-                      call *bound) {
-    if (count > 0 && !args) return REFUSE("args is NULL");
+static void start_call(const spec *op, call *bound) {
     bound->spec = op;
     bound->dtype = KILN_NO_DTYPE;
     bound->given = 0;
@@ -188,6 +195,12 @@ kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_m
         bound->tensors[i] = NULL;
         bound->scalars[i] = op->operands[i].default_value;
     }
+}
+
+kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_mode mode,
+                      call *bound) {
+    if (count > 0 && !args) return REFUSE("args is NULL");
+    start_call(op, bound);
     for (size_t i = 0; i < count; i++) TRY(bind_argument(bound, &args[i], mode));
     if (!bound->dtype) bound->dtype = default_dtype(op, op->dtypes);
     TRY(check_missing(bound, mode));
@@ -197,6 +210,42 @@ kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_m
     if (mode == BIND_SHAPES || (mode == BIND_DATA && spec_needs_space(op)))
         TRY(call_check_outputs(bound));
     return mode == BIND_DATA ? check_overlaps(bound) : KILN_OK;
+}
+
+bool call_match(const spec *op, const kiln_arg *args, size_t count, call *bound) {
+    if (!args || spec_needs_space(op)) return false;
+    start_call(op, bound);
+    for (const kiln_arg *arg = args; arg < args + count; arg++) {
+        const int index = arg->name ? spec_find_operand(op, arg->name) : -1;
+        if (index < 0 || index >= op->tensor_count) {
+            if (bind_argument(bound, arg, BIND_DATA) != KILN_OK) return false;
+            continue;
+        }
+        if (bound->tensors[index] || !arg->tensor || (unsigned)arg->tensor->rank > KILN_MAX_RANK)
+            return false;
+        bound->given |= operand_bit(index);
+        bound->tensors[index] = arg->tensor;
+    }
+    return true;
+}
+
+void call_keep_measures(const call *bound, call_measures *kept) {
+    kept->dtype = bound->dtype;
+    for (int i = 0; i < bound->spec->tensor_count; i++)
+        if (bound->tensors[i]) kept->extents[i] = bound->extents[i];
+}
+
+bool call_confirm(call *bound, const call_measures *kept) {
+    const spec *op = bound->spec;
+    bound->dtype = kept->dtype;
+    for (int i = 0; i < op->tensor_count; i++) {
+        if (!bound->tensors[i]) continue;
+        bound->extents[i] = kept->extents[i];
+        if (!bound->tensors[i]->data && kept->extents[i].count > 0) return false;
+    }
+    for (int i = op->tensor_count; i < op->operand_count; i++)
+        if (!suits_integer_call(bound, i)) return false;
+    return check_overlaps(bound) == KILN_OK;
 }
 
 kiln_status call_bind_workload(const spec *op, const workload *shapes, call *bound) {

@@ -34,6 +34,20 @@ typedef enum bind_mode {
 /* The call points into `args`. Its messages do not name the spec. */
 kiln_status call_bind(const spec *op, const kiln_arg *args, size_t count, bind_mode mode,
                       call *bound);
+
+/* What call_bind works out from the signature alone, for a warm launch to reuse. */
+typedef struct call_measures {
+    kiln_dtype dtype;
+    tensor_extent extents[MAX_OPERANDS];
+} call_measures;
+
+/* call_bind with BIND_DATA in two halves, for a signature that has passed it before. The first
+ * gives enough for the signature, and the second checks what lies outside it. After a false, only
+ * call_bind can tell whether anything is wrong. */
+bool call_match(const spec *op, const kiln_arg *args, size_t count, call *bound);
+bool call_confirm(call *bound, const call_measures *kept);
+void call_keep_measures(const call *bound, call_measures *kept);
+
 kiln_status call_bind_workload(const spec *op, const workload *shapes, call *bound);
 /* Works out the inferred outputs, and refuses a workload that is no valid call. */
 kiln_status call_complete_workload(const spec *op, workload *shapes);

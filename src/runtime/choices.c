@@ -1,37 +1,52 @@
 #include "runtime/choices.h"
 
-#include "base/hash.h"
 #include "plan/planner.h"
 #include "plan/step.h"
+
+__extension__ typedef unsigned __int128 u128;
+
+/* Folds two words in. The product does not wait for the hash so far, so the axes overlap. */
+static uint64_t mix(uint64_t hash, int64_t a, int64_t b) {
+    const u128 product =
+        (u128)((uint64_t)a ^ 0x9e3779b97f4a7c15) * ((uint64_t)b ^ 0xbf58476d1ce4e5b9);
+    return (hash << 7 | hash >> 57) + ((uint64_t)product ^ (uint64_t)(product >> 64));
+}
 
 void signature_of(const call *bound, uint64_t op_serial, int largest_cluster, signature *key) {
     const spec *op = bound->spec;
     int64_t *word = key->words;
     const int64_t *const end = key->words + MAX_SIGNATURE_WORDS;
     key->count = 0;
-    *word++ = (int64_t)op_serial;
-    *word++ = (int64_t)bound->given << 16 | largest_cluster << 8 | (int)bound->dtype;
-    for (int i = 0; i < op->tensor_count; i++) {
+    word[0] = (int64_t)op_serial;
+    word[1] = (int64_t)bound->given << 8 | largest_cluster;
+    uint64_t hash = mix(0, word[0], word[1]);
+    word += 2;
+    for (int i = 0, tensors = op->tensor_count; i < tensors; i++) {
         const kiln_tensor *tensor = bound->tensors[i];
         if (!tensor) continue;
-        if (end - word < 1 + 2 * tensor->rank) return;
-        *word++ = call_address(bound, i).offset << 16 | tensor->rank << 8 | (int)tensor->dtype;
-        for (int axis = 0; axis < tensor->rank; axis++) {
-            *word++ = tensor->shape[axis];
-            *word++ = tensor->strides[axis];
+        const int rank = tensor->rank;
+        if (end - word < 1 + 2 * rank) return;
+        *word = call_address(bound, i).offset << 40 | (int64_t)rank << 32 | (uint32_t)tensor->dtype;
+        hash = mix(hash, *word++, 0);
+        for (int axis = 0; axis < rank; axis++) {
+            const int64_t extent = *word++ = tensor->shape[axis];
+            const int64_t stride = *word++ = tensor->strides[axis];
+            hash = mix(hash, extent, stride);
         }
     }
-    for (int i = op->tensor_count; i < op->operand_count; i++) {
-        if (!planner_reads_scalar(op, i)) continue;
+    for (uint32_t rest = planner_of(op)->planned_scalars; rest; rest &= rest - 1) {
+        const int index = op->tensor_count + __builtin_ctz(rest);
+        if (index >= op->operand_count) break;
         if (word == end) return;
-        memcpy(word++, &bound->scalars[i], sizeof *word);
+        memcpy(word, &bound->scalars[index], sizeof *word);
+        hash = mix(hash, *word++, 0);
     }
     for (int axis = 0; spec_needs_space(op) && axis < bound->space.rank; axis++) {
         if (word == end) return;
-        *word++ = bound->space.shape[axis];
+        hash = mix(hash, *word++ = bound->space.shape[axis], 0);
     }
     key->count = (size_t)(word - key->words);
-    key->hash = hash_bytes(key->words, key->count * sizeof *word) | (uint64_t)1 << 63;
+    key->hash = mix(0, (int64_t)hash, 0) | (uint64_t)1 << 63;
 }
 
 static bool try_lock(choice_slot *slot) {

@@ -15,7 +15,9 @@ kiln_status op_queue(const kiln_op *op, launch *work, kiln_stream stream) {
 
 typedef struct request {
     kiln_op *op;
-    const call *call;
+    call *call;
+    const kiln_arg *args; /* while the call is only matched to them; NULL once it is bound */
+    size_t arg_count;
     kiln_stream stream;
     size_t *scratch_bytes; /* of a request to prepare; NULL for one to launch */
     target gpu;
@@ -78,6 +80,13 @@ static kiln_status allows_stand_in(const request *asked, bool *allowed) {
     return KILN_OK;
 }
 
+static kiln_status finish_binding(request *asked) {
+    const kiln_arg *args = asked->args;
+    asked->args = NULL;
+    return args ? call_bind(asked->op->spec, args, asked->arg_count, BIND_DATA, asked->call)
+                : KILN_OK;
+}
+
 /* A choice that the table holds has passed this check of the shapes. */
 static kiln_status choose(const request *asked, choice *chosen) {
     TRY(call_check_outputs(asked->call));
@@ -90,6 +99,7 @@ static kiln_status choose(const request *asked, choice *chosen) {
 /* A function apart, so that only a call that the table cannot take has a plan on its stack. */
 __attribute__((noinline)) static kiln_status serve_unlisted(request *asked) {
     choice own;
+    TRY(finish_binding(asked));
     TRY(choose(asked, &own));
     return serve(asked, &own);
 }
@@ -101,29 +111,42 @@ static kiln_status serve_from_table(request *asked) {
     signature_of(asked->call, asked->op->serial, asked->gpu.largest_cluster, &key);
     choice *chosen = choices_take(table, &key, &found);
     if (!chosen) return serve_unlisted(asked);
-    kiln_status status = found ? KILN_OK : choose(asked, chosen);
+    const bool warm = found && chosen->has_launched;
+    if (warm && asked->args && call_confirm(asked->call, &chosen->measures)) asked->args = NULL;
+    kiln_status status = finish_binding(asked);
+    if (status == KILN_OK && !found) status = choose(asked, chosen);
     const bool made = status == KILN_OK;
+    if (made && !warm) {
+        chosen->has_launched = !asked->scratch_bytes;
+        call_keep_measures(asked->call, &chosen->measures);
+    }
     if (made) status = serve(asked, chosen);
-    choices_release(table, chosen, made && !chosen->stands_in);
+    choices_release(table, chosen, found || (made && !chosen->stands_in));
     return status;
 }
 
-static kiln_status handle(request asked) {
-    asked.gpu = asked.op->context->device->target;
+static kiln_status handle(request *asked) {
+    asked->gpu = asked->op->context->device->target;
     do {
-        asked.again = false;
-        TRY(serve_from_table(&asked));
-    } while (asked.again);
+        asked->again = false;
+        TRY(serve_from_table(asked));
+    } while (asked->again);
     return KILN_OK;
 }
 
-kiln_status op_launch(kiln_op *op, const call *bound, kiln_stream stream) {
-    if (op->context->choices) return handle((request){.op = op, .call = bound, .stream = stream});
-    TRY(call_check_outputs(bound));
-    record_call(op, bound);
-    return op_queue(op, &(launch){.call = bound}, stream);
+kiln_status op_launch(kiln_op *op, const kiln_arg *args, size_t count, kiln_stream stream) {
+    call bound;
+    request asked = {.op = op, .call = &bound, .arg_count = count, .stream = stream};
+    if (op->context->choices && call_match(op->spec, args, count, &bound))
+        asked.args = args;
+    else
+        TRY(call_bind(op->spec, args, count, BIND_DATA, &bound));
+    if (op->context->choices) return handle(&asked);
+    TRY(call_check_outputs(&bound));
+    record_call(op, &bound);
+    return op_queue(op, &(launch){.call = &bound}, stream);
 }
 
-kiln_status op_prepare(kiln_op *op, const call *bound, size_t *scratch_bytes) {
-    return handle((request){.op = op, .call = bound, .scratch_bytes = scratch_bytes});
+kiln_status op_prepare(kiln_op *op, call *bound, size_t *scratch_bytes) {
+    return handle(&(request){.op = op, .call = bound, .scratch_bytes = scratch_bytes});
 }

@@ -148,6 +148,39 @@ static void no_plan_depends_on_more_than_its_signature(void **state) {
     }
 }
 
+static void a_warm_launch_refuses_what_a_first_one_does(void **state) {
+    (void)state;
+    open_with("{'kiln': 1, 'family': 'elementwise', 'dtypes': ['i32'], 'inputs': [{'name': 'x'}], "
+              "'scalars': [{'name': 's', 'follows_call': true}], 'outputs': [{'name': 'out', "
+              "'expr': 'x + s'}]}",
+              NULL);
+    kiln_tensor good, out, x;
+    assert_ok(kiln_tensor_init(&good, (void *)A_ADDRESS, KILN_I32, 1, (int64_t[]){4096}));
+    x = out = good, out.data = (void *)OUT_ADDRESS;
+    kiln_arg args[] = {KILN_TENSOR("x", &x), KILN_TENSOR("out", &out), KILN_SCALAR("s", 2),
+                       KILN_TENSOR("x", &x)};
+#define REFUSED(count, words)                                                                      \
+    assert_refused(kiln_launch(rig.op, args, count, NULL), KILN_ERROR_ARGUMENT, words)
+    assert_ok(kiln_prepare(rig.op, args, 2, NULL));
+    REFUSED(2, "\"s\" is missing");
+    assert_ok(kiln_launch(rig.op, args, 3, NULL));
+    REFUSED(4, "twice");
+    x.data = NULL;
+    REFUSED(3, "data is NULL");
+    x.data = (void *)(OUT_ADDRESS + 256);
+    REFUSED(3, "overlaps");
+    x = good, x.rank = KILN_MAX_RANK + 1;
+    REFUSED(3, "rank");
+    x = good, x.dtype = (kiln_dtype)(KILN_I32 + 256);
+    REFUSED(3, "not a dtype");
+    x = good, args[2].scalar = 0.5;
+    REFUSED(3, "whole number");
+    args[2].scalar = 3;
+    const uint32_t made = choices_made();
+    assert_ok(kiln_launch(rig.op, args, 3, NULL));
+    assert_int_equal(choices_made(), made);
+}
+
 static void a_warm_launch_holds_scalars_to_the_shapes_that_name_them(void **state) {
     (void)state;
     open_with("pad", F32_ONLY);
@@ -349,6 +382,7 @@ int main(void) {
         cmocka_unit_test(a_shape_in_use_outlasts_many_that_pass),
         cmocka_unit_test(a_call_with_too_many_axes_for_the_table_still_runs),
         cmocka_unit_test(no_plan_depends_on_more_than_its_signature),
+        cmocka_unit_test(a_warm_launch_refuses_what_a_first_one_does),
         cmocka_unit_test(a_warm_launch_holds_scalars_to_the_shapes_that_name_them),
         cmocka_unit_test(each_stream_keeps_its_scratch_until_it_is_freed),
         cmocka_unit_test(a_graph_and_a_stream_too_many_allocate_for_each_launch),

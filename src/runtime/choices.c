@@ -3,6 +3,12 @@
 #include "plan/planner.h"
 #include "plan/step.h"
 
+/* The choices are left as they are, so only the pages that they come to use take up memory. */
+choice_table *choices_create(void) {
+    choice_table *table = malloc(sizeof *table);
+    return table ? memset(table, 0, offsetof(choice_table, choices)) : NULL;
+}
+
 __extension__ typedef unsigned __int128 u128;
 
 /* Folds two words in. The product does not wait for the hash so far, so the axes overlap. */

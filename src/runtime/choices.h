@@ -41,6 +41,9 @@ typedef struct choice_table {
     choice choices[CHOICE_SETS * CHOICE_WAYS];
 } choice_table;
 
+/* NULL without memory. `free` frees it. */
+choice_table *choices_create(void);
+
 /* `op_serial` is a number that no other op of the context has had. */
 void signature_of(const call *bound, uint64_t op_serial, int largest_cluster, signature *key);
 

@@ -34,9 +34,8 @@ kiln_status context_create(device *opened, const kiln_options *options, kiln_con
     pthread_mutex_init(&made->lock, NULL);
     kiln_status status = cache_open(&made->cache, options->cache_dir, &made->log);
     if (status == KILN_OK) status = find_record_folder(made);
-    /* Only the pages that choices come to use take up memory. */
     if (status == KILN_OK && opened->ops && opened->target.arch &&
-        !(made->choices = calloc(1, sizeof *made->choices)))
+        !(made->choices = choices_create()))
         status = FAIL_MEMORY();
     if (status == KILN_OK)
         *context = made;

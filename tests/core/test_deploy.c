@@ -104,13 +104,20 @@ static void a_plain_compile_has_the_fast_kernel_of_any_contiguous_rows(void **st
 static const struct shipped {
     const char *arch;
     bool ptx_only;
-} plain = {"sm_90", false}, *shipped = &plain;
+    size_t step; /* from one built-in to the next, unless KILN_TEST_FULL is set */
+} plain = {"sm_90", false, 1}, *shipped = &plain;
+
+static size_t next_builtin(size_t index) {
+    for (size_t left = getenv("KILN_TEST_FULL") ? 1 : shipped->step; left--;)
+        if (!kiln_builtin_name(++index)) break;
+    return index;
+}
 
 static void precompile_every_builtin(void) {
     const kiln_precompile_options options = {.size = sizeof options, .ptx_only = shipped->ptx_only};
     use_fake_nvrtc();
     setenv("FAKE_NVRTC_CUBINS", "1", 1);
-    for (size_t i = 0; kiln_builtin_name(i); i++) {
+    for (size_t i = 0; kiln_builtin_name(i); i = next_builtin(i)) {
         rig_open_with((kiln_options){.device = shipped->arch}, kiln_builtin_name(i), NULL);
         assert_ok(kiln_precompile(rig.op, &options, NULL));
     }
@@ -157,7 +164,7 @@ static void serve_every_awkward_call(const struct shipped *cache, bool as_cubins
     in_child(precompile_every_builtin);
     use_no_nvrtc();
     setenv("KILN_CACHE_PATH", "cache", 1);
-    for (size_t i = 0; kiln_builtin_name(i); i++) {
+    for (size_t i = 0; kiln_builtin_name(i); i = next_builtin(i)) {
         rig_open_with((kiln_options){.cache_dir = ""}, kiln_builtin_name(i), NULL);
         const spec *op = rig.op->spec;
         for (uint32_t dtypes = op->dtypes; dtypes; dtypes &= dtypes - 1) {
@@ -180,12 +187,12 @@ static void a_cache_serves_every_builtins_awkward_calls(void **state) {
 
 static void a_ptx_only_cache_serves_them_too(void **state) {
     (void)state;
-    serve_every_awkward_call(&(struct shipped){"sm_90", true}, false);
+    serve_every_awkward_call(&(struct shipped){"sm_90", true, 11}, false);
 }
 
 static void an_older_gpus_cache_serves_them_through_its_ptx(void **state) {
     (void)state;
-    serve_every_awkward_call(&(struct shipped){"sm_80", false}, false);
+    serve_every_awkward_call(&(struct shipped){"sm_80", false, 3}, false);
 }
 
 #define UNUSUAL_CALL                                                                               \

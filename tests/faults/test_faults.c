@@ -39,6 +39,7 @@ static void any_allocation_may_fail(void **state) {
         for (int turn = 0; turn < 2 * count; turn++) {
             failing = 1 + turn / 2;
             for_good = turn % 2;
+            if (for_good && failing % 4 && !getenv("KILN_TEST_FULL")) continue;
             const travelogue log = take_tour(way, fail_allocations);
             if (log.status == KILN_OK)
                 DEMAND(log.digest == usual.digest, log);

@@ -6,18 +6,34 @@ enum {
     MOST_WAVES_SPLIT = 2,
     MOST_CORES_WAVES_SPLIT = 8,
     MOST_TAIL_SPLITS = 16,
-    LARGEST_CLUSTER = 4
+    LARGEST_CLUSTER = 4,
+    MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
 
-/* One tile and cluster that is being tried, with what all its schedules share. */
+/* A row of the kernel's table of tiles, with the values that the call pins. */
+typedef struct candidate {
+    int m, n, k;
+    int64_t k_blocks;                   /* of the whole problem */
+    double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
+    double least_cycles;                /* that any of its schedules takes; infinity once tried */
+} candidate;
+
+/* The search for one problem's schedule. */
 typedef struct model {
     const problem *work;
+    const matmul_kernel *kernel;
     const fitted_numbers *fitted;
-    int64_t sm_count;
-    int shared_limit, cluster_limit;
-    double k_block_cycles, tile_cycles;
-    int64_t k_blocks; /* of the whole problem */
-    schedule plain;   /* with no split and no tail */
+    int64_t sm_count, pinned_splits;
+    int shared_limit, cluster_limit, most_waves_split;
+    bool may_have_tail;
+    double reading_cycles; /* of the whole problem */
+
+    /* The tile and cluster that are being tried. */
+    const candidate *tried;
+    double k_block_cycles;
+    schedule plain; /* with no split and no tail */
+
+    const candidate *winner;
     schedule *best;
 } model;
 
@@ -45,7 +61,7 @@ static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
 
 /* The most splits, up to `wanted`, that each get some k-blocks. */
 static int64_t useful_splits(const model *of, int64_t wanted) {
-    return wanted == 1 ? 1 : divide_up(of->k_blocks, divide_up(of->k_blocks, wanted));
+    return wanted == 1 ? 1 : divide_up(of->tried->k_blocks, divide_up(of->tried->k_blocks, wanted));
 }
 
 /* Clusters of more than two leave some SMs idle, and those of three one more in every sixteen. */
@@ -56,7 +72,7 @@ static int64_t blocks_at_once(const model *of, int64_t cluster) {
 
 /* Whether each tile's splits will be a cluster, which needs no second kernel. */
 static bool sums_in_clusters(const model *of, int64_t blocks, int64_t splits) {
-    const matmul_kernel *kernel = matmul_kernel_for(of->work, of->plain.tile.kernel);
+    const matmul_kernel *kernel = of->kernel;
     return kernel->can_sum_in_cluster && splits > 1 && splits <= of->cluster_limit &&
            of->plain.tile.values[AT_CLUSTER] == 1 &&
            blocks * splits <= blocks_at_once(of, splits) &&
@@ -76,36 +92,58 @@ static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, i
            each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
 }
 
+/* Of an m by n part of the problem's factors. */
+static double reading_cycles(const model *of, int64_t m, int64_t n) {
+    const problem *work = of->work;
+    const int64_t b_rows = n * problem_used_groups(work);
+    return (double)(m * factor_bits(work, A) + b_rows * factor_bits(work, B)) / 8 *
+           (double)work->k / of->fitted->read_bytes_a_cycle;
+}
+
+/* No split makes memory faster. */
+static double with_reading(const model *of, double busy, double reading) {
+    return busy + of->fitted->exposed_read_share * greater(reading - busy, 0);
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
     const problem *work = of->work;
     const fitted_numbers *fitted = of->fitted;
     const int64_t waves = divide_up(blocks * splits, of->sm_count);
-    const int64_t k_blocks = splits == 1 ? of->k_blocks : divide_up(of->k_blocks, splits);
+    const int64_t k_blocks =
+        splits == 1 ? of->tried->k_blocks : divide_up(of->tried->k_blocks, splits);
     const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles : 0;
     const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, lone) +
-                        (double)waves * of->tile_cycles;
-    /* No split makes memory faster. */
-    const int64_t b_rows = n * problem_used_groups(work);
-    const double reading = (double)(m * factor_bits(work, A) + b_rows * factor_bits(work, B)) / 8 *
-                           (double)work->k / fitted->read_bytes_a_cycle;
-    return busy + fitted->exposed_read_share * greater(reading - busy, 0) +
+                        (double)waves * of->tried->tile_cycles;
+    const bool whole = m == work->m && n == work->n;
+    return with_reading(of, busy, whole ? of->reading_cycles : reading_cycles(of, m, n)) +
            summing_cycles(of, work->batches * m * n, blocks, splits);
 }
 
-static void offer_split(const model *of, int64_t blocks, int64_t wanted) {
+/* Earlier rows of the table win ties. */
+static bool beats_best(const model *of, double cycles) {
+    return cycles < of->best->cycles ||
+           (cycles == of->best->cycles && of->winner && of->tried < of->winner);
+}
+
+static void take_as_best(model *of, double cycles) {
+    *of->best = of->plain;
+    of->best->cycles = cycles;
+    of->winner = of->tried;
+}
+
+static void offer_split(model *of, int64_t blocks, int64_t wanted) {
     const int64_t splits = useful_splits(of, min_i64(wanted, MOST_SPLITS));
     const double cycles = count_cycles(of, of->work->m, of->work->n, blocks, splits);
-    if (cycles >= of->best->cycles || blocks * splits > MAX_BLOCKS / 2) return;
-    *of->best = of->plain;
+    if (!beats_best(of, cycles) || blocks * splits > MAX_BLOCKS / 2) return;
+    take_as_best(of, cycles);
     of->best->config.splits = splits;
     of->best->config.cluster_sums = sums_in_clusters(of, blocks, splits);
     of->best->tile.values[AT_SPLIT_K] = (int32_t)splits;
-    of->best->cycles = cycles;
 }
 
 /* Before the tail come as many whole rows or columns of tiles as fit whole waves. */
-static void offer_tail(const model *of, int64_t blocks, int side) {
+static void offer_tail(model *of, int64_t blocks, int side) {
     const problem *work = of->work;
     const tile_config *config = &of->plain.config;
     const int64_t edge = side == A ? config->m * config->cluster_m : config->n * config->cluster_n;
@@ -121,135 +159,174 @@ static void offer_tail(const model *of, int64_t blocks, int side) {
                            count_cycles(of, side == A ? rest : work->m, side == B ? rest : work->n,
                                         tail_blocks, splits)) *
                           of->fitted->tail_wave_factor;
-    if (cycles >= of->best->cycles) return;
-    *of->best = of->plain;
+    if (!beats_best(of, cycles)) return;
+    take_as_best(of, cycles);
     of->best->tail_side = side;
     of->best->tail_start = start;
     of->best->tail_splits = splits;
     of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
-    of->best->cycles = cycles;
 }
 
-/* `k_block_cycles` is for a k-block that waits for no load. */
-static void offer_cluster(model *of, double k_block_cycles, int cluster) {
-    const problem *work = of->work;
+/* No split or tail brings the time of so many blocks, or of more, below this. A launch of a new
+ * shape pays for the search, and this spares it most tiles and clusters. Unsplit, the blocks take
+ * whole waves. Otherwise their work is at best spread evenly, and has to be added up. */
+static double least_cycles(const model *of, const candidate *each, int64_t blocks,
+                           double k_block_cycles) {
     const fitted_numbers *fitted = of->fitted;
-    const matmul_kernel *kernel = matmul_kernel_for(work, of->plain.tile.kernel);
-    const int64_t pinned = work->routing ? 1 : of->plain.tile.values[AT_SPLIT_K];
+    const double share = (double)blocks / (double)of->sm_count, k_blocks = (double)each->k_blocks;
+    const double unsplit =
+        (double)divide_up(blocks, of->sm_count) * (k_blocks * k_block_cycles + each->tile_cycles);
+    const double spread = with_reading(
+        of, greater(share * k_blocks, 1) * k_block_cycles + greater(share, 1) * each->tile_cycles,
+        of->reading_cycles);
+    double least = with_reading(of, unsplit, of->reading_cycles);
+    if (of->pinned_splits > 1 || (!of->pinned_splits && 2 * share <= of->most_waves_split))
+        least = lesser(least, spread + (of->kernel->can_sum_in_cluster ? fitted->cluster_sum_cycles
+                                                                       : fitted->finish_cycles));
+    if (of->may_have_tail)
+        least = lesser(least, (spread + fitted->kernel_cycles) * fitted->tail_wave_factor);
+    return least - 1; /* for rounding */
+}
+
+/* For a k-block that takes so long in a lone block. */
+static double in_cluster(const model *of, double k_block_cycles, int cluster, int64_t blocks) {
+    const fitted_numbers *fitted = of->fitted;
+    const tile_config *config = &of->plain.config;
+    if (cluster == 1) return k_block_cycles;
+    /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
+    if (cluster == 4 && ((double)blocks > fitted->blocks_in_fours || of->pinned_splits > 1))
+        k_block_cycles *= 2;
+    /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
+    const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
+    return k_block_cycles +
+           (shares_more && (double)blocks > fitted->long_run_waves * (double)of->sm_count
+                ? fitted->long_multicast_cycles
+                : fitted->short_multicast_cycles);
+}
+
+static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
+    of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
+    return least_cycles(of, of->tried, blocks, of->k_block_cycles) < of->best->cycles;
+}
+
+static void offer_cluster(model *of, int cluster) {
+    const problem *work = of->work;
+    const matmul_kernel *kernel = of->kernel;
+    const int64_t pinned = of->pinned_splits;
     of->plain.tile.values[AT_CLUSTER] = cluster;
     shape_cluster(work, cluster, &of->plain.config);
     const int64_t blocks = count_blocks(of, work->m, work->n);
-    if (kernel->load_cycles)
-        k_block_cycles =
-            greater(k_block_cycles, kernel->load_cycles(work, &of->plain.config, fitted,
-                                                        divide_up(blocks, of->sm_count)));
-    /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
-    if (cluster == 4 && ((double)blocks > fitted->blocks_in_fours || pinned > 1))
-        k_block_cycles *= 2;
-    /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
-    const tile_config *config = &of->plain.config;
-    const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
-    if (cluster > 1)
-        k_block_cycles +=
-            shares_more && (double)blocks > fitted->long_run_waves * (double)of->sm_count
-                ? fitted->long_multicast_cycles
-                : fitted->short_multicast_cycles;
-    of->k_block_cycles = k_block_cycles;
+    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks)) return;
+    const double loading = kernel->load_cycles
+                               ? kernel->load_cycles(work, &of->plain.config, of->fitted,
+                                                     divide_up(blocks, of->sm_count))
+                               : 0;
+    if (loading > of->tried->k_block_cycles && !may_beat_best(of, loading, cluster, blocks)) return;
 
     offer_split(of, blocks, max_i64(pinned, 1));
-    /* The CUDA cores are slow enough to pay for many partials, and their blocks share an SM. */
-    const int most_waves =
-        of->plain.tile.kernel == KERNEL_CORES ? MOST_CORES_WAVES_SPLIT : MOST_WAVES_SPLIT;
-    for (int waves = 1; !pinned && cluster < 4 && waves <= most_waves; waves++)
+    for (int waves = 1; !pinned && cluster < 4 && waves <= of->most_waves_split; waves++)
         if (waves * of->sm_count >= 2 * blocks)
             offer_split(of, blocks, waves * of->sm_count / blocks);
     for (int splits = 2; kernel->can_sum_in_cluster && !pinned && cluster == 1 &&
                          splits <= of->cluster_limit && blocks * splits <= of->sm_count;
          splits++)
         offer_split(of, blocks, splits);
-    if (of->plain.tile.kernel == KERNEL_FEW_ROWS || pinned || blocks <= of->sm_count ||
-        !problem_can_narrow(work))
-        return;
+    if (!of->may_have_tail || blocks <= of->sm_count) return;
     offer_tail(of, blocks, A);
     offer_tail(of, blocks, B);
 }
 
-/* No cluster, split or tail brings a tile's time below this, so most tiles need not be tried: a
- * launch of a new shape pays for this search. Unsplit, the blocks take whole waves. Otherwise their
- * work is at best spread evenly, and the splits have to be added up. */
-static double least_cycles(const model *of, double k_block_cycles) {
-    const fitted_numbers *fitted = of->fitted;
-    const double saved = greater(-fitted->long_multicast_cycles, -fitted->short_multicast_cycles);
-    const double block =
-        (double)of->k_blocks * (k_block_cycles - greater(saved, 0)) + of->tile_cycles;
-    const int64_t blocks = count_blocks(of, of->work->m, of->work->n);
-    const double unsplit = (double)divide_up(blocks, of->sm_count) * block;
-    const double spread = (double)blocks / (double)of->sm_count * block +
-                          lesser(fitted->cluster_sum_cycles, fitted->kernel_cycles);
-    return lesser(unsplit, spread);
-}
-
-static const char *offer_tile(const problem *work, const target *gpu, const tile_cost *costs,
-                              const tile *wanted, schedule *best) {
-    const matmul_kernel *kernel = matmul_kernel_for(work, wanted->kernel);
-    const arch_facts *arch = arch_facts_of(gpu->arch);
-    const int size = wanted->kernel == KERNEL_CORES           ? accumulator_size(work)
-                     : has_quantized_factor(work->call->spec) ? 1
-                                                              : work->matrices[A].size;
-    tile own = {wanted->kernel,
-                {[AT_M] = costs->m, [AT_N] = costs->n, [AT_K] = costs->k_bytes / size}};
-    int32_t *values = own.values;
-    if (kernel->depth) values[AT_K] *= kernel->depth(work, arch);
-    tile_overlay(&own, wanted);
+static const char *offer_tile(model *of, const candidate *each, const tile *wanted, int size) {
+    const matmul_kernel *kernel = of->kernel;
+    int32_t *values = of->plain.tile.values;
+    of->tried = each;
+    of->plain.tile = *wanted;
+    values[AT_M] = each->m, values[AT_N] = each->n, values[AT_K] = each->k;
     const char *broken = kernel->limit(values, size);
-    if (!broken && kernel->obstacle) broken = kernel->obstacle(work, values);
+    if (!broken && kernel->obstacle) broken = kernel->obstacle(of->work, values);
     if (broken) return broken;
 
-    /* A tile's figures fit a pinned tile of another size less well than that size's own. */
-    const double area = (double)values[AT_M] * values[AT_N] / (costs->m * costs->n);
-    const double depth = (double)values[AT_K] * size / costs->k_bytes;
-    const double doubt = values[AT_M] == costs->m && values[AT_N] == costs->n ? 1 : 2;
-    double k_block_cycles = doubt * area * depth * costs->k_block_cycles;
-    if (wanted->kernel == KERNEL_MMA && size == 8)
-        k_block_cycles = greater(k_block_cycles, doubt * values[AT_M] * values[AT_N] *
-                                                     values[AT_K] / arch->f64_mma_rate);
-    model of = {.work = work,
-                .fitted = arch->fitted,
-                .sm_count = arch->sm_count,
-                .shared_limit = arch->shared_bytes,
-                .cluster_limit = (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER),
-                .tile_cycles = costs->tile_cycles,
-                .k_blocks = divide_up(work->k, values[AT_K]),
-                .plain.config = plain_config(values[AT_M], values[AT_N], values[AT_K]),
-                .best = best};
-    if (least_cycles(&of, k_block_cycles) > best->cycles) return NULL;
-
-    of.plain.config.shared_bytes = kernel->complete(values, work, arch->shared_bytes);
-    if (of.plain.config.shared_bytes > arch->shared_bytes)
+    of->plain.config = plain_config(each->m, each->n, each->k);
+    of->plain.config.shared_bytes = kernel->complete(values, of->work, of->shared_limit);
+    if (of->plain.config.shared_bytes > of->shared_limit)
         return "its stages pass this GPU's shared memory";
-    of.plain.config.stages = values[AT_STAGES];
-    of.plain.tile = own;
+    of->plain.config.stages = values[AT_STAGES];
     const int pinned = values[AT_CLUSTER];
-    const int largest = kernel->load_cycles ? of.cluster_limit : 1;
-    offer_cluster(&of, k_block_cycles, pinned ? pinned : 1);
-    for (int cluster = 2; cluster <= largest && !pinned; cluster *= 2)
-        offer_cluster(&of, k_block_cycles, cluster);
+    const int largest = kernel->load_cycles ? of->cluster_limit : 1;
+    offer_cluster(of, pinned ? pinned : 1);
+    for (int cluster = 2; cluster <= largest && !pinned; cluster *= 2) offer_cluster(of, cluster);
     return wanted->kernel == KERNEL_WGMMA && wgmma_swaps(values[AT_M])
                ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
                  "run at once"
                : "it needs more blocks than a grid has";
 }
 
+static int list_candidates(const model *of, const arch_facts *arch, const tile *wanted, int size,
+                           candidate *list) {
+    const problem *work = of->work;
+    const fitted_numbers *fitted = of->fitted;
+    const int32_t *pinned = wanted->values;
+    const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
+    const double multicast =
+        lesser(lesser(fitted->long_multicast_cycles, fitted->short_multicast_cycles), 0);
+    candidate *each = list;
+    for (const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
+         costs->m && each < list + MOST_TILES; costs++, each++) {
+        const int m = each->m = pinned[AT_M] ? pinned[AT_M] : costs->m;
+        const int n = each->n = pinned[AT_N] ? pinned[AT_N] : costs->n;
+        const int k = each->k = pinned[AT_K] ? pinned[AT_K] : costs->k_bytes / size * depth;
+        /* A tile's figures fit a pinned tile of another size less well than that size's own. */
+        const bool own = m == costs->m && n == costs->n;
+        const double doubt = own ? 1 : 2, area = own ? 1 : (double)m * n / (costs->m * costs->n);
+        each->k_block_cycles =
+            doubt * area * ((double)k * size / costs->k_bytes) * costs->k_block_cycles;
+        if (wanted->kernel == KERNEL_MMA && size == 8)
+            each->k_block_cycles =
+                greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
+        each->tile_cycles = costs->tile_cycles;
+        each->k_blocks = divide_up(work->k, k);
+        const int64_t blocks =
+            likely_tile_rows(work, work->m, m) * divide_up(work->n, n) * work->batches;
+        each->least_cycles = least_cycles(of, each, blocks, each->k_block_cycles + multicast);
+    }
+    return (int)(each - list);
+}
+
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,
                             schedule *best) {
-    const tile_cost *costs = matmul_kernel_for(work, wanted->kernel)
-                                 ->tiles(arch_facts_of(gpu->arch)->fitted, work->matrices[A].size);
-    const char *obstacle = NULL;
     if (work->routing && wanted->values[AT_SPLIT_K] > 1) return NOT_SPLIT;
+    const arch_facts *arch = arch_facts_of(gpu->arch);
+    const bool cores = wanted->kernel == KERNEL_CORES;
+    const int size = cores                                    ? accumulator_size(work)
+                     : has_quantized_factor(work->call->spec) ? 1
+                                                              : work->matrices[A].size;
+    /* The CUDA cores are slow enough to pay for many partials, and their blocks share an SM. */
+    model of = {.work = work,
+                .kernel = matmul_kernel_for(work, wanted->kernel),
+                .fitted = arch->fitted,
+                .sm_count = arch->sm_count,
+                .pinned_splits = work->routing ? 1 : wanted->values[AT_SPLIT_K],
+                .shared_limit = arch->shared_bytes,
+                .cluster_limit = (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER),
+                .most_waves_split = cores ? MOST_CORES_WAVES_SPLIT : MOST_WAVES_SPLIT,
+                .best = best};
+    of.may_have_tail =
+        wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
+    of.reading_cycles = reading_cycles(&of, work->m, work->n);
     *best = (schedule){.cycles = INFINITY};
-    for (; costs->m; costs++) {
-        const char *reason = offer_tile(work, gpu, costs, wanted, best);
-        if (!obstacle) obstacle = reason;
+
+    /* The most promising tiles go first, so that the others need not be tried. */
+    candidate list[MOST_TILES];
+    const candidate *const end = list + list_candidates(&of, arch, wanted, size, list);
+    const char *obstacle = NULL;
+    for (;;) {
+        candidate *next = NULL;
+        double least = best->cycles;
+        for (candidate *each = list; each < end; each++)
+            if (each->least_cycles < least) least = (next = each)->least_cycles;
+        if (!next) return best->cycles < INFINITY ? NULL : obstacle;
+        next->least_cycles = INFINITY;
+        const char *reason = offer_tile(&of, next, wanted, size);
+        if (next == list) obstacle = reason;
     }
-    return best->cycles < INFINITY ? NULL : obstacle;
 }

@@ -36,7 +36,8 @@ typedef struct fitted_numbers {
     /* An SM's stores add a cycle for so many bytes: when warps shift them into alignment, and when
      * TMA starts them in the middle of a sector. */
     double shifted_bytes_a_cycle, mid_sector_bytes_a_cycle;
-    double function_cycles;   /* of an SM, for each call of gelu or the like in an epilogue */
+    /* Of an SM, for each call of gelu or the like in the epilogue of 1, 2 and 3 warpgroups. */
+    double function_cycles[3];
     double lone_cores_cycles; /* for a k-block on the CUDA cores, with no block to hide its waits */
     double deep_few_rows_k;   /* from which a constant weight is read in deeper k-blocks */
 

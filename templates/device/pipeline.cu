@@ -19,8 +19,9 @@ template <int STAGES> struct PipelineState {
 // It lives in shared memory. In a cluster of several blocks, producers multicast into each other's
 // stages, so a stage is empty only when the consumers of all of them have released it.
 //
-// With WARP_FILLS, a warp also writes a part of each stage by ordinary stores.
-template <int STAGES, int CONSUMER_WARPS, int CLUSTER = 1, bool WARP_FILLS = false>
+// With WARP_FILLS, a warp also writes a part of each stage by ordinary stores. The hardware's
+// cluster may hold several such SETS of blocks.
+template <int STAGES, int CONSUMER_WARPS, int CLUSTER = 1, bool WARP_FILLS = false, int SETS = 1>
 struct Pipeline {
     typedef PipelineState<STAGES> State;
 
@@ -61,6 +62,7 @@ struct Pipeline {
     DEVICE void consumer_release(int stage, bool due = true) {
         const int lane = threadIdx.x % WARP_THREADS;
         if (CLUSTER == 1 && due && lane == 0) mbarrier_arrive(&empty[stage]);
-        if (CLUSTER > 1 && due && lane < CLUSTER) mbarrier_arrive_cluster(&empty[stage], lane);
+        if (CLUSTER > 1 && due && lane < CLUSTER)
+            mbarrier_arrive_cluster(&empty[stage], blockIdx.x / CLUSTER % SETS * CLUSTER + lane);
     }
 };

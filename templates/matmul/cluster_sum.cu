@@ -3,7 +3,7 @@
 // w % CLUSTER_K, to which the others send theirs. The pipeline's stages, idle by then, hold those.
 #include "device/cluster.cu"
 #include "device/wgmma.cu"
-#include "matmul/problem.cu"
+#include "matmul/operand_loader.cu"
 
 template <int WARPS> struct ClusterSum {
     u64 idle, arrived[WARPS];
@@ -24,13 +24,14 @@ template <int WARPS> struct ClusterSum {
         static_assert(cluster_sum_slots(WARPS, CLUSTER_K) * sizeof(Slot) <= sizeof(Stages),
                       "the stages hold what a block receives");
         const int lane = threadIdx.x % WARP_THREADS;
-        const int rank = blockIdx.x % CLUSTER_K, owner = warp % CLUSTER_K;
+        const int rank = blockIdx.x / CLUSTER % CLUSTER_K, owner = warp % CLUSTER_K;
+        const auto block = [](int split) { return split * CLUSTER + blockIdx.x % CLUSTER; };
         Slot *const slots = (Slot *)stages + warp / CLUSTER_K * (CLUSTER_K - 1);
         const auto sum = [&](int quad, int i) -> Accum & {
             return accum[quad / ALONG][quad % ALONG * 4 + i];
         };
 
-        if (lane < CLUSTER_K) mbarrier_arrive_cluster(&idle, lane);
+        if (lane < CLUSTER_K) mbarrier_arrive_cluster(&idle, block(lane));
         mbarrier_wait(&idle, 0);
         if (!has_rows) return false;
         if (rank != owner) {
@@ -38,7 +39,8 @@ template <int WARPS> struct ClusterSum {
             for (int quad = 0; quad < QUADS; quad++) {
                 Quad sent = {{sum(quad, 0), sum(quad, 1), sum(quad, 2), sum(quad, 3)}};
                 fence_operands(sent.at); // or the main loop would keep them as integers
-                st_async_v4(sent, &slots[rank - (rank > owner)][quad][lane], &arrived[warp], owner);
+                st_async_v4(sent, &slots[rank - (rank > owner)][quad][lane], &arrived[warp],
+                            block(owner));
             }
             return false;
         }

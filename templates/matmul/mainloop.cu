@@ -4,7 +4,7 @@
 
 // A warpgroup's rows are PARTS times the 64 of one wgmma.
 constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GATHERS> OperandPipeline;
+typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GATHERS, CLUSTER_K> OperandPipeline;
 typedef Accum Accumulators[PARTS][TILE_N / 2];
 
 struct Mainloop {

@@ -89,14 +89,15 @@ DEVICE Tile tile_at(const Parameters &p, Index index, int rank = 0) {
     return tile;
 }
 
-// For a persistent kernel: each cluster takes tile after tile, a whole grid apart. A cluster of
-// DEEP blocks has only one tile, whose splits of k they take.
+// For a persistent kernel: each cluster takes tile after tile, a whole grid apart. A cluster that
+// is DEEP times larger has only one turn, and its parts take the splits of k.
 template <int DOWN = 1, int ACROSS = 1, int DEEP = 1> struct PersistentScheduler {
     static constexpr int CLUSTER = DOWN * ACROSS;
 
     const Parameters &p;
     // Of the next tile.
-    Index index = blockIdx.x / (CLUSTER * DEEP) + blockIdx.x % DEEP * (gridDim.x / DEEP);
+    Index index = blockIdx.x / (CLUSTER * DEEP) +
+                  blockIdx.x / CLUSTER % DEEP * (gridDim.x / (CLUSTER * DEEP));
     const Index count = tile_count(p);
 
     DEVICE bool done() const { return index >= count; }

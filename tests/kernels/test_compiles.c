@@ -37,7 +37,9 @@ static void compile_plan(compiler *run, const workload *shapes, const plan *step
         assert_ok(nvrtc_compile(nvrtc_open(0), &request, &image, &report));
         assert_true(image.cubin_size > 0);
         const char *said = text_string(&report);
-        if (!strstr(said, " 0 bytes spill stores") || strstr(said, "Performance Loss")) {
+        /* ptxas "injects" a wait where it moves sums that a wgmma still has, and may then err. */
+        if (!strstr(said, " 0 bytes spill stores") || strstr(said, "Performance Loss") ||
+            strstr(said, "is injected")) {
             workload_print(&report, shapes, run->spec);
             print_error("%s for sm_%d: %s\n", run->spec->name, kernel->arch, text_string(&report));
             run->wasteful++;

@@ -95,7 +95,7 @@ def _split_cost(gpu: Gpu, cluster: int) -> Generator[list[Call], list[float], li
 
 
 def split_k(gpu: Gpu) -> Probe:
-    """Blocks that multicast cannot add up their splits themselves."""
+    """A whole wave of blocks that multicast is too many to add up its own splits."""
     each_byte, constant = yield from _split_cost(gpu, 2 if gpu.kernel == "wgmma" else 1)
     return {
         "finish_cycles": [constant],
@@ -148,11 +148,15 @@ def deep_few_rows(gpu: Gpu) -> Probe:
 
 
 def costly_epilogue(gpu: Gpu) -> Probe:
-    (down, across), tile = gpu.grid(4), pinned(gpu, 128, 256)
-    plain = linear(down * 128, across * 256, 12 * LINE, tile)
-    fields = json.dumps({**json.loads(plain.fields), "epilogue": "gelu(acc)"})
-    without, with_gelu = yield [plain, plain._replace(fields=fields)]
-    return {"function_cycles": [(with_gelu - without) / (4 * 128 * 256)]}
+    (down, across), edges = gpu.grid(4), [(64, 128), (128, 256), (192, 128)]
+    calls = []
+    for m, n in edges:
+        plain = linear(down * m, across * n, 12 * LINE, pinned(gpu, m, n))
+        fields = json.dumps({**json.loads(plain.fields), "epilogue": "gelu(acc)"})
+        calls += [plain, plain._replace(fields=fields)]
+    times = yield calls
+    added = [times[i + 1] - times[i] for i in range(0, len(times), 2)]
+    return {"function_cycles": [x / (4 * m * n) for x, (m, n) in zip(added, edges, strict=True)]}
 
 
 def line_loads(gpu: Gpu) -> Probe:

@@ -323,12 +323,13 @@ double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted) {
 /* Lines that pass the operand's edge cost more, in one tile of each row. */
 static double load_cycles(const problem *work, const tile_config *config,
                           const fitted_numbers *fitted, int64_t waves) {
-    const int lines[] = {config->m / config->cluster_n, config->n / config->cluster_m};
+    const int shares[] = {config->m / config->cluster_n, config->n / config->cluster_m};
     double cycles = 0;
     for (int side = A; side <= B; side++) {
         const matrix *which = &work->matrices[side];
         const bool k_major = matrix_runs_along_rows(which);
-        cycles += lines[side] * hopper_line_cycles(which, fitted);
+        const int64_t lines = min_i64(shares[side], k_major ? problem_rows(work, side) : INT32_MAX);
+        cycles += (double)lines * hopper_line_cycles(which, fitted);
         const int64_t missing = -problem_rows(work, side) & (WGMMA_M - 1);
         if (!k_major) cycles += fitted->zero_line_cycles * (double)missing / (double)waves;
     }

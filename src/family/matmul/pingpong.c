@@ -1,6 +1,8 @@
 /* The wgmma kernel with a tile for each consumer warpgroup. The two take turns on the tensor cores,
  * so one's epilogue runs while the other multiplies. Its smaller tiles need more loads, so it pays
  * only for a costly epilogue. */
+#include <math.h>
+
 #include "family/matmul/schedule.h"
 
 static const char *limit(const int32_t *values, int size) {
@@ -57,7 +59,8 @@ int count_costly_calls(const problem *work) {
     return count;
 }
 
-/* The last tile's epilogue hides behind nothing, and has only one warpgroup. */
+/* An SM runs all its main loops and then the last epilogue, unless one consumer's own main loops
+ * and epilogues take longer. */
 void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
     const int calls = count_costly_calls(work);
     schedule other;
@@ -65,9 +68,13 @@ void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
         schedule_choose(work, gpu, &(tile){.kernel = KERNEL_PINGPONG}, &other))
         return;
     const arch_facts *arch = arch_facts_of(gpu->arch);
-    const double all = (double)work->batches * (double)work->m * (double)problem_out_columns(work) /
-                       arch->sm_count;
-    const double hidden = all - 2.0 * other.config.m * (other.config.n >> work->gated);
-    if (hidden > 0 && other.cycles < best->cycles + hidden * calls * arch->fitted->function_cycles)
-        *best = other;
+    const tile_config *config = &other.config;
+    const int64_t tiles = divide_up(
+        config_tiles(config, work) * config->cluster_m * config->cluster_n, arch->sm_count);
+    const double loop = other.cycles / (double)tiles;
+    const double epilogue =
+        calls * arch->fitted->function_cycles[0] * (config->m * config->n >> work->gated);
+    const double alone = (double)divide_up(tiles, 2) * (loop + epilogue) + (tiles % 2 ? 0 : loop);
+    other.cycles = fmax(other.cycles + epilogue, alone);
+    if (other.cycles < best->cycles) *best = other;
 }

@@ -73,9 +73,9 @@ static int64_t blocks_at_once(const model *of, int64_t cluster) {
 /* Whether each tile's splits will be a cluster, which needs no second kernel. */
 static bool sums_in_clusters(const model *of, int64_t blocks, int64_t splits) {
     const matmul_kernel *kernel = of->kernel;
-    return kernel->can_sum_in_cluster && splits > 1 && splits <= of->cluster_limit &&
-           of->plain.tile.values[AT_CLUSTER] == 1 &&
-           blocks * splits <= blocks_at_once(of, splits) &&
+    const int64_t cluster = splits * of->plain.tile.values[AT_CLUSTER];
+    return kernel->can_sum_in_cluster && splits > 1 && cluster <= of->cluster_limit &&
+           blocks * splits <= blocks_at_once(of, cluster) &&
            kernel->can_sum_in_cluster(of->work, &of->plain.config, (int)splits, of->shared_limit);
 }
 
@@ -227,8 +227,8 @@ static void offer_cluster(model *of, int cluster) {
     for (int waves = 1; !pinned && cluster < 4 && waves <= of->most_waves_split; waves++)
         if (waves * of->sm_count >= 2 * blocks)
             offer_split(of, blocks, waves * of->sm_count / blocks);
-    for (int splits = 2; kernel->can_sum_in_cluster && !pinned && cluster == 1 &&
-                         splits <= of->cluster_limit && blocks * splits <= of->sm_count;
+    for (int splits = 2; kernel->can_sum_in_cluster && !pinned &&
+                         splits * cluster <= of->cluster_limit && blocks * splits <= of->sm_count;
          splits++)
         offer_split(of, blocks, splits);
     if (!of->may_have_tail || blocks <= of->sm_count) return;
@@ -261,6 +261,14 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
                : "it needs more blocks than a grid has";
 }
 
+/* Of a wgmma tile. Warpgroups hide each other's latencies, unless sums crowd their registers. */
+static double function_cycles(const problem *work, const fitted_numbers *fitted, int m, int n) {
+    const int rows = wgmma_swaps(m) ? n : m, outputs = m * n >> work->gated;
+    const int consumers = wgmma_consumers(rows);
+    return outputs *
+           fitted->function_cycles[consumers - 1 - (consumers == 3 && m * n > rows * 128)];
+}
+
 static int list_candidates(const model *of, const arch_facts *arch, const tile *wanted, int size,
                            candidate *list) {
     const problem *work = of->work;
@@ -269,6 +277,7 @@ static int list_candidates(const model *of, const arch_facts *arch, const tile *
     const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
     const double multicast =
         lesser(lesser(fitted->long_multicast_cycles, fitted->short_multicast_cycles), 0);
+    const int calls = wanted->kernel == KERNEL_WGMMA ? count_costly_calls(work) : 0;
     candidate *each = list;
     for (const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
          costs->m && each < list + MOST_TILES; costs++, each++) {
@@ -284,6 +293,7 @@ static int list_candidates(const model *of, const arch_facts *arch, const tile *
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
         each->tile_cycles = costs->tile_cycles;
+        if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);
         const int64_t blocks =
             likely_tile_rows(work, work->m, m) * divide_up(work->n, n) * work->batches;

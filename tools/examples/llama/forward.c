@@ -276,9 +276,10 @@ static void add_experts(const decoder_layer *own, kiln_tensor sum, kiln_tensor o
     const bool of_all = !m->normalizes_shares;
     if (of_all) RUN("logsumexp", T("x", logits), T("out", view(room.total, SHAPE(rows))));
 
-    RUN(of_all ? "mix_of_all.json" : "mix.json", T("x", each),
-        T("logit", reshape(best, SHAPE(rows, top, 1))), T("skip", reshape(sum, SHAPE(rows, 1, -1))),
-        T("total", of_all ? view(room.total, SHAPE(rows, 1, 1)) : ABSENT),
+    const kiln_tensor chosen = reshape(best, SHAPE(rows, top, 1));
+    RUN(of_all ? "mix_of_all.json" : "mix.json", T("x", each), T("logit", chosen),
+        T("skip", reshape(sum, SHAPE(rows, 1, -1))),
+        T("base", of_all ? view(room.total, SHAPE(rows, 1, 1)) : slice(chosen, 1, 0, 1)),
         T("out", reshape(out, SHAPE(rows, 1, -1))));
 }
 

@@ -63,6 +63,13 @@ template <int BYTES, bool ONCE = false> DEVICE Bits<BYTES> load_bits(const void 
     return v;
 }
 
+// A word that the grid before may still be writing, so it may steer only prefetches.
+DEVICE u32 load_guess(const void *from) {
+    u32 word;
+    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from));
+    return word;
+}
+
 template <int BYTES> DEVICE void store_bits(void *to, Bits<BYTES> v) {
     if constexpr (BYTES == 16) {
         asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.at[0]),

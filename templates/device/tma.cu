@@ -26,6 +26,26 @@ DEVICE void tma_load(void *to, const TensorMap &map, TmaCoord at, u64 *barrier) 
                  : "memory");
 }
 
+// For bytes that are read once: the L2 cache drops them before anything else.
+DEVICE u64 evict_first_policy() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+// These two take a run of whole aligned vectors that is read once, with no tensor map.
+DEVICE void cp_async_bulk(void *to, const void *from, u32 bytes, u64 *barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(barrier)), "l"(evict_first_policy())
+                 : "memory");
+}
+
+DEVICE void cp_async_bulk_prefetch(const void *at, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(at),
+                 "r"(bytes), "l"(evict_first_policy()));
+}
+
 // Only a hint, which brings the box to the L2 cache. It reads no value, so it needs no pdl_wait.
 DEVICE void tma_prefetch(const TensorMap &map, TmaCoord at) {
     asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),

@@ -111,33 +111,41 @@ DEVICE Accum *partials_row(const Parameters &p, Index split, Index batch, Index 
            ((split * p.tiles.batches.value + batch) * p.m + row) * partials_pitch(p.n);
 }
 
-// With ROTARY, two neighbouring sums are one pair. They are rounded as the output is before they
-// turn, as they would be for rotate.cu.
-template <int PAIRS, class P, class Sum>
-DEVICE void deliver_pairs(const P &p, const Tile &tile, const Offsets &offsets, Index row,
-                          Index first, const Sum *sums) {
-    RotaryPairs<1, P> pairs[PAIRS];
-    Inputs<1> inputs[PAIRS][2];
-#pragma unroll
-    for (int i = 0; i < PAIRS; i++) {
-        Index head = first + 2 * i < p.n ? first / 2 + i : 0;
-        const Index pair = divmod(head, p.pairs);
-        pairs[i].take(p, tile.batch, row, head, pair);
-        inputs[i][0].take(p, offsets, pairs[i].column);
-        inputs[i][1].take(p, offsets, pairs[i].column + Index(p.pairs.value));
+// Two neighbouring sums, with what they need from memory. With ROTARY they are a pair, and are
+// rounded as the output is before they turn, as they would be for rotate.cu.
+template <class P, int RUN = ROTARY ? 1 : 2> struct TwoSums {
+    Inputs<RUN> inputs;
+
+    DEVICE void take(const P &p, const Tile &, const Offsets &offsets, Index, Index first) {
+        inputs.take(p, offsets, first);
     }
-#pragma unroll
-    for (int i = 0; i < PAIRS; i++)
-        if (first + 2 * i < p.n)
-            pairs[i].finish(p, offsets.of[OUT],
-                            convert_all<real>(inputs[i][0].finish(p, sums + 2 * i)),
-                            convert_all<real>(inputs[i][1].finish(p, sums + 2 * i + 1)));
-}
+    template <class Sum> DEVICE void finish(const P &p, i64 out, Index first, const Sum *sums) {
+        store_lanes(p, data<OUT>(p.arguments) + out, first >> GATED, inputs.finish(p, sums));
+    }
+};
+
+template <class P> struct TwoSums<P, 1> {
+    RotaryPairs<1, P> pair;
+    Inputs<SUMS_AN_OUTPUT> inputs[2];
+
+    DEVICE void take(const P &p, const Tile &tile, const Offsets &offsets, Index row, Index first) {
+        Index head = first < p.n ? first / 2 : 0;
+        const Index within = divmod(head, p.pairs);
+        pair.take(p, tile.batch, row, head, within);
+        inputs[0].take(p, offsets, pair.column);
+        inputs[1].take(p, offsets, pair.column + Index(p.pairs.value));
+    }
+    template <class Sum> DEVICE void finish(const P &p, i64 out, Index first, const Sum *sums) {
+        if (first < p.n)
+            pair.finish(p, out, convert_all<real>(inputs[0].finish(p, sums)),
+                        convert_all<real>(inputs[1].finish(p, sums + 1)));
+    }
+};
 
 // Writes COUNT vectors of one row, APART columns apart. `accum(i)` points at vector i's.
-template <int N, int COUNT, int APART, bool PARTIAL = SPLIT, class Accumulated>
-DEVICE void deliver(const Parameters &p, const Tile &tile, const Offsets &batch, Index row,
-                    Index first, const Accumulated &accum) {
+template <int N, int COUNT, int APART, bool PARTIAL = SPLIT, class P, class Accumulated>
+DEVICE void deliver(const P &p, const Tile &tile, const Offsets &batch, Index row, Index first,
+                    const Accumulated &accum) {
     if (row >= rows_of<A>(p, tile)) return;
     if constexpr (PARTIAL) {
         Accum *const partials = partials_row(p, tile.split, tile.batch, row);
@@ -149,10 +157,14 @@ DEVICE void deliver(const Parameters &p, const Tile &tile, const Offsets &batch,
             if (first + i * APART < Index(p.n)) store(partials + first + i * APART, lanes);
         }
     } else if constexpr (ROTARY) {
+        static_assert(!ROTARY || COUNT == 1, "only the kernels for few rows turn their sums");
+        const Offsets offsets = row_offsets(p, tile, batch, row);
+        TwoSums<P> pairs[N / 2];
 #pragma unroll
-        for (int i = 0; i < COUNT; i++)
-            deliver_pairs<N / 2>(p, tile, row_offsets(p, tile, batch, row), row, first + i * APART,
-                                 accum(i));
+        for (int i = 0; i < N; i += 2) pairs[i / 2].take(p, tile, offsets, row, first + i);
+#pragma unroll
+        for (int i = 0; i < N; i += 2)
+            pairs[i / 2].finish(p, offsets.of[OUT], first + i, accum(0) + i);
     } else {
         const Offsets offsets = row_offsets(p, tile, batch, row);
         Stored<OUT> *const out = data<OUT>(p.arguments) + offsets.of[OUT];

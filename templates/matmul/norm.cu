@@ -49,15 +49,22 @@ template <int WIDTH> struct RowNorms {
             for (int u = 0; u < UNROLL; u++)
                 chunks[u] = chunk_at(p, row, first + u * step_k() < p.k ? first + u * step_k() : 0);
 #pragma unroll
-            for (int u = 0; u < UNROLL; u++) {
-                if (first + u * step_k() >= p.k) break;
-#pragma unroll
-                for (int lane = 0; lane < WIDTH; lane++) {
-                    const real x = convert_lane<real>(chunks[u], lane);
-                    sum = fma(x, x, sum);
-                }
-            }
+            for (int u = 0; u < UNROLL; u++)
+                if (first + u * step_k() < p.k) add_squares(chunks[u], sum);
         }
+        gather(sum);
+    }
+
+    static DEVICE void add_squares(const Chunk &chunk, real &sum) {
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; lane++) {
+            const real x = convert_lane<real>(chunk, lane);
+            sum = fma(x, x, sum);
+        }
+    }
+
+    // The whole block calls it, each thread with its part of its row's sum.
+    DEVICE void gather(real sum) const {
 #pragma unroll
         for (int other = WARP_THREADS / 2; other > 0; other /= 2)
             sum += __shfl_xor_sync(~0u, sum, other);

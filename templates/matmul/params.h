@@ -320,6 +320,20 @@ SHARED_FUNCTION int few_rows_shared_bytes(int m, int n, int accum_bytes) {
     return FEW_ROWS_WARPS * (m * (n + FEW_ROWS_PADDING) + 1) * accum_bytes;
 }
 
+// ---- gemv.cu ----
+
+enum { GEMV_QUAD_BYTES = 4 * VECTOR_BYTES, GEMV_ROW_BYTES = WARP_THREADS * GEMV_QUAD_BYTES };
+
+// Shared memory has x, and then these parts. The norm's weight is where the partial sums will be.
+typedef struct GemvParams {
+    Divisor k_blocks;
+    i32 block_pairs, larger_blocks; // so many of the first blocks have one pair more
+    i32 partials_at, squares_at, sums_of_a_at, barriers_at, ring_at;
+    i32 stages;
+    i32 prefetched; // the units that the L2 cache gets before pdl_wait
+    i32 unused;
+} GemvParams;
+
 // ---- quantized_mma.cu ----
 
 #define QUANTIZED_MMA_CONSTANTS(X)                                                                 \

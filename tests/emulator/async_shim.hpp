@@ -282,6 +282,16 @@ inline void named_barrier_sync(int barrier) {
     while (named_arrivals(barrier) / 256 == round) emulated->pause();
 }
 
+inline void cp_async_bulk_prefetch(const void *at, unsigned bytes) { prefetch_bulk_l2(at, bytes); }
+
+inline void cp_async_bulk(void *to, const void *from, unsigned bytes, unsigned long long *barrier) {
+    if ((shared_address(to) | bytes) % 16 != 0) emulated->fail("copies a part of a vector");
+    for (unsigned at = 0; at < bytes; at += 16)
+        if (emulated->allows((const char *)from + at, 16, false))
+            memcpy((char *)to + at, (const char *)from + at, 16);
+    count(barrier, 0, -int(bytes));
+}
+
 template <class Map, class TmaCoord>
 inline void tma_load(void *to, const Map &map, TmaCoord at, unsigned long long *barrier) {
     unsigned bytes = 0;

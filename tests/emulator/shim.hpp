@@ -135,6 +135,9 @@ template <int BYTES, bool ONCE = false> inline Loaded<BYTES> load_bits(const voi
     return value;
 }
 
+// Any value must do.
+inline unsigned load_guess(const void *) { return emulated->block % 5 - 1; }
+
 template <int BYTES, class T> inline void store_bits(void *to, const T &value) {
     static_assert(sizeof value == BYTES, "a store keeps its size");
     if (emulated->allows(to, BYTES, true)) memcpy(to, &value, BYTES);

@@ -47,6 +47,7 @@ kiln_status fusion_read_inputs(spec_reader *reader, matmul_settings *settings) {
     if (norm) {
         settings->norm_weight = reader->spec->input_count;
         TRY(add_input(reader, "norm_weight", 0));
+        reader->spec->operands[settings->norm_weight].constant = reader->spec->operands[B].constant;
     }
     if (!qkv) return KILN_OK;
     settings->rotary = reader->spec->input_count;

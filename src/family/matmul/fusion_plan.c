@@ -150,6 +150,12 @@ bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
     mode_pool pool;
     problem work;
     problem_build(&work, &pool, bound);
+    if (wanted.kernel == KERNEL_GEMV || (tile_is_empty(&wanted) && suits_gemv(&work))) {
+        fuse(&work, settings->norm_weight);
+        if (plan_steps(&work, gpu, made, plan_gemv)) return true;
+        if (wanted.kernel) return false;
+        start_over(&work, &wanted, made);
+    }
     const bool fuses =
         (settings->norm_weight || settings->rotary) && suits_few_rows(&work, &wanted);
     for (int with_norm = settings->norm_weight && may_normalize(&work); fuses && with_norm >= 0;

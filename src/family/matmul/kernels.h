@@ -13,6 +13,7 @@ enum {
     KERNEL_DEPTHWISE,
     KERNEL_FEW_CHANNELS,
     KERNEL_HALO,
+    KERNEL_GEMV,
     KERNEL_END
 };
 static inline bool is_wgmma(int kernel) {
@@ -69,19 +70,15 @@ typedef struct matmul_kernel {
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel, small_kernel,
-    pingpong_kernel, depthwise_kernel, few_channels_kernel, halo_kernel;
+    pingpong_kernel, depthwise_kernel, few_channels_kernel, halo_kernel, gemv_kernel;
 
 static inline const matmul_kernel *matmul_kernel_of(int kernel) {
-    static const matmul_kernel *const kernels[KERNEL_END] = {[KERNEL_CORES] = &cores_kernel,
-                                                             [KERNEL_MMA] = &mma_kernel,
-                                                             [KERNEL_WGMMA] = &wgmma_kernel,
-                                                             [KERNEL_FEW_ROWS] = &few_rows_kernel,
-                                                             [KERNEL_SMALL] = &small_kernel,
-                                                             [KERNEL_PINGPONG] = &pingpong_kernel,
-                                                             [KERNEL_DEPTHWISE] = &depthwise_kernel,
-                                                             [KERNEL_FEW_CHANNELS] =
-                                                                 &few_channels_kernel,
-                                                             [KERNEL_HALO] = &halo_kernel};
+    static const matmul_kernel *const kernels[KERNEL_END] = {
+        [KERNEL_CORES] = &cores_kernel,         [KERNEL_MMA] = &mma_kernel,
+        [KERNEL_WGMMA] = &wgmma_kernel,         [KERNEL_FEW_ROWS] = &few_rows_kernel,
+        [KERNEL_SMALL] = &small_kernel,         [KERNEL_PINGPONG] = &pingpong_kernel,
+        [KERNEL_DEPTHWISE] = &depthwise_kernel, [KERNEL_FEW_CHANNELS] = &few_channels_kernel,
+        [KERNEL_HALO] = &halo_kernel,           [KERNEL_GEMV] = &gemv_kernel};
     return kernels[kernel];
 }
 
@@ -125,6 +122,9 @@ static inline bool problem_is_invariant(const problem *work) {
  * routed or gated. */
 bool products_are_small(const problem *work, const target *gpu);
 bool plan_small(problem *work, const target *gpu, plan *made);
+/* Whether the kernel `gemv` is the best for a problem that it takes. */
+bool suits_gemv(const problem *work);
+bool plan_gemv(problem *work, const target *gpu, plan *made);
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,
                            const target *gpu, const strategy *kernel);
 /* In the epilogue. The costly functions are those not correctly rounded, such as gelu and exp. */

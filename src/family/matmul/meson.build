@@ -13,6 +13,7 @@ sources += files(
   'fusion.c',
   'fusion_plan.c',
   'fusion_reference.c',
+  'gemv.c',
   'helpers.c',
   'hopper.c',
   'hopper_mixed.c',

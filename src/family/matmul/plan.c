@@ -17,7 +17,7 @@ static kiln_status check_tile(const tile *chosen) {
 
 const char *const matmul_kernel_names[] = {"general",      "cores", "mma",      "wgmma",
                                            "few_rows",     "small", "pingpong", "depthwise",
-                                           "few_channels", "halo",  NULL};
+                                           "few_channels", "halo",  "gemv",     NULL};
 
 const tile_form matmul_tiles = {
     .kernels = matmul_kernel_names,
@@ -124,6 +124,7 @@ static bool has_few_rows(const problem *work, const target *gpu) {
 
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {
     if (kernel == KERNEL_CORES) return NULL;
+    if (kernel == KERNEL_GEMV) return "its kernel takes no convolutions";
     if (kernel == KERNEL_DEPTHWISE) return NOT_DEPTHWISE;
     if (kernel == KERNEL_FEW_CHANNELS) return NOT_FEW_CHANNELS;
     if (kernel == KERNEL_HALO) return NOT_HALO;

@@ -254,12 +254,18 @@ void matmul_awkward(sampler *from) {
         offer(from, sizes);
     }
 
-    /* Bad as starts and as ids; then no group at all, and more than route.cu has threads. */
+    if (from->spec->operands[B].constant && !matmul_of(from->spec)->routing)
+        offer(from, (product_sample){
+                        .m = 1, .n = 41, .k = 4352, .flip_b = !matmul_of(from->spec)->linear});
+
+    /* Bad as starts and as ids; then no group at all, and more than route.cu has threads; then
+     * rows too few to sort. */
     static const double bad[] = {0, 2, -7, 1, 40};
     static const product_sample routed[] = {
         {.m = 20, .n = 24, .k = 32, .groups = 4, .top = 2, .routing = bad, .routing_count = 5},
         {.m = 6, .n = 8, .k = 32, .groups = 0, .top = 2},
         {.m = 12, .n = 8, .k = 32, .groups = ROUTE_THREADS + 90, .top = 3, .no_bias = true},
+        {.m = 6, .n = 9, .k = 2304, .groups = 12, .top = 3, .routing = bad, .routing_count = 5},
     };
     for (size_t i = 0; i < COUNT_OF(routed) && matmul_of(from->spec)->routing; i++)
         offer_routed(from, routed[i]);

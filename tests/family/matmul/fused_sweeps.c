@@ -44,12 +44,17 @@ static int64_t give_rotary(workload *call, const spec *op, kiln_tensor rows, uin
     return (heads + 2 * kv_heads) * size;
 }
 
-static void make_up_call(workload *call, const spec *op, int64_t most_rows, uint64_t *seed) {
+static void make_up_call(workload *call, const spec *op, const char *kernel, uint64_t *seed) {
     static const double ids[] = {3, 11, -1, 3, 0, 17, 3}, bad_ids[] = {20, 1, -2, 1};
     const matmul_settings *settings = matmul_of(op);
+    const bool is_gemv = strcmp(kernel, "gemv") == 0, is_few = strcmp(kernel, "few_rows") == 0;
+    const bool is_lone = is_gemv ? !settings->routing : is_few && one_in(seed, 3);
+    const int64_t most_rows = is_lone ? 1 : is_few || is_gemv ? 9 : 40;
     const int64_t outer = up_to(seed, min_i64(most_rows, 2)),
                   inner = up_to(seed, most_rows / outer);
-    const int64_t k = one_in(seed, 8) ? 2 * up_to(seed, 100) : 32 * up_to(seed, 80);
+    const int64_t k = one_in(seed, 8) ? 2 * up_to(seed, 100)
+                      : is_gemv       ? 128 * up_to(seed, 56)
+                                      : 32 * up_to(seed, 80);
     kiln_tensor x = {.rank = 3, .shape = {outer, inner, k}}, rows = x;
     rows.rank--;
     const int64_t n = settings->rotary ? give_rotary(call, op, rows, seed) : up_to(seed, 70);
@@ -79,8 +84,10 @@ static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
     static const char *const weights[] = {
         "'format': 'i8', 'block': [1, 0]", "'format': 'f8_e4m3', 'block': [16, 128]",
         "'format': 'u4', 'block': [1, 128], 'scale_dtype': 'f16', 'zero': true"};
+    const bool is_gemv = strcmp(kernel, "gemv") == 0;
     const bool routed = one_in(seed, 3), qkv = !routed && !one_in(seed, 3);
-    const bool gated = !qkv && one_in(seed, 2), norm = !(qkv || routed) || !one_in(seed, 3);
+    const bool gated = !qkv && one_in(seed, 2),
+               norm = !(qkv || routed || is_gemv) || !one_in(seed, 3);
     text_format(fields, "{'norm': '%s', 'qkv': %s, 'head_norm': '%s', 'gated': %s, ",
                 norm ? "rms" : "none", qkv ? "true" : "false",
                 qkv && one_in(seed, 4) ? "rms" : "none", gated ? "true" : "false");
@@ -89,8 +96,10 @@ static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
         text_add(fields, "'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip + index() % 5', ");
     if (one_in(seed, 2))
         text_format(fields, "'quantized': {'weight': {%s}}, ", PICK(seed, weights));
-    text_format(fields, "'tile': {'kernel': '%s', 'split_k': %d}}", kernel,
-                !routed && one_in(seed, 4) ? 2 : 1);
+    text_format(fields, "'tile': {'kernel': '%s', 'split_k': %s}}", kernel,
+                is_gemv                      ? "null"
+                : !routed && one_in(seed, 4) ? "2"
+                                             : "1");
     return load_op(context, routed ? "moe_linear" : "linear", fields->data);
 }
 
@@ -102,11 +111,7 @@ static bool try_call(const char *kernel, uint64_t seed, bool run) {
     const size_t kinds = is_on_cuda_cores(kernel) ? COUNT_OF(dtypes) : 3;
     workload call;
     workload_start(&call, op->spec, dtypes[random_next(&seed) % kinds]);
-    make_up_call(&call, op->spec,
-                 strcmp(kernel, "few_rows") ? 40
-                 : one_in(&seed, 2)         ? 9
-                                            : 1,
-                 &seed);
+    make_up_call(&call, op->spec, kernel, &seed);
     assert_ok(call_complete_workload(op->spec, &call));
 
     const bool taken = plans_kernel(op, &call, kernel);
@@ -123,6 +128,11 @@ static void calls_of_few_rows_match_the_reference(void **state) {
                        : on_gpu ? 40
                                 : 10,
                        80);
+}
+
+static void calls_of_one_row_match_the_reference(void **state) {
+    (void)state;
+    check_random_calls(try_call, (const char *[]){"gemv"}, 1, full ? 200 : on_gpu ? 40 : 8, 50);
 }
 
 static void calls_with_steps_of_their_own_match_the_reference(void **state) {
@@ -166,6 +176,7 @@ static void few_rows_take_one_launch(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(calls_of_one_row_match_the_reference),
         cmocka_unit_test(calls_of_few_rows_match_the_reference),
         cmocka_unit_test(calls_with_steps_of_their_own_match_the_reference),
         cmocka_unit_test(few_rows_take_one_launch)};

@@ -94,10 +94,9 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
  * of the two adds to the greater. */
 #define EXPOSED_SHARE 0.7
 
-/* A k-block takes as long as the slowest of TMA, the tensor cores, a warp scheduler, which issues
+/* A k-block takes as long as the slowest of the tensor cores, a warp scheduler, which issues
  * for one warp of each consumer, and a single consumer, which waits for each group's wgmmas. */
-static double load_cycles(const problem *work, const tile_config *config,
-                          const fitted_numbers *fitted, int64_t waves) {
+static double work_cycles(const problem *work, int m, int n, int k) {
     /* Cycles to load and decode a fragment's four registers. */
     static const int decoding[FORMAT_END] = {[FORMAT_E4M3] = 40,
                                              [FORMAT_E5M2] = 40,
@@ -105,26 +104,29 @@ static double load_cycles(const problem *work, const tile_config *config,
                                              [FORMAT_U4] = 32,
                                              [FORMAT_E2M1] = 44};
     const quantization *of = problem_quantization(work, B);
-    const scaling how = scaling_of(work, config->k);
-    const int consumers = config->n / WGMMA_M, steps = config->k / STEP_K;
+    const scaling how = scaling_of(work, k);
+    const int consumers = n / WGMMA_M, steps = k / STEP_K;
     const int products = 1 + (of->tensors[OFFSET] != 0);
-    const int promotions = promotes(&how) ? products * config->k / how.group_k : 0;
+    const int promotions = promotes(&how) ? products * k / how.group_k : 0;
+    /* A narrower wgmma is no faster, since it reads the same registers. */
+    const double multiplying = products * WGMMA_M * fmax(m, 32) * k / HALF_PRODUCTS_A_CYCLE;
+    const double decode = steps * decoding[of->format], promoting = promotions * m / 2.0;
+    const double issuing = decode + promoting;
+    const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
+    const double together = fmax(multiplying, issuing) + EXPOSED_SHARE * fmin(multiplying, issuing);
+    return fmax(alone, consumers * together);
+}
+
+static double load_cycles(const problem *work, const tile_config *config,
+                          const fitted_numbers *fitted, int64_t waves) {
     const int a_lines =
         config->m / config->cluster_n * config->k * work->matrices[A].size / LINE_BYTES;
     const int b_lines = config->n / config->cluster_m;
     (void)waves;
     const double loading = a_lines * hopper_line_cycles(&work->matrices[A], fitted) +
                            b_lines * hopper_line_cycles(&work->matrices[B], fitted);
-    /* A narrower wgmma is no faster, since it reads the same registers. */
-    const double multiplying =
-        products * WGMMA_M * fmax(config->m, 32) * config->k / HALF_PRODUCTS_A_CYCLE;
-    const double decode = steps * decoding[of->format], promoting = promotions * config->m / 2.0;
-    const double issuing = decode + promoting;
-    const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
-    const double together = fmax(multiplying, issuing) + EXPOSED_SHARE * fmin(multiplying, issuing);
-    const double working = fmax(alone, consumers * together);
     /* A consumer holds two stages as it moves on, so it takes a third to hide the loads. */
-    return config->stages < 3 ? loading + working : fmax(loading, working);
+    return loading + (config->stages < 3 ? work_cycles(work, config->m, config->n, config->k) : 0);
 }
 
 /* The tensor cores' time for a k-block. A tile also fills the pipeline, as the smallest plain one
@@ -148,5 +150,6 @@ const matmul_kernel mixed_wgmma_kernel = {.tiles = tiles,
                                           .complete = complete,
                                           .add_step = add_step,
                                           .load_cycles = load_cycles,
+                                          .work_cycles = work_cycles,
                                           .obstacle = obstacle,
                                           .prepare = prepare};

@@ -60,6 +60,10 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
     kernel_for(work)->add_step(made, work, config, gpu);
 }
 
+static double work_cycles(const problem *work, int m, int n, int k) {
+    return kernel_for(work)->work_cycles(work, m, n, k);
+}
+
 static double load_cycles(const problem *work, const tile_config *config,
                           const fitted_numbers *fitted, int64_t waves) {
     return kernel_for(work)->load_cycles(work, config, fitted, waves);
@@ -69,6 +73,7 @@ const matmul_kernel quantized_wgmma_kernel = {.tiles = tiles,
                                               .limit = limit,
                                               .complete = complete,
                                               .add_step = add_step,
+                                              .work_cycles = work_cycles,
                                               .load_cycles = load_cycles,
                                               .obstacle = obstacle,
                                               .prepare = prepare,

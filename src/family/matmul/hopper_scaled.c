@@ -93,20 +93,21 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
 /* A consumer multiplies, waits and promotes in turn, and that bounds a k-block's time where the
  * other consumers' wgmmas do not. Promoting takes an instruction a sum, and one more to convert it
  * from i32, or for a scale of its column's own. */
-static double load_cycles(const problem *work, const tile_config *config,
-                          const fitted_numbers *fitted, int64_t waves) {
-    const double loading = wgmma_kernel.load_cycles(work, config, fitted, waves);
-    if (!promotes(work)) return loading;
-    const int consumers = wgmma_consumers(config->m), group_k = hopper_group_k(work, PROMOTION_K);
-    const int columns = wgmma_columns(config->m, config->n);
+static double work_cycles(const problem *work, int m, int n, int k) {
+    const int columns = promotes(work) && m >= WGMMA_M ? wgmma_columns(m, n) : 0;
+    if (!columns) return 0;
+    const int consumers = wgmma_consumers(m), group_k = hopper_group_k(work, PROMOTION_K);
     const int instructions =
-        1 + (work->matrices[A].dtype == KILN_I8) + (scale_columns(work, config->n) == 1);
+        1 + (work->matrices[A].dtype == KILN_I8) + (scale_columns(work, n) == 1);
     const double promoting = instructions * columns / 2.0;
     const double multiplying = (double)(WGMMA_M * columns * group_k) / (2 * HALF_PRODUCTS_A_CYCLE);
-    const double turns =
-        (double)(config->m * config->n * config->k) / (consumers * WGMMA_M * columns * group_k);
-    return fmax(loading,
-                turns * fmax(multiplying + WGMMA_LATENCY + promoting, consumers * promoting));
+    const double turns = (double)(m * n * k) / (consumers * WGMMA_M * columns * group_k);
+    return turns * fmax(multiplying + WGMMA_LATENCY + promoting, consumers * promoting);
+}
+
+static double load_cycles(const problem *work, const tile_config *config,
+                          const fitted_numbers *fitted, int64_t waves) {
+    return wgmma_kernel.load_cycles(work, config, fitted, waves);
 }
 
 /* A k-block of so many bytes takes the tensor cores and TMA as long as it does in 16 bits. */
@@ -118,5 +119,6 @@ const matmul_kernel scaled_wgmma_kernel = {.tiles = tiles,
                                            .complete = complete,
                                            .add_step = add_step,
                                            .load_cycles = load_cycles,
+                                           .work_cycles = work_cycles,
                                            .obstacle = obstacle,
                                            .prepare = prepare};

@@ -48,6 +48,9 @@ typedef struct matmul_kernel {
     /* For a kernel with clusters: the cycles that loading a k-block takes, at least. */
     double (*load_cycles)(const problem *work, const tile_config *config,
                           const fitted_numbers *fitted, int64_t waves);
+    /* The cycles that a k-block takes once it is loaded, where they depend on the problem. The tile
+     * may be one that `limit` or `obstacle` goes on to refuse. */
+    double (*work_cycles)(const problem *work, int m, int n, int k);
     /* Why a possible tile does not suit a problem, or NULL. */
     const char *(*obstacle)(const problem *work, const int32_t *values);
     /* Whether a cluster of so many blocks has room to add up their splits of one tile. */

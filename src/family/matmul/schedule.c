@@ -188,6 +188,10 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
     return least - 1; /* for rounding */
 }
 
+static bool is_long_run(const model *of, int64_t blocks) {
+    return (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
+}
+
 /* For a k-block that takes so long in a lone block. */
 static double in_cluster(const model *of, double k_block_cycles, int cluster, int64_t blocks) {
     const fitted_numbers *fitted = of->fitted;
@@ -198,10 +202,9 @@ static double in_cluster(const model *of, double k_block_cycles, int cluster, in
         k_block_cycles *= 2;
     /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
     const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
-    return k_block_cycles +
-           (shares_more && (double)blocks > fitted->long_run_waves * (double)of->sm_count
-                ? fitted->long_multicast_cycles
-                : fitted->short_multicast_cycles);
+    return k_block_cycles + (shares_more && is_long_run(of, blocks)
+                                 ? fitted->long_multicast_cycles
+                                 : fitted->short_multicast_cycles);
 }
 
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
@@ -209,19 +212,23 @@ static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t
     return least_cycles(of, of->tried, blocks, of->k_block_cycles) < of->best->cycles;
 }
 
-static void offer_cluster(model *of, int cluster) {
+/* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, or a
+ * k-block that waits for them. */
+static bool offer_cluster(model *of, int cluster) {
     const problem *work = of->work;
     const matmul_kernel *kernel = of->kernel;
     const int64_t pinned = of->pinned_splits;
     of->plain.tile.values[AT_CLUSTER] = cluster;
     shape_cluster(work, cluster, &of->plain.config);
     const int64_t blocks = count_blocks(of, work->m, work->n);
-    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks)) return;
+    const bool long_run = is_long_run(of, blocks);
+    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks)) return long_run;
     const double loading = kernel->load_cycles
                                ? kernel->load_cycles(work, &of->plain.config, of->fitted,
                                                      divide_up(blocks, of->sm_count))
                                : 0;
-    if (loading > of->tried->k_block_cycles && !may_beat_best(of, loading, cluster, blocks)) return;
+    const bool waits = loading > of->tried->k_block_cycles;
+    if (waits && !may_beat_best(of, loading, cluster, blocks)) return true;
 
     offer_split(of, blocks, max_i64(pinned, 1));
     for (int waves = 1; !pinned && cluster < 4 && waves <= of->most_waves_split; waves++)
@@ -231,9 +238,9 @@ static void offer_cluster(model *of, int cluster) {
                          splits * cluster <= of->cluster_limit && blocks * splits <= of->sm_count;
          splits++)
         offer_split(of, blocks, splits);
-    if (!of->may_have_tail || blocks <= of->sm_count) return;
-    offer_tail(of, blocks, A);
-    offer_tail(of, blocks, B);
+    for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
+        offer_tail(of, blocks, side);
+    return waits || long_run;
 }
 
 static const char *offer_tile(model *of, const candidate *each, const tile *wanted, int size) {
@@ -253,8 +260,8 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
     of->plain.config.stages = values[AT_STAGES];
     const int pinned = values[AT_CLUSTER];
     const int largest = kernel->load_cycles ? of->cluster_limit : 1;
-    offer_cluster(of, pinned ? pinned : 1);
-    for (int cluster = 2; cluster <= largest && !pinned; cluster *= 2) offer_cluster(of, cluster);
+    const bool may_share = offer_cluster(of, pinned ? pinned : 1) && !pinned;
+    for (int cluster = 2; cluster <= largest && may_share; cluster *= 2) offer_cluster(of, cluster);
     return wanted->kernel == KERNEL_WGMMA && wgmma_swaps(values[AT_M])
                ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
                  "run at once"
@@ -292,6 +299,9 @@ static int list_candidates(const model *of, const arch_facts *arch, const tile *
         if (wanted->kernel == KERNEL_MMA && size == 8)
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
+        if (of->kernel->work_cycles)
+            each->k_block_cycles =
+                greater(each->k_block_cycles, of->kernel->work_cycles(work, m, n, k));
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);

@@ -24,27 +24,30 @@ constexpr __device__ bool is_read(int input) {
 }
 
 // `x` is the start of a row of the input, which has `length` elements: 0 for a row of padding.
+// `tap_at(i)` gives the channels' factors at that row's tap i.
+template <class Taps>
 DEVICE void add_row(const Parameters &p, const Stored<A> *x, int length, int first,
-                    const Stored<B> *weight, Accum (&accum)[RUN][CHANNELS]) {
+                    const Taps &tap_at, Accum (&accum)[RUN][CHANNELS]) {
     const int stride = COLUMNS > 1 ? 1 : int(p.axes[2].x_stride);
-    Vector<Stored<A>, CHANNELS * COLUMNS> loaded[(LEAD + REACH + COLUMNS - 1) / COLUMNS] = {};
+    // As bits, or the compiler would take each vector apart inside the branch of its load.
+    typedef Vector<Stored<A>, CHANNELS * COLUMNS> Inputs;
+    Bits<sizeof(Inputs)> loaded[(LEAD + REACH + COLUMNS - 1) / COLUMNS] = {};
     x += i64(first - LEAD) * stride;
     for_each<0, (LEAD + REACH + COLUMNS - 1) / COLUMNS>([&](auto at) {
         constexpr int column = at.value * COLUMNS;
         if constexpr (COLUMNS > 1 || is_read(column))
             if (u32(first - LEAD + column) < u32(length))
-                loaded[at.value] = load<CHANNELS * COLUMNS>(x + i64(column) * stride);
+                loaded[at.value] = load_bits<sizeof(Inputs)>(x + i64(column) * stride);
     });
     Vector<Accum, CHANNELS> taps[TAPS];
 #pragma unroll
-    for (int tap = 0; tap < TAPS; tap++)
-        taps[tap] =
-            convert_all<Accum>(load<CHANNELS>(weight + i64(tap) * int(p.axes[2].weight_stride)));
+    for (int tap = 0; tap < TAPS; tap++) taps[tap] = tap_at(tap);
     for_each<0, REACH>([&](auto input) {
         constexpr int column = LEAD + input.value;
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) {
-            const Accum value = convert_lane<Accum>(loaded[column / COLUMNS], column % COLUMNS + c);
+            const Accum value = convert_lane<Accum>(bit_cast<Inputs>(loaded[column / COLUMNS]),
+                                                    column % COLUMNS + c);
 #pragma unroll
             for (int tap = 0; tap < TAPS; tap++) {
                 const int own = output_of(input.value, tap);
@@ -68,16 +71,34 @@ KERNEL(THREADS, 1) conv_depthwise(const __grid_constant__ Parameters p) {
     const Stored<B> *const weight = data<B>(p.arguments) + channel * p.weight_group_stride;
     Accum accum[RUN][CHANNELS] = {};
     pdl_sync();
+    constexpr int FILTER = HEIGHT * TAPS;
+    Vector<Stored<B>, CHANNELS> filters[WHOLE_FILTERS ? FILTER : 1];
+    if constexpr (WHOLE_FILTERS)
+#pragma unroll
+        for (int i = 0; i < FILTER; i++) filters[i] = load<CHANNELS>(weight + i * CHANNELS);
 #pragma unroll 1
-    for (int t = 0; t < int(deep.size); t++) {
+    for (int t = 0; t < (WHOLE_FILTERS ? 1 : int(deep.size)); t++) {
         const int z = plane * int(deep.stride) + t * int(deep.dilation) - int(deep.before);
 #pragma unroll(HEIGHT ? HEIGHT : 1)
         for (int r = 0; r < (HEIGHT ? HEIGHT : int(down.size)); r++) {
             const int y = row * int(down.stride) + r * int(down.dilation) - int(down.before);
             const bool inside = u32(z) < u32(deep.input) && u32(y) < u32(down.input);
+            const auto tap_at = [&](int tap) {
+                Vector<Accum, CHANNELS> factors;
+                if constexpr (WHOLE_FILTERS) {
+#pragma unroll
+                    for (int c = 0, i = r * TAPS + tap; c < CHANNELS; c++, i += FILTER)
+                        factors.at[c] = convert_lane<Accum>(filters[i / CHANNELS], i % CHANNELS);
+                } else {
+                    factors = convert_all<Accum>(
+                        load<CHANNELS>(weight + t * deep.weight_stride + r * down.weight_stride +
+                                       i64(tap) * int(across.weight_stride)));
+                }
+                return factors;
+            };
             add_row(p, x + (inside ? z * deep.x_stride + y * down.x_stride : 0),
-                    inside ? int(across.input) : 0, column * STRIDE - int(across.before),
-                    weight + t * deep.weight_stride + r * down.weight_stride, accum);
+                    inside ? int(across.input) : 0, column * STRIDE - int(across.before), tap_at,
+                    accum);
         }
     }
 

@@ -218,10 +218,11 @@ typedef struct DirectParams {
 
 #define DEPTHWISE_CONSTANTS(X)                                                                     \
     X(CHANNELS_LAST)                                                                               \
-    X(CHANNELS) /* in a load */                                                                    \
-    X(COLUMNS)  /* in a load */                                                                    \
-    X(LEAD)     /* the columns of a run's first load that lie before its first window */           \
-    X(HEIGHT)   /* of the filter, if its rows are unrolled; else 0 */                              \
+    X(CHANNELS)      /* in a load */                                                               \
+    X(COLUMNS)       /* in a load */                                                               \
+    X(LEAD)          /* the columns of a run's first load that lie before its first window */      \
+    X(HEIGHT)        /* of the filter, if its rows are unrolled; else 0 */                         \
+    X(WHOLE_FILTERS) /* those of a thread's channels lie end to end, and it holds them all */      \
     X(RUN)                                                                                         \
     X(TAPS) /* these three are the last axis's */                                                  \
     X(STRIDE)                                                                                      \

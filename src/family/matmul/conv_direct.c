@@ -212,6 +212,18 @@ static int choose_run(const convolution *conv, bool channels_last) {
                                                                                      : RUN;
 }
 
+/* Whether the filters are so small that a thread can hold several, and lie end to end, so that
+ * those of `width` channels are whole vectors. */
+static bool has_whole_filters(const convolution *conv, int width) {
+    enum { MOST_TAPS = 9 };
+    const conv_strides of = conv_strides_of(conv, B);
+    const window_axis *deep = conv->window.axes, *down = deep + 1, *across = deep + 2;
+    const int64_t offset = call_address(conv->call, B).offset / call_element_size(conv->call, B);
+    return conv_taps(conv) <= MOST_TAPS && deep->size == 1 && of.group == conv_taps(conv) &&
+           (down->size == 1 || of.spatial[1] == across->size) &&
+           (across->size == 1 || of.spatial[2] == 1) && offset % width == 0;
+}
+
 /* A small call takes one channel a thread, which needs no launch to pack the weight. */
 static void plan_runs(const convolution *conv, problem *work, plan *made) {
     const window_axis *last = &conv->window.axes[MAX_SPATIAL - 1];
@@ -223,7 +235,9 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
     while (width > 1 &&
            (last->size * width * words > MOST_HELD_TAPS || !has_channel_vectors(conv, A, width)))
         width /= 2;
-    const conv_strides weight = width > 1 && !has_channel_vectors(conv, B, width)
+    const bool whole = width > 1 && has_whole_filters(conv, width);
+    if (whole && call_element_size(conv->call, A) == 4) width = 2;
+    const conv_strides weight = !whole && width > 1 && !has_channel_vectors(conv, B, width)
                                     ? pack_taps(conv, work, made)
                                     : conv_strides_of(conv, B);
 
@@ -238,12 +252,14 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
     step_add_problem(made, work, &config,
                      channels_last ? width
                                    : depthwise_out_width(run, work->matrices[work->out].size));
-    STEP_CONSTANTS(
-        made, DEPTHWISE_CONSTANTS, .CHANNELS_LAST = channels_last, .CHANNELS = width,
-        .COLUMNS = columns, .LEAD = (int32_t)(-last->before & (columns - 1)),
-        .HEIGHT = is_small && conv_taps(conv) <= MOST_UNROLLED_TAPS ? (int32_t)last[-1].size : 0,
-        .RUN = run, .TAPS = (int32_t)last->size, .STRIDE = (int32_t)last->stride,
-        .DILATION = (int32_t)last->dilation);
+    STEP_CONSTANTS(made, DEPTHWISE_CONSTANTS, .CHANNELS_LAST = channels_last, .CHANNELS = width,
+                   .COLUMNS = columns, .LEAD = (int32_t)(-last->before & (columns - 1)),
+                   .WHOLE_FILTERS = whole,
+                   .HEIGHT = whole || (is_small && conv_taps(conv) <= MOST_UNROLLED_TAPS)
+                                 ? (int32_t)last[-1].size
+                                 : 0,
+                   .RUN = run, .TAPS = (int32_t)last->size, .STRIDE = (int32_t)last->stride,
+                   .DILATION = (int32_t)last->dilation);
     STEP_COPY_PARAMS(made, DirectParams, &params);
     step_add_matrices(made, work, &config);
 }

@@ -290,9 +290,18 @@ static const kernel_case cases[] = {
      "2048, 64]}}",
      "depthwise"},
     {"matmul: conv, depthwise over packed taps", "conv", IN("f32", "'groups': 48, 'padding': 1"),
-     "{'shapes': {'x': [4, 48, 26, 27], 'weight': [48, 1, 3, 3]}, 'strides': {'x': [33696, 1, "
+     "{'shapes': {'x': [4, 48, 27, 27], 'weight': [48, 1, 4, 3]}, 'strides': {'x': [34992, 1, "
      "1296, 48]}}",
      "pack"},
+    {"matmul: conv, depthwise with whole filters", "conv", IN("f32", "'groups': 48, 'padding': 1"),
+     "{'shapes': {'x': [4, 48, 26, 27], 'weight': [48, 1, 3, 3]}, 'strides': {'x': [33696, 1, "
+     "1296, 48]}}",
+     "depthwise"},
+    {"matmul: conv, depthwise with whole filters and a stride", "conv",
+     IN("f16", "'groups': 40, 'padding': 1, 'stride': 2"),
+     "{'shapes': {'x': [5, 40, 51, 53], 'weight': [40, 1, 3, 3], 'bias': [40]}, 'strides': {'x': "
+     "[108120, 1, 2120, 40]}}",
+     "depthwise"},
     {"matmul: conv, depthwise along long rows", "conv",
      IN("bf16", "'groups': 130, 'padding': [[3, 0]]"),
      "{'shapes': {'x': [1, 130, 1016], 'weight': [130, 1, 4]}}", "depthwise"},

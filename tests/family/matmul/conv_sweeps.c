@@ -179,7 +179,7 @@ static void real_layers_get_the_expected_kernels(void **state) {
          {64, 144, 56, 56},
          {144, 1, 3, 3},
          false,
-         "pack depthwise "},
+         "depthwise "},
         {"conv",
          "{'padding': 1, 'groups': 1152}",
          {1, 1152, 7, 7},

@@ -13,6 +13,7 @@ typedef struct fitted_numbers {
     /* Matmul's tiles, by kernel. Each list ends with an m of 0, and earlier rows win ties. */
     tile_cost wgmma_tiles[48], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
     tile_cost pingpong_tiles[4];
+    tile_cost exact_mma_tiles[12], f64_mma_tiles[8]; /* mma on the f64 tensor cores: f32, and f64 */
     tile_cost wide_few_rows_tiles[4]; /* few_rows in f32 and f64, on the CUDA cores */
 
     /* The rest of matmul's model of time. */
@@ -39,7 +40,8 @@ typedef struct fitted_numbers {
     /* Of an SM, for each call of gelu or the like in the epilogue of 1, 2 and 3 warpgroups. */
     double function_cycles[3];
     double lone_cores_cycles; /* for a k-block on the CUDA cores, with no block to hide its waits */
-    double deep_few_rows_k;   /* from which a constant weight is read in deeper k-blocks */
+    double lone_f64_mma_cycles; /* the same on the f64 tensor cores */
+    double deep_few_rows_k;     /* from which a constant weight is read in deeper k-blocks */
 
     /* Attention. */
     double step_rows;       /* a step over a block of keys costs as much as so many more rows */

@@ -139,6 +139,16 @@ template <class T> DEVICE void mma_sync(f64 *accum, const Fragment &a, u32 b0, u
 #endif
 }
 
+// The same as for tf32, but f32 factors become f64 first. It needs sm_90.
+DEVICE void mma_sync_widened(f64 *accum, const Fragment &a, u32 b0, u32 b1) {
+    const auto wide = [](u32 bits) { return f64(bit_cast<f32>(bits)); };
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+d"(accum[0]), "+d"(accum[1]), "+d"(accum[2]), "+d"(accum[3])
+                 : "d"(wide(a.at[0])), "d"(wide(a.at[1])), "d"(wide(a.at[2])), "d"(wide(a.at[3])),
+                   "d"(wide(b0)), "d"(wide(b1)));
+}
+
 #endif
 
 // 16 rows by 32 bytes of k, from `row` and `step` on: as mma_sync's a, or with AS_B as b0 and
@@ -163,4 +173,19 @@ DEVICE Fragment load_f64_fragment(const char *lines, int row, int step) {
                             lane % 2 * sizeof(f64);
     return bit_cast<Fragment>(
         Vector<f64, 2>{{*(const f64 *)own, *(const f64 *)(own + 8 * LINE_BYTES)}});
+}
+
+// The same for f32 that is not K-major, where each 32 rows make a box.
+template <bool AS_B>
+DEVICE Fragment load_transposed_f32_fragment(const char *lines, int row, int step) {
+    const int lane = threadIdx.x % 32;
+    Fragment f;
+#pragma unroll
+    for (int e = 0; e < 4; e++) {
+        const int own = row % 32 + 8 * (AS_B ? e / 2 : e % 2) + lane / 4;
+        f.at[e] = *(const u32 *)(lines + (row / 32 * 32 + 8 * step) * LINE_BYTES +
+                                 swizzled(4 * (AS_B ? e % 2 : e / 2) + lane % 4, own / 4) +
+                                 own % 4 * sizeof(f32));
+    }
+    return f;
 }

@@ -1,5 +1,8 @@
 // Tensor cores from sm_80 on. A block owns a tile, and a warp WARP_M by WARP_N of it. Copies run
 // STAGES - 1 k-blocks ahead, and a warp reads each step's fragments during the step before.
+//
+// With WIDENED, f32 factors become f64 on their way to the tensor cores. Each product is then
+// exact, and a sum is rounded to f32 only at the end.
 #pragma slot constants
 
 #include "device/mma.cu"
@@ -8,6 +11,7 @@
 
 static_assert(same<Stored<A>, Stored<B>>, "mma_sync takes factors of one type");
 typedef Stored<A> Element;
+typedef Either<WIDENED, f64, Accum> Sum;
 
 constexpr int CHUNK = VECTOR_BYTES / sizeof(Element),
               LINE = LINE_BYTES / sizeof(Element); // elements
@@ -21,7 +25,7 @@ template <int I> constexpr int PLACE = I == A ? 0 : TILE_M *LINE_BYTES; // in a 
 template <int I> struct AsyncLoader {
     static constexpr bool K_MAJOR = is_k_major<I>;
     static constexpr int APART = THREADS / 8, PASSES = TILE_ROWS<I> / APART;
-    static constexpr int ROWS_APART = K_MAJOR ? APART : 64, ROWS = TILE_ROWS<I> / ROWS_APART;
+    static constexpr int ROWS_APART = K_MAJOR ? APART : LINE, ROWS = TILE_ROWS<I> / ROWS_APART;
     static constexpr bool EVENLY_APART = !is_nested<I> && !(I == A && GATHERS);
     static constexpr int HALVES = I == B ? SUMS_AN_OUTPUT : 1; // a thread's rows all lie in one
 
@@ -50,7 +54,7 @@ template <int I> struct AsyncLoader {
 #pragma unroll
         for (int turn = 0; turn < SLABS * PASSES; turn++) {
             const int slab = turn / PASSES, line = turn % PASSES * APART, r = line / ROWS_APART;
-            const int deeper = slab * LINE + (K_MAJOR ? 0 : line % 64);
+            const int deeper = slab * LINE + (K_MAJOR ? 0 : line % LINE);
             const Element *from = plain + r * apart + column_offset<I, K_MAJOR>(p, deeper);
             if constexpr (!EVENLY_APART)
                 from = sources[r] + column_offset<I, K_MAJOR>(p, own_k + deeper);
@@ -92,32 +96,92 @@ template <int I> struct WindowLoader {
     }
 };
 
+// For an f32 factor with no aligned vectors, windows included. A thread copies every eighth word of
+// its lines, which are K-major.
+template <int I> struct WordLoader {
+    static constexpr int APART = THREADS / 8, PASSES = TILE_ROWS<I> / APART;
+
+    const Element *rows[PASSES];
+    u32 places[is_windowed<I> ? PASSES : 1];
+
+    // Rows past the edge repeat the first; nothing that they give is stored.
+    DEVICE WordLoader(const Parameters &p, const Tile &tile) {
+        const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
+#pragma unroll
+        for (int r = 0; r < PASSES; r++) {
+            const Index first = tile.first_row<I>(), own = first + threadIdx.x / 8 + r * APART;
+            if constexpr (is_windowed<I>) {
+                const WindowPoint start = window_row<I>(p, tile, own);
+                rows[r] = matrix + start.offset, places[r] = start.place;
+            } else {
+                const Index inside = own < rows_of<I>(p, tile) ? own : first;
+                rows[r] = matrix + row_offset<I>(p, stored_row<I>(p, inside));
+            }
+        }
+    }
+
+    DEVICE void copy(const Parameters &p, char *stage, Index first, Index end) const {
+        if (first >= end) return;
+#pragma unroll
+        for (int eighth = 0; eighth < TILE_K; eighth += 8) {
+            const int deeper = eighth + threadIdx.x % 8, k = first + deeper;
+            char *const to = stage + eighth / LINE * SLAB_BYTES + PLACE<I> +
+                             swizzled(threadIdx.x / 8, deeper % LINE / CHUNK) +
+                             deeper % CHUNK * sizeof(Element);
+            WindowPoint tap = {};
+            if constexpr (is_windowed<I>)
+                tap = window_tap<I>(p, k);
+            else
+                tap.offset = column_offset<I>(p, k);
+#pragma unroll
+            for (int r = 0; r < PASSES; r++) {
+                bool inside = k < end;
+                if constexpr (is_windowed<I>) inside &= is_inside<I>(p, places[r] + tap.place);
+                cp_async_word(to + r * APART * LINE_BYTES, rows[r] + tap.offset, inside ? 4 : 0);
+            }
+        }
+    }
+};
+
+template <int I> constexpr bool is_in_words = IN_WORDS >> I & 1;
+template <int I>
+using Loader =
+    Either<is_in_words<I>, WordLoader<I>, Either<is_windowed<I>, WindowLoader<I>, AsyncLoader<I>>>;
+
 struct Fragments {
     Fragment a[WARP_M / 16], b[WARP_N / 16];
 };
 
 template <int I, int COUNT>
 DEVICE void load_fragments(Fragment (&to)[COUNT], const char *stage, int row, int step) {
+    constexpr bool K_MAJOR = is_k_major<I> || is_in_words<I>;
 #pragma unroll
     for (int i = 0; i < COUNT; i++) {
         const char *const lines = stage + step / 4 * SLAB_BYTES + PLACE<I>;
         if constexpr (same<Element, f64>)
             to[i] = load_f64_fragment(lines, row + 16 * i, step % 4);
+        else if constexpr (same<Element, f32> && !K_MAJOR)
+            to[i] = load_transposed_f32_fragment<I == B>(lines, row + 16 * i, step % 4);
         else
-            to[i] = load_fragment<I == B, is_k_major<I>>(lines, row + 16 * i, step % 4);
-        if constexpr (same<Element, f32>)
+            to[i] = load_fragment<I == B, K_MAJOR>(lines, row + 16 * i, step % 4);
+        if constexpr (same<Element, f32> && !WIDENED)
 #pragma unroll
             for (u32 &word : to[i].at) word = round_to_tf32(word);
     }
 }
 
-DEVICE void multiply(const Fragments &from, Accum (&accum)[WARP_M / 16][WARP_N / 8][4]) {
+template <class T>
+DEVICE void multiply(const Fragments &from, T (&accum)[WARP_M / 16][WARP_N / 8][4]) {
 #pragma unroll
     for (int i = 0; i < WARP_M / 16; i++)
 #pragma unroll
-        for (int j = 0; j < WARP_N / 8; j++)
-            mma_sync<Element>(accum[i][j], from.a[i], from.b[j / 2].at[j % 2 * 2],
-                              from.b[j / 2].at[j % 2 * 2 + 1]);
+        for (int j = 0; j < WARP_N / 8; j++) {
+            const u32 *const b = from.b[j / 2].at + j % 2 * 2;
+            if constexpr (WIDENED)
+                mma_sync_widened(accum[i][j], from.a[i], b[0], b[1]);
+            else
+                mma_sync<Element>(accum[i][j], from.a[i], b[0], b[1]);
+        }
 }
 
 KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
@@ -125,8 +189,8 @@ KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
     const Tile tile = tile_at(p, blockIdx.x);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int row = warp % (TILE_M / WARP_M) * WARP_M, column = warp / (TILE_M / WARP_M) * WARP_N;
-    const Either<WINDOWED, WindowLoader<A>, AsyncLoader<A>> a(p, tile);
-    const AsyncLoader<B> b(p, tile);
+    const Loader<A> a(p, tile);
+    const Loader<B> b(p, tile);
     char *const stages = shared_memory();
     pdl_sync();
 
@@ -139,7 +203,7 @@ KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
     cp_async_wait<STAGES - 2>();
     __syncthreads();
 
-    Accum accum[WARP_M / 16][WARP_N / 8][4] = {};
+    Sum accum[WARP_M / 16][WARP_N / 8][4] = {};
     Fragments fragments[2];
     int reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
     load_fragments<A>(fragments[0].a, stages, row, 0);
@@ -167,8 +231,13 @@ KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
 
     const Offsets batch = batch_offsets(p, tile.batch);
 #pragma unroll
-    for (int i = 0; i < WARP_M / 8; i++)
+    for (int i = 0; i < WARP_M / 8; i++) {
+        Accum sums[WARP_N / 4];
+#pragma unroll
+        for (int e = 0; e < WARP_N / 4; e++)
+            sums[e] = Accum(accum[i / 2][e / 2][i % 2 * 2 + e % 2]);
         deliver<2, WARP_N / 8, 8>(p, tile, batch, tile.row + row + 8 * i + lane / 4,
                                   tile.column + column + lane % 4 * 2,
-                                  [&](int j) { return &accum[i / 2][j][i % 2 * 2]; });
+                                  [&](int j) { return sums + 2 * j; });
+    }
 }

@@ -303,6 +303,8 @@ SHARED_FUNCTION int cores_shared_bytes(int m, int n, int k, int accum_bytes) {
 #define MMA_CONSTANTS(X)                                                                           \
     X(WARP_M) /* a warp's share of the tile */                                                     \
     X(WARP_N)                                                                                      \
+    X(WIDENED)  /* f32 factors are multiplied and summed as f64 */                                 \
+    X(IN_WORDS) /* a bit for each f32 factor that has no aligned vectors */                        \
     X(STAGES)
 
 // One k-block of A and of B.

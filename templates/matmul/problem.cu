@@ -36,10 +36,11 @@ template <int I> DEVICE i64 row_offset(const Parameters &p, Index row) {
                                                : row * layout.stride;
 }
 
-// UNIT promises that the innermost stride is 1.
+// UNIT promises that the innermost stride is 1. A convolution's output channels are one mode.
 template <int I, bool UNIT = false> DEVICE i64 column_offset(const Parameters &p, Index column) {
     const Layout &layout = p.matrices[I].columns;
-    return is_nested<I> ? nested_offset(p, layout, column) : UNIT ? column : column * layout.stride;
+    if (is_nested<I> && !(WINDOWED && I >= FACTORS)) return nested_offset(p, layout, column);
+    return UNIT ? column : column * layout.stride;
 }
 
 template <int I> constexpr bool is_k_major = I == A ? A_K_MAJOR : B_K_MAJOR;

@@ -210,6 +210,22 @@ inline void mma_sync(double *accum, const Fragment &a, unsigned b0, unsigned b1)
     });
 }
 
+template <class Fragment>
+inline void mma_sync_widened(double *accum, const Fragment &a, unsigned b0, unsigned b1) {
+    const unsigned own[] = {a.at[0], a.at[1], a.at[2], a.at[3], b0, b1};
+    share(own, [&](const unsigned *const *lanes, unsigned lane) {
+        unsigned words[4][8];
+        for (int i = 0; i < 2; i++) {
+            gather_line(words[i], lanes, lane / 4, i, i + 2);
+            gather_line(words[2 + i], lanes, lane % 4 * 2 + i, 4, 5);
+        }
+        float lines[4][8];
+        memcpy(lines, words, sizeof lines);
+        for (int i = 0; i < 4; i++)
+            for (int k = 0; k < 8; k++) accum[i] += (double)lines[i / 2][k] * lines[2 + i % 2][k];
+    });
+}
+
 inline unsigned prmt(unsigned low, unsigned high, unsigned selector) {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;
     unsigned result = 0;

@@ -40,7 +40,7 @@ static const mutation mutations[] = {
     {"a transpose lacks its barrier", "add", NULL, "__syncthreads();\n\n#pragma", "\n#pragma",
      WRONG},
     {"a window takes padding for input", "conv", "{'dtypes': ['f32'], 'padding': 1}",
-     "!is_inside<I>(p, places[pass] + tap.place)", "false", BOUNDS},
+     "inside &= is_inside<I>(p, places[r] + tap.place)", "inside &= true", BOUNDS},
     {"a depthwise run passes its row's end", "conv", "{'dtypes': ['f32'], 'groups': 16}",
      "if (column + i < width)", "if (column + i <= width)", WRONG},
     {"an id may equal the row count", "embedding", NULL, "u64(id) < u64(p.rows)",

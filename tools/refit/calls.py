@@ -5,7 +5,7 @@ import math
 import random
 from typing import NamedTuple
 
-ELEMENT_BYTES = {"bf16": 2, "f32": 4}
+ELEMENT_BYTES = {"bf16": 2, "f32": 4, "f64": 8}
 
 
 class Operand(NamedTuple):

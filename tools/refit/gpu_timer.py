@@ -25,7 +25,7 @@ def _load(call: Call, context: kiln.Context) -> kiln.Op:
 
 def plan(call: Call, context: kiln.Context) -> tuple[kiln.Op, dict[str, Any]]:
     """The op, and arrays that only describe the call. Refuses a tile that would be passed over."""
-    dtype = np.dtype(ml_dtypes.bfloat16 if call.dtype == "bf16" else np.float32)
+    dtype = np.dtype({"bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}[call.dtype])
     arrays = {}
     for each in call.operands:
         size = math.prod(each.stored_shape()) * dtype.itemsize
@@ -63,7 +63,7 @@ def _time(call: Call, l2_bytes: int) -> float:
     import torch
 
     def operands() -> dict[str, Any]:
-        dtype = torch.bfloat16 if call.dtype == "bf16" else torch.float32
+        dtype = {"bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}[call.dtype]
         return {
             each.name: torch.randn(each.stored_shape(), dtype=dtype, device="cuda")[
                 ..., : each.shape[-1]

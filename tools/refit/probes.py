@@ -20,6 +20,14 @@ Probe = Generator[list[Call], list[float], Numbers]
 LINE_BYTES = 128
 LINE = LINE_BYTES // 2  # in bf16
 
+# The kernel and the dtype of each table of tiles that is not for 16 bits.
+WIDE_TABLES = {
+    "cores": ("cores", "f32"),
+    "wide_few_rows": ("few_rows", "f32"),
+    "exact_mma": ("mma", "f32"),
+    "f64_mma": ("mma", "f64"),
+}
+
 
 class Gpu(NamedTuple):
     sm_count: int
@@ -53,8 +61,7 @@ def pinned(gpu: Gpu, m: int, n: int, **more: int) -> dict[str, int | str]:
 
 def tile_cost(gpu: Gpu, kernel: str, row: TileCost) -> Probe:
     """A launch takes a constant, and in each wave so much for each k-block and for the tile."""
-    dtype = "f32" if kernel in ("cores", "wide_few_rows") else "bf16"
-    kernel = kernel.removeprefix("wide_")
+    kernel, dtype = WIDE_TABLES.get(kernel, (kernel, "bf16"))
     k = row.k_bytes // ELEMENT_BYTES[dtype]
     tile = pinned(gpu._replace(kernel=kernel), row.m, row.n, k=k)
     few = kernel == "few_rows"  # one row of tiles, whose time goes into reading the weight
@@ -68,11 +75,19 @@ def tile_cost(gpu: Gpu, kernel: str, row: TileCost) -> Probe:
     return {"k_block_cycles": [each_block], "tile_cycles": [max(each_tile, 0)]}
 
 
-def lone_cores(gpu: Gpu) -> Probe:
+def lone_tile(gpu: Gpu, name: str, n: int, k: int) -> Probe:
     """Each SM has one small tile, whose weight comes from memory."""
-    tile, blocks = pinned(gpu._replace(kernel="cores"), 32, 128, k=16), [24, 72]
-    times = yield [linear(32, 128 * gpu.sm_count, 16 * b, tile, "f32", cold=1) for b in blocks]
-    return {"lone_cores_cycles": [fit([blocks], times)[0]]}
+    tile, blocks = pinned(gpu, 32, n, k=k), [24, 72]
+    times = yield [linear(32, n * gpu.sm_count, k * b, tile, "f32", cold=1) for b in blocks]
+    return {name: [fit([blocks], times)[0]]}
+
+
+def lone_cores(gpu: Gpu) -> Probe:
+    return lone_tile(gpu._replace(kernel="cores"), "lone_cores_cycles", n=128, k=16)
+
+
+def lone_f64_mma(gpu: Gpu) -> Probe:
+    return lone_tile(gpu._replace(kernel="mma"), "lone_f64_mma_cycles", n=32, k=32)
 
 
 def _split_cost(gpu: Gpu, cluster: int) -> Generator[list[Call], list[float], list[float]]:
@@ -275,11 +290,13 @@ HOPPER_PROBES: list[Maker] = [
     unaligned_stores,
     costly_epilogue,
     attention_steps,
+    lone_f64_mma,
 ]
+CORES_TABLES = ("cores", "wide_few_rows")
 KERNELS = {
-    "wgmma": ("wgmma", "pingpong", "mma", "cores", "few_rows", "wide_few_rows"),
-    "mma": ("mma", "cores", "few_rows", "wide_few_rows"),
-    "cores": ("cores", "wide_few_rows"),
+    "wgmma": ("wgmma", "pingpong", "mma", "exact_mma", "f64_mma", "few_rows", *CORES_TABLES),
+    "mma": ("mma", "few_rows", *CORES_TABLES),
+    "cores": CORES_TABLES,
 }
 
 

@@ -59,7 +59,7 @@ static bool describe_groups(implicit *of, int size, tensor_map *map) {
 }
 
 static bool will_use_wgmma(const problem *work, const target *gpu, const tile *wanted) {
-    return has_wgmma(gpu) && suits_tensor_cores(work, gpu) && work->matrices[A].size <= 4 &&
+    return has_wgmma(gpu) && suits_tensor_cores(work, gpu) && !problem_is_exact(work) &&
            (wanted->kernel ? is_wgmma(wanted->kernel)
                            : !wgmma_kernel.limit(wanted->values, work->matrices[A].size));
 }

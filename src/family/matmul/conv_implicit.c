@@ -242,6 +242,21 @@ static bool wants_vectors(const problem *work, const target *gpu, int kernel) {
            is_packable(work) && (pinned || problem_is_invariant(work) || !problem_is_tiny(work));
 }
 
+/* In exact f32, a kernel has time to gather single elements. Where a group has few channels, that
+ * costs less than a copy, and than the zeros that would pad them. */
+static bool gathers_elements(const implicit *of, const problem *work) {
+    enum { FEW_CHANNELS = 16 };
+    return work->matrices[A].window && problem_is_exact(work) && work->matrices[A].size == 4 &&
+           of->channels < FEW_CHANNELS;
+}
+
+/* Takes k in the order of the weight's memory, so that it needs no copy either. */
+static void follow_weight(implicit *of, problem *work) {
+    of->taps_first = work->matrices[B].columns.count > 1 && !problem_is_invariant(work);
+    lay_out_input(of, work, true);
+    lay_out_weight(of, work);
+}
+
 bool plan_implicit_product(const convolution *conv, const target *gpu, plan *made) {
     implicit of = {.conv = conv,
                    .x = conv_strides_of(conv, A),
@@ -271,9 +286,11 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     /* The order of an invariant op's sums must not depend on the stride between samples. */
     const bool invariant = problem_is_invariant(&work);
     const bool pads = conv->group_channels * work.matrices[A].size % VECTOR_BYTES != 0;
-    if (wants_vectors(&work, gpu, made->tile.kernel) &&
-        (!has_vectors(&work) || (invariant && pads)) &&
-        (invariant || of.uneven || !try_taps_first(&of, &work))) {
+    if (gathers_elements(&of, &work)) {
+        follow_weight(&of, &work);
+    } else if (wants_vectors(&work, gpu, made->tile.kernel) &&
+               (!has_vectors(&work) || (invariant && pads)) &&
+               (invariant || of.uneven || !try_taps_first(&of, &work))) {
         pack_input(&of, &work, made);
         if (pads) pack_weight(&of, &work, made);
     }

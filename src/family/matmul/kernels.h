@@ -91,9 +91,25 @@ extern const matmul_kernel *const quantized_kernels[KERNEL_END];
 /* For the strategy of a kernel that includes matmul/quantized.cu. */
 extern const slot_filler quantized_slots[];
 
+/* Whether its factors are f32 or f64, and must keep all their bits. */
+static inline bool problem_is_exact(const problem *work) {
+    const kiln_dtype dtype = work->matrices[A].dtype;
+    return dtype == KILN_F64 || (dtype == KILN_F32 && !matmul_of(work->call->spec)->tf32);
+}
+
+/* What `mma` is for an exact problem. */
+extern const matmul_kernel f64_mma_kernel;
+/* Whether this GPU multiplies exact f32 on its f64 tensor cores. */
+bool widens_f32(const target *gpu);
+/* Whether such a product copies this factor to shared memory an element at a time. */
+bool f64_mma_copies_words(const matrix *which);
+void mma_add_warps_step(plan *made, const problem *work, const tile_config *config, int warp_m,
+                        int warp_n);
+
 static inline const matmul_kernel *matmul_kernel_for(const problem *work, int kernel) {
-    return has_quantized_factor(work->call->spec) ? quantized_kernels[kernel]
-                                                  : matmul_kernel_of(kernel);
+    if (has_quantized_factor(work->call->spec)) return quantized_kernels[kernel];
+    if (kernel == KERNEL_MMA && problem_is_exact(work)) return &f64_mma_kernel;
+    return matmul_kernel_of(kernel);
 }
 
 /* One k-block of A and of B in shared memory. */

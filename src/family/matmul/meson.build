@@ -8,6 +8,7 @@ sources += files(
   'conv_reference.c',
   'conv_samples.c',
   'dot_product.c',
+  'f64_mma.c',
   'fallback_tiles.c',
   'family.c',
   'fusion.c',

@@ -7,8 +7,10 @@ enum { FEW_ROWS = 16 };
 
 static const char *broken_at_every_size(int kernel, const int32_t *values) {
     const matmul_kernel *own = matmul_kernel_of(kernel);
-    const bool suits_f64 = !is_wgmma(kernel) && !own->limit(values, 8);
-    return suits_f64 || !own->limit(values, 4) ? NULL : own->limit(values, 2);
+    const matmul_kernel *exact = kernel == KERNEL_MMA ? &f64_mma_kernel : own;
+    const bool suits_exact =
+        !is_wgmma(kernel) && !(exact->limit(values, 8) && exact->limit(values, 4));
+    return suits_exact || !own->limit(values, 4) ? NULL : own->limit(values, 2);
 }
 
 static kiln_status check_tile(const tile *chosen) {
@@ -25,7 +27,7 @@ const tile_form matmul_tiles = {
     .check = check_tile,
     .search = {SEARCH_KERNELS(KERNEL_CORES, KERNEL_MMA, KERNEL_WGMMA, KERNEL_FEW_ROWS,
                               KERNEL_PINGPONG),
-               SEARCH_VALUES(AT_M, 8, 16, 64, 96, 128, 160, 192, 256),
+               SEARCH_VALUES(AT_M, 8, 16, 32, 64, 96, 128, 160, 192, 256),
                SEARCH_VALUES(AT_N, 16, 32, 64, 96, 112, 128, 160, 192, 224, 256),
                SEARCH_VALUES(AT_K, 8, 16, 32, 64, 128, 512, 1024),
                SEARCH_VALUES(AT_STAGES, 1, 2, 3, 4, 6, 8), SEARCH_VALUES(AT_CLUSTER, 1, 2, 4),
@@ -35,12 +37,14 @@ const tile_form matmul_tiles = {
 /* The kernel whose GPUs, types and layouts this one takes. */
 static int base_kernel(int kernel) { return kernel == KERNEL_PINGPONG ? KERNEL_WGMMA : kernel; }
 
-static bool reads_in_place(int kernel, const matrix *which) {
+static bool reads_in_place(int kernel, const problem *work, int side) {
+    const matrix *which = &work->matrices[side];
     const bool k_major = matrix_runs_along_rows(which);
-    if (kernel == KERNEL_CORES) return true;
-    /* Only 16-bit types can be transposed, and only on their way out of shared memory. */
-    if (!k_major && (dtype_table[which->dtype].bits != 16 || kernel == KERNEL_FEW_ROWS))
-        return false;
+    const bool widened = kernel == KERNEL_MMA && which->size == 4 && problem_is_exact(work);
+    if (kernel == KERNEL_CORES || (widened && f64_mma_copies_words(which))) return true;
+    if (kernel == KERNEL_FEW_ROWS && !k_major) return false;
+    /* Only these can be transposed, and only on their way out of shared memory. */
+    if (!k_major && dtype_table[which->dtype].bits != 16 && !widened) return false;
     return kernel == KERNEL_WGMMA ? wgmma_reads(which)
                                   : matrix_has_vectors(which, k_major, VECTOR_BYTES / which->size);
 }
@@ -75,11 +79,14 @@ bool worth_packing(const problem *work, int kernel, int side, bool pinned) {
     return !problem_is_tiny(work) && (other > FEW_ROWS || own < other);
 }
 
-/* Tensor cores keep only 10 bits of an f32, so they take one only where the spec allows tf32. */
-static bool has_tensor_type(const problem *work, const target *gpu) {
-    const kiln_dtype dtype = work->matrices[A].dtype;
-    if (dtype == KILN_F64) return arch_facts_of(gpu->arch)->f64_mma_rate > 0;
-    return dtype != KILN_F32 || matmul_of(work->call->spec)->tf32;
+static bool is_exact_f32(const problem *work) {
+    return problem_is_exact(work) && work->matrices[A].dtype == KILN_F32;
+}
+
+/* Of the tensor cores, only those for f64 keep all the bits of an f32. */
+static bool has_tensor_type(const problem *work, const target *gpu, int kernel) {
+    if (work->matrices[A].dtype == KILN_F64) return arch_facts_of(gpu->arch)->f64_mma_rate > 0;
+    return !is_exact_f32(work) || (kernel == KERNEL_MMA && widens_f32(gpu));
 }
 
 static const char *type_obstacle(const problem *work, const target *gpu, int kernel) {
@@ -89,7 +96,7 @@ static const char *type_obstacle(const problem *work, const target *gpu, int ker
         (kernel == KERNEL_WGMMA && dtype == KILN_F64))
         return "its kernel does not multiply these types";
     if (kernel == KERNEL_FEW_ROWS && dtype == problem_accumulator(work)) return NULL;
-    if (!has_tensor_type(work, gpu)) return "its kernel does not multiply these types";
+    if (!has_tensor_type(work, gpu, kernel)) return "its kernel does not multiply these types";
     return has_tensor_cores(gpu, kernel == KERNEL_WGMMA)
                ? NULL
                : "this GPU does not have its kernel's tensor cores";
@@ -118,7 +125,7 @@ static bool has_few_rows(const problem *work, const target *gpu) {
     const int size = work->matrices[B].size;
     const int64_t rows = problem_height(work);
     if (size > 2 && work->k * size < FEW_ROWS_WARPS * 4 * VECTOR_BYTES) return false;
-    if (size == 4 && !has_tensor_type(work, gpu)) return rows <= 2 * FEW_ROWS;
+    if (is_exact_f32(work)) return rows <= 2 * FEW_ROWS;
     return rows <= (has_wgmma(gpu) && wgmma_reads(&work->matrices[B]) ? FEW_ROWS / 2 : FEW_ROWS);
 }
 
@@ -137,8 +144,7 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     if (kernel == KERNEL_FEW_ROWS && !pinned && !has_few_rows(work, gpu))
         return "there are many rows";
     for (int side = A; side <= B; side++)
-        if (!reads_in_place(kernel, &work->matrices[side]) &&
-            !worth_packing(work, kernel, side, pinned))
+        if (!reads_in_place(kernel, work, side) && !worth_packing(work, kernel, side, pinned))
             return "its kernel cannot read an operand in this layout";
     return NULL;
 }
@@ -151,7 +157,18 @@ static const char *choose_tile(const problem *work, const target *gpu, const til
     return obstacle ? obstacle : schedule_choose(work, gpu, &with_kernel, best);
 }
 
-/* Values alone never take a call off the tensor cores. */
+/* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. */
+static void offer_tiled(const problem *work, const target *gpu, const tile *wanted,
+                        schedule *best) {
+    const int kernel = find_obstacle(work, gpu, KERNEL_MMA, false) ? KERNEL_CORES : KERNEL_MMA;
+    schedule other;
+    if (is_exact_f32(work) &&
+        problem_height(work) > (kernel == KERNEL_MMA ? FEW_ROWS / 2 : FEW_ROWS) &&
+        !choose_tile(work, gpu, wanted, kernel, &other) && other.cycles < best->cycles)
+        *best = other;
+}
+
+/* Values alone never take a call off the tensor cores, except in exact f32. */
 static const char *choose_kernel(const problem *work, const target *gpu, const tile *wanted,
                                  schedule *best) {
     static const int order[] = {KERNEL_FEW_ROWS, KERNEL_WGMMA, KERNEL_MMA, KERNEL_CORES};
@@ -160,12 +177,9 @@ static const char *choose_kernel(const problem *work, const target *gpu, const t
     for (size_t i = 0; i < COUNT_OF(order) && !(reason && order[i] == KERNEL_CORES); i++) {
         if (find_obstacle(work, gpu, order[i], false)) continue;
         const char *obstacle = choose_tile(work, gpu, wanted, order[i], best);
-        schedule other;
-        if (!obstacle && order[i] == KERNEL_FEW_ROWS && problem_height(work) > FEW_ROWS &&
-            !choose_tile(work, gpu, wanted, KERNEL_CORES, &other) && other.cycles < best->cycles)
-            *best = other;
+        if (!obstacle && order[i] == KERNEL_FEW_ROWS) offer_tiled(work, gpu, wanted, best);
         if (!obstacle) return NULL;
-        if (!reason) reason = obstacle;
+        if (!reason && !(order[i] == KERNEL_MMA && is_exact_f32(work))) reason = obstacle;
     }
     return reason;
 }
@@ -230,7 +244,7 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
     made->tile = best.tile;
     made->cycles = best.cycles;
     for (int side = A; side <= B; side++)
-        if (!reads_in_place(base_kernel(best.tile.kernel), &work->matrices[side]))
+        if (!reads_in_place(base_kernel(best.tile.kernel), work, side))
             plan_pack(work, side, LINE_BYTES, made);
     if (!plan_peeled(work, gpu, &wanted, &best, made)) plan_schedule(work, gpu, &best, made);
     return true;

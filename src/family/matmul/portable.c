@@ -111,35 +111,40 @@ static const char *mma_limit(const int32_t *values, int size) {
         return "for mma, m and n are 64, 128 or 256";
     if (values[AT_M] * values[AT_N] > 128 * 256)
         return "the accumulators of 256 by 256 pass the registers";
-    if (size == 8 && (values[AT_M] > 128 || values[AT_N] > 128))
-        return "f64 accumulators pass the registers when m or n is over 128";
     if (outside(values[AT_K] * size, LINE_BYTES, 2 * LINE_BYTES))
         return "for mma, k is 128 or 256 bytes of elements";
     if (values[AT_STAGES] == 1) return "mma needs at least 2 stages";
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
 
-/* No more than every GPU with these tensor cores has, so that one kernel serves them all. The
- * GPUs that take f64 all have more. */
+/* No more than every GPU with these tensor cores has, so that one kernel serves them all. */
 static int mma_complete(int32_t *values, const problem *work, int shared_limit) {
     enum { LEAST_SHARED = 99 * 1024 };
+    (void)shared_limit;
     const int stage = tile_stage_bytes(values, work);
-    const int room = accumulator_size(work) == 8 ? shared_limit : LEAST_SHARED;
-    if (!values[AT_STAGES]) values[AT_STAGES] = (int32_t)max_i64(min_i64(room / stage, 4), 2);
+    if (!values[AT_STAGES])
+        values[AT_STAGES] = (int32_t)max_i64(min_i64(LEAST_SHARED / stage, 4), 2);
     return values[AT_STAGES] * stage;
+}
+
+void mma_add_warps_step(plan *made, const problem *work, const tile_config *config, int warp_m,
+                        int warp_n) {
+    const bool widened = problem_is_exact(work) && accumulator_size(work) == 4;
+    int32_t in_words = 0;
+    for (int side = A; side <= B && widened; side++)
+        in_words |= f64_mma_copies_words(&work->matrices[side]) << side;
+    plan_add_step(made, &mma, work->call, config_tiles(config, work),
+                  config->m / warp_m * (config->n / warp_n) * WARP_THREADS);
+    step_add_problem(made, work, config, 2);
+    step_add_matrices(made, work, config);
+    STEP_CONSTANTS(made, MMA_CONSTANTS, .WARP_M = warp_m, .WARP_N = warp_n, .WIDENED = widened,
+                   .IN_WORDS = in_words, .STAGES = config->stages);
 }
 
 static void mma_add_step(plan *made, const problem *work, const tile_config *config,
                          const target *gpu) {
     (void)gpu;
-    const int warp_m = config->m > 64 ? 64 : 32,
-              warp_n = config->n > 64 && accumulator_size(work) == 4 ? 64 : 32;
-    plan_add_step(made, &mma, work->call, config_tiles(config, work),
-                  config->m / warp_m * (config->n / warp_n) * WARP_THREADS);
-    step_add_problem(made, work, config, 2);
-    step_add_matrices(made, work, config);
-    STEP_CONSTANTS(made, MMA_CONSTANTS, .WARP_M = warp_m, .WARP_N = warp_n,
-                   .STAGES = config->stages);
+    mma_add_warps_step(made, work, config, config->m > 64 ? 64 : 32, config->n > 64 ? 64 : 32);
 }
 
 static const tile_cost *mma_tiles(const fitted_numbers *fitted, int size) {

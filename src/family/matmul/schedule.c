@@ -4,7 +4,7 @@
 
 enum {
     MOST_WAVES_SPLIT = 2,
-    MOST_CORES_WAVES_SPLIT = 8,
+    MOST_SLOW_WAVES_SPLIT = 8,
     MOST_TAIL_SPLITS = 16,
     LARGEST_CLUSTER = 4,
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
@@ -112,7 +112,9 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const int64_t waves = divide_up(blocks * splits, of->sm_count);
     const int64_t k_blocks =
         splits == 1 ? of->tried->k_blocks : divide_up(of->tried->k_blocks, splits);
-    const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles : 0;
+    const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
+                        : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
+                                                              : 0;
     const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, lone) +
                         (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
@@ -320,15 +322,17 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     const int size = cores                                    ? accumulator_size(work)
                      : has_quantized_factor(work->call->spec) ? 1
                                                               : work->matrices[A].size;
-    /* The CUDA cores are slow enough to pay for many partials, and their blocks share an SM. */
+    const matmul_kernel *kernel = matmul_kernel_for(work, wanted->kernel);
+    /* These are slow enough to pay for many partials, and their blocks share an SM. */
+    const bool slow = cores || kernel == &f64_mma_kernel;
     model of = {.work = work,
-                .kernel = matmul_kernel_for(work, wanted->kernel),
+                .kernel = kernel,
                 .fitted = arch->fitted,
                 .sm_count = arch->sm_count,
                 .pinned_splits = work->routing ? 1 : wanted->values[AT_SPLIT_K],
                 .shared_limit = arch->shared_bytes,
                 .cluster_limit = (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER),
-                .most_waves_split = cores ? MOST_CORES_WAVES_SPLIT : MOST_WAVES_SPLIT,
+                .most_waves_split = slow ? MOST_SLOW_WAVES_SPLIT : MOST_WAVES_SPLIT,
                 .best = best};
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);

@@ -108,8 +108,9 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     text_format(&fields,
                 "{'precision': '%s', 'inputs': [{'name': 'skip'}], 'epilogue': '%s', 'groups': %d, "
                 "'tile': {'kernel': '%s'",
-                halo || strstr(kernel, "mma") ? "tf32" : "exact", PICK(&seed, epilogues),
-                (int)groups, kernel);
+                halo || kernel[0] == 'w' || (kernel[0] == 'm' && !(bits >> 30 & 3)) ? "tf32"
+                                                                                    : "exact",
+                PICK(&seed, epilogues), (int)groups, kernel);
     text_add(&fields, !general && !depthwise && !direct && !halo && !plain && (bits >> 12 & 3) == 0
                           ? ", 'split_k': 2}"
                           : "}");

@@ -135,6 +135,7 @@ static void counting_buffers_give_exact_products(void **state) {
          {{{1, 5, 2}}, {3, 1}},
          {{{2, 3, 7}}, {1, 2}},
          {{{0}}, {3, 2}}},
+        {ON("cores"), KILN_F32, NEVER, 16, 24, 8, BATCHED(6, {2, 8, 8})},
         {ON("mma"), KILN_F16, 251, 16, 24, 8, BATCHED(6, {2, 8, 8})},
         {ON("mma"), KILN_BF16, 251, 80, 96, 48, ALL({1, 1, 3}, {1, 16, 16})},
         {ON("wgmma"), KILN_BF16, 251, 192, 128, 192, ALL({1, 64, 64})},
@@ -171,13 +172,13 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     static const char *const epilogues[] = {"acc", "relu(acc + c)", "silu(acc) * c"};
     const int64_t edge = PICK(&seed, edges), unit = max_i64(edge, 1);
     const uint64_t bits = random_next(&seed);
-    const bool cores = kernel[0] == 'c' || kernel[0] == 'g';
+    const bool exact = kernel[0] == 'c' || kernel[0] == 'g' || (kernel[0] == 'm' && bits >> 20 & 3);
     const kiln_dtype dtype = dtypes[(bits >> 8) % (kernel[0] == 'w' ? 3 : 4)];
     text fields = {0};
     text_format(&fields,
                 "{'precision': '%s', 'inputs': [{'name': 'c'}], 'epilogue': '%s', 'tile': "
                 "{'kernel': '%s', 'split_k': %d}, 'tiled': {",
-                cores ? "exact" : "tf32", PICK(&seed, epilogues), kernel, (int)PICK(&seed, splits));
+                exact ? "exact" : "tf32", PICK(&seed, epilogues), kernel, (int)PICK(&seed, splits));
     int64_t own[3];
     for (int i = 0; i < 3; i++) {
         own[i] = bits >> i & 1 ? edge : 0;

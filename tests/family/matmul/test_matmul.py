@@ -81,6 +81,7 @@ def test_the_output_may_not_be_a_factor(fails):
         ({"precision": "fast"}, "tf32"),
         ({"tile": {"kernel": "wgmma", "m": 256, "n": 256}}, "pass the registers"),
         ({"tile": {"m": 24}}, "no kernel has such a tile"),
+        ({"tile": {"kernel": "mma", "m": 16, "n": 48}}, "for mma"),
     ],
 )
 def test_a_bad_field_is_refused(fails, fields, words):
@@ -93,7 +94,8 @@ def test_a_bad_field_is_refused(fails, fields, words):
     [
         ("sm_90", np.float16, 512, "wgmma"),
         ("sm_90", np.float16, 1, "few_rows"),
-        ("sm_90", np.float32, 512, "cores"),
+        ("sm_90", np.float32, 512, "mma"),
+        ("sm_80", np.float32, 512, "cores"),
         ("sm_100", np.float16, 512, "mma"),
         ("sm_80", np.float16, 16, "few_rows"),
         ("sm_75", np.float16, 512, "cores"),

@@ -14,6 +14,7 @@ typedef struct fitted_numbers {
     tile_cost wgmma_tiles[48], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
     tile_cost pingpong_tiles[4];
     tile_cost exact_mma_tiles[12], f64_mma_tiles[8]; /* mma on the f64 tensor cores: f32, and f64 */
+    tile_cost across_few_rows_tiles[4];              /* few_rows by a B that is not K-major */
     tile_cost wide_few_rows_tiles[4]; /* few_rows in f32 and f64, on the CUDA cores */
 
     /* The rest of matmul's model of time. */

@@ -74,6 +74,10 @@ const fitted_numbers fitted_sm_90 = {
         {8, 32, 1024, 1570, 200},
         {8, 16, 1024, 1020, 200},
     },
+    .across_few_rows_tiles = {
+        {8, 16, 4096, 3000, 400},
+        {8, 16, 1024, 1000, 400},
+    },
     .kernel_cycles = 3500,
     .finish_cycles = 4500,
     .partial_bytes_a_cycle = 850,

@@ -43,6 +43,12 @@ def linear(
     return Call("linear", json.dumps(fields), dtype, operands, bool(options.get("cold")))
 
 
+def matmul(m: int, n: int, k: int, tile: dict[str, int | str], dtype: str, cold: bool) -> Call:
+    """Its second factor is not K-major."""
+    operands = Operand("a", (m, k)), Operand("b", (k, n)), Operand("out", (m, n))
+    return Call("matmul", json.dumps({"tile": tile}), dtype, operands, cold)
+
+
 def attention(
     batch: int, heads: tuple[int, int], queries: int, keys: int, d: int, **fields: object
 ) -> Call:

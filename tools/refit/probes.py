@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calls import ELEMENT_BYTES, Call, Operand, attention, linear
+from calls import ELEMENT_BYTES, Call, Operand, attention, linear, matmul
 from fitted_table import Table, TileCost
 
 Numbers = dict[str, list[float]]
@@ -25,6 +25,7 @@ WIDE_TABLES = {
     "cores": ("cores", "f32"),
     "wide_few_rows": ("few_rows", "f32"),
     "exact_mma": ("mma", "f32"),
+    "across_few_rows": ("few_rows", "f32"),
     "f64_mma": ("mma", "f64"),
 }
 
@@ -61,6 +62,7 @@ def pinned(gpu: Gpu, m: int, n: int, **more: int) -> dict[str, int | str]:
 
 def tile_cost(gpu: Gpu, kernel: str, row: TileCost) -> Probe:
     """A launch takes a constant, and in each wave so much for each k-block and for the tile."""
+    product = matmul if kernel == "across_few_rows" else linear
     kernel, dtype = WIDE_TABLES.get(kernel, (kernel, "bf16"))
     k = row.k_bytes // ELEMENT_BYTES[dtype]
     tile = pinned(gpu._replace(kernel=kernel), row.m, row.n, k=k)
@@ -68,7 +70,7 @@ def tile_cost(gpu: Gpu, kernel: str, row: TileCost) -> Probe:
     points = [(w, b) for w in ((8, 16) if few else (2, 4)) for b in ((2, 8) if few else (12, 36))]
     grids = [(1, waves * gpu.sm_count) if few else gpu.grid(waves) for waves, _ in points]
     times = yield [
-        linear(down * row.m, across * row.n, blocks * k, tile, dtype, cold=few)
+        product(down * row.m, across * row.n, blocks * k, tile, dtype, cold=few)
         for (down, across), (_, blocks) in zip(grids, points, strict=True)
     ]
     each_block, each_tile, _ = fit([[w * b for w, b in points], [w for w, _ in points]], times)
@@ -292,7 +294,7 @@ HOPPER_PROBES: list[Maker] = [
     attention_steps,
     lone_f64_mma,
 ]
-CORES_TABLES = ("cores", "wide_few_rows")
+CORES_TABLES = ("cores", "wide_few_rows", "across_few_rows")
 KERNELS = {
     "wgmma": ("wgmma", "pingpong", "mma", "exact_mma", "f64_mma", "few_rows", *CORES_TABLES),
     "mma": ("mma", "few_rows", *CORES_TABLES),

@@ -32,11 +32,6 @@ static inline bool conv_has_short_axes(const convolution *conv) {
     return true;
 }
 
-/* For the kernels that take none of a tile's values. */
-static inline bool has_any_value(const int32_t *values) {
-    return memcmp(values, (tile){0}.values, sizeof((tile){0}.values)) != 0;
-}
-
 extern const family conv_family;
 
 kiln_status conv_read(const spec_reader *reader, matmul_settings *settings);

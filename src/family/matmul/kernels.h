@@ -3,6 +3,8 @@
 
 #include "family/matmul/step.h"
 
+#include <string.h>
+
 enum {
     KERNEL_CORES = GENERAL_KERNEL + 1,
     KERNEL_MMA,
@@ -31,6 +33,11 @@ extern const char *const matmul_kernel_names[];
         [AT_STAGES] = {"stages", 1, MAX_STAGES, 1}, [AT_CLUSTER] = {"cluster", 1, 4, 1},           \
         [AT_SPLIT_K] = {"split_k", 1, MOST_SPLITS, 1},                                             \
     }
+
+/* For the kernels that take none of a tile's values. */
+static inline bool has_any_value(const int32_t *values) {
+    return memcmp(values, (tile){0}.values, sizeof((tile){0}.values)) != 0;
+}
 
 struct schedule;
 
@@ -97,18 +104,23 @@ static inline bool problem_is_exact(const problem *work) {
     return dtype == KILN_F64 || (dtype == KILN_F32 && !matmul_of(work->call->spec)->tf32);
 }
 
-/* What `mma` is for an exact problem. */
-extern const matmul_kernel f64_mma_kernel;
+/* What `mma` is for an exact problem, and `few_rows` for one that it reads across. */
+extern const matmul_kernel f64_mma_kernel, few_rows_across_kernel;
 /* Whether this GPU multiplies exact f32 on its f64 tensor cores. */
 bool widens_f32(const target *gpu);
 /* Whether such a product copies this factor to shared memory an element at a time. */
 bool f64_mma_copies_words(const matrix *which);
 void mma_add_warps_step(plan *made, const problem *work, const tile_config *config, int warp_m,
                         int warp_n);
+/* Whether B is not K-major, and few_rows reads it in place all the same. */
+bool few_rows_reads_across(const problem *work);
+/* Plans the form of few_rows that is for one row, if that suits the problem. */
+bool plan_one_row(const problem *work, const target *gpu, plan *made);
 
 static inline const matmul_kernel *matmul_kernel_for(const problem *work, int kernel) {
     if (has_quantized_factor(work->call->spec)) return quantized_kernels[kernel];
     if (kernel == KERNEL_MMA && problem_is_exact(work)) return &f64_mma_kernel;
+    if (kernel == KERNEL_FEW_ROWS && few_rows_reads_across(work)) return &few_rows_across_kernel;
     return matmul_kernel_of(kernel);
 }
 

@@ -42,7 +42,7 @@ static bool reads_in_place(int kernel, const problem *work, int side) {
     const bool k_major = matrix_runs_along_rows(which);
     const bool widened = kernel == KERNEL_MMA && which->size == 4 && problem_is_exact(work);
     if (kernel == KERNEL_CORES || (widened && f64_mma_copies_words(which))) return true;
-    if (kernel == KERNEL_FEW_ROWS && !k_major) return false;
+    if (kernel == KERNEL_FEW_ROWS && !k_major) return side == B && few_rows_reads_across(work);
     /* Only these can be transposed, and only on their way out of shared memory. */
     if (!k_major && dtype_table[which->dtype].bits != 16 && !widened) return false;
     return kernel == KERNEL_WGMMA ? wgmma_reads(which)
@@ -234,6 +234,9 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
                                           : plan_small(work, gpu, made);
     if (tile_is_empty(&wanted) && !windowed && products_are_small(work, gpu) &&
         plan_small(work, gpu, made))
+        return true;
+    if ((!wanted.kernel || wanted.kernel == KERNEL_FEW_ROWS) && !has_any_value(wanted.values) &&
+        plan_one_row(work, gpu, made))
         return true;
 
     schedule best = {0};

@@ -67,13 +67,13 @@ static bool moves_in_vectors(const walk *space, int tensor, int along, int width
 }
 
 /* Vectors need whole rows of them both ways, in the staged inputs and in the outputs. */
-static int choose_width(const walk *space, int lead, const uint8_t *access, int width) {
-    if ((space->axes[0].extent | space->axes[1].extent) & (width - 1)) return 1;
+static bool suits_width(const walk *space, int lead, const uint8_t *access, int width) {
+    if ((space->axes[0].extent | space->axes[1].extent) & (width - 1)) return false;
     for (int i = 0; i < space->tensors; i++) {
         const bool staged = access[i] == ACCESS_STAGED;
-        if ((staged || i >= lead) && !moves_in_vectors(space, i, staged, width)) return 1;
+        if ((staged || i >= lead) && !moves_in_vectors(space, i, staged, width)) return false;
     }
-    return width;
+    return true;
 }
 
 bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, plan *made) {
@@ -101,7 +101,8 @@ bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, pl
 
     const int64_t widest =
         min_i64(min_i64(full_width(space), split.unroll), min_i64(tile_edges.x, tile_edges.y));
-    const int width = choose_width(space, lead, access, (int)widest);
+    int width = (int)widest;
+    while (width > 1 && !suits_width(space, lead, access, width)) width /= 2;
     for (int i = 0; i < space->tensors && width > 1; i++) {
         if (access[i] == ACCESS_STAGED) continue;
         if (space->axes[0].strides[i] == 0) access[i] = ACCESS_SPLAT;

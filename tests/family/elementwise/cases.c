@@ -132,6 +132,9 @@ static const kernel_case cases[] = {
 
     {"a transposed input", "sub", NULL,
      "{'shapes': {'a': [128, 192], 'b': [128, 192]}, 'strides': {'b': [1, 128]}}", "transpose"},
+    {"a transposed input in half vectors", "sub", NULL,
+     "{'dtype': 'f16', 'shapes': {'a': [2, 72, 100], 'b': [72, 100]}, 'strides': {'b': [1, 72]}}",
+     "transpose"},
     {"a transposed output", "sub", NULL,
      "{'shapes': {'a': [63, 129], 'b': [63, 129], 'out': [63, 129]}, 'strides': {'out': [1, 63]}}",
      "transpose"},

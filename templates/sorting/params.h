@@ -50,6 +50,6 @@ typedef struct SortParams {
 // scatter_add.cu has FaultParams too. Its `axes` are those of a table's row, and then the ids'.
 typedef struct ScatterParams {
     Divisor vectors; // in a row
-    i64 row_rank, row_stride;
+    i64 row_length, row_rank, row_stride;
     i64 reports; // a bad id is an error
 } ScatterParams;

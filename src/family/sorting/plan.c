@@ -179,7 +179,7 @@ static void walk_addends(walk *space, const call *bound, int first, int end, int
 }
 
 static bool plan_scatter_add(const call *bound, const target *gpu, plan *made) {
-    enum { BLOCKS_PER_SM = 256 };
+    enum { BLOCKS_PER_SM = 256, UNALIGNED_LANES = 4, LEAST_THREADS = 8 /* of a row */ };
     const kiln_tensor *table = bound->tensors[TABLE];
     const int id_rank = bound->tensors[KEYS]->rank;
     if (made->tile.kernel > KERNEL_RADIX)
@@ -205,12 +205,16 @@ static bool plan_scatter_add(const call *bound, const target *gpu, plan *made) {
         row.axes[0].strides[TABLE] == 1 && (row.axes[0].extent | row_stride) % full == 0 &&
         walk_is_aligned(&row, ADDENDS, 0, full) && walk_is_aligned(&row, TABLE, 0, full) &&
         walk_is_aligned(&ids, ADDENDS, -1, full);
-    const int width = aligned ? full : 1;
-    const int64_t blocks = min_i64(divide_up(ids.count * row.count / width, SORT_THREADS),
+    const bool has_lanes = made->tile.kernel != GENERAL_KERNEL &&
+                           row.count >= (int64_t)UNALIGNED_LANES * LEAST_THREADS;
+    const int width = aligned ? full : has_lanes ? UNALIGNED_LANES : 1;
+    const int64_t vectors = divide_up(row.count, width);
+    const int64_t blocks = min_i64(divide_up(ids.count * vectors, SORT_THREADS),
                                    (int64_t)BLOCKS_PER_SM * gpu->sm_count);
     start_step(made, &work, &adding, (launch_shape){.blocks = blocks, .width = width, .unroll = 4});
-    STEP_PARAMS(made, ScatterParams, .vectors = make_divisor(row.count / width, true),
-                .row_rank = row.rank, .row_stride = row_stride,
+    if (aligned) made->steps[made->step_count - 1].kernel.access[TABLE] = ACCESS_ROW;
+    STEP_PARAMS(made, ScatterParams, .vectors = make_divisor(vectors, true),
+                .row_length = row.count, .row_rank = row.rank, .row_stride = row_stride,
                 .reports = sorting_of(bound->spec)->reports);
     step_add_fault_record(made);
     step_add_arguments(made, bound, row.data);

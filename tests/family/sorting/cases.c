@@ -14,6 +14,7 @@ static const kernel_case cases[] = {
     {"top_k: past what a block selects", "top_k", IN("f32", "'k': 1025"), X("[2, 5000]"), "radix"},
     {"top_k: the leading axis, in fp8", "top_k", IN("f8_e4m3", "'k': 3, 'axis': 0"), NULL, NULL},
     {"top_k: selected from short rows", "top_k", IN("f16", "'k': 31, " ON("select")), NULL, NULL},
+    {"top_k: several rows to a warp", "top_k", IN("f32", "'k': 8"), X("[70, 128]"), "warp"},
     {"top_k: splits shorter than k", "top_k", IN("f32", "'k': 700, 'tile': {'splits': 3}"),
      X("[2, 8200]"), "select"},
     {"top_k: all ties", "top_k", IN("f32", "'k': 1024, " ON("select")),
@@ -33,6 +34,10 @@ static const kernel_case cases[] = {
      "radix"},
     {"scatter_add: a table of numbers", "scatter_add", NULL,
      "{'dtype': 'i32', 'shapes': {'ids': [5000], 'x': [5000], 'table': [1]}}", "radix"},
+    {"scatter_add: unaligned rows of two axes", "scatter_add", NULL,
+     "{'dtype': 'bf16', 'shapes': {'ids': [300], 'x': [300, 5, 7], 'table': [40, 5, 7]}, "
+     "'strides': {'table': [45, 9, 1]}}",
+     "radix"},
     {0},
 };
 

@@ -92,6 +92,19 @@ static void hold_across(const tile *chosen, const row_layout *layout, row_groups
     row_groups_fit(chosen, threads, min_i64(group, threads / rows), groups);
 }
 
+/* A warp reads a sector or so of the transposed input in a few places, and writes a few of each
+ * row.
+ */
+enum { TRANSPOSED_ROWS = 8, TRANSPOSED_GROUP = WARP_THREADS / TRANSPOSED_ROWS };
+
+static void hold_transposed(const tile *chosen, const row_layout *layout, row_groups *groups) {
+    const int64_t needed = power_of_two_up(divide_up(layout->vectors, groups->unroll));
+    const int64_t group =
+        min_i64(max_i64(needed, TRANSPOSED_GROUP), groups->most_threads / TRANSPOSED_ROWS);
+    groups->splits = row_tile_value(chosen, ROW_TILE_SPLITS, 1);
+    row_groups_fit(chosen, (int)max_i64(group * TRANSPOSED_ROWS, SMALL_BLOCK), group, groups);
+}
+
 /* With a row in each lane, a merge is shared by few elements, so a thread takes as many as its
  * registers hold. So many threads side by side read a whole cache line. */
 enum { LANES_UNROLL = 6, LEAST_LANES_UNROLL = 4, LINE_VECTORS = 8, LANES_BLOCK = 256 };
@@ -123,7 +136,8 @@ static const char *find_obstacle(const row_layout *layout, const row_groups *gro
     if (groups->splits == 1) return NULL;
     if (!arch_facts_of(arch)->clusters)
         return "splitting a row needs the clusters of sm_90 or later";
-    if (layout->across) return "only a row that runs along memory can be split";
+    if (layout->across || layout->transposes)
+        return "only a row that runs along memory can be split";
     return groups->group == groups->threads ? NULL : "a split row needs a group of all the threads";
 }
 
@@ -140,11 +154,17 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
 static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
+    if (layout->transposes) { /* the least that leaves a row the fewest threads */
+        const int64_t group = power_of_two_up(divide_up(vectors, most));
+        return (int)(most >= 4 && vectors <= group * (most * 3 / 4) ? most * 3 / 4 : most);
+    }
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
     if (row_is_tiny(layout)) return 1;
-    /* While all threads run at once, a call's time is that of one thread. */
+    /* While all threads run at once, a call's time is that of one thread. A second warp
+     * costs a row its barriers, so it must be full. */
     for (int unroll = 1; unroll <= min_i64(most, 2) && !layout->ragged; unroll++)
-        if (vectors >= 64 && vectors <= MAX_THREADS &&
+        if (vectors <= MAX_THREADS &&
+            (vectors <= unroll * (int64_t)WARP_THREADS || vectors >= 2L * WARP_THREADS) &&
             layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors))
             return unroll;
     if (most >= 3 && vectors > 2L * WARP_THREADS && vectors <= 3L * WARP_THREADS && !layout->ragged)
@@ -167,6 +187,16 @@ static bool gathers(const row_space *space, const row_layout *layout) {
     return false;
 }
 
+/* Shorter rows lie several to a warp anyway. */
+static bool has_transposed_input(const row_space *space, const row_layout *layout) {
+    if (layout->width == 1 || layout->ragged || layout->vectors <= 4L * TRANSPOSED_GROUP ||
+        space->outer.axes[0].extent < TRANSPOSED_ROWS)
+        return false;
+    for (int i = 0; i < space->call->spec->input_count; i++)
+        if (row_tensor_runs_across(space, i)) return true;
+    return false;
+}
+
 bool whole_rows_choose(const row_space *space, const target *gpu, row_load load, plan *made,
                        row_layout *layout, row_groups *groups) {
     tile *chosen = &made->tile;
@@ -176,12 +206,13 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
     }
     const bool across = row_space_runs_across(space), clusters = cluster_limit(gpu) > 1;
     *layout = row_layout_choose(space, across, !across);
+    layout->transposes = !across && load.transposes && has_transposed_input(space, layout);
     const bool single = made->real == KILN_F32;
     const bool invariant = space->call->spec->batch_invariant; /* so strides must not count */
-    const bool gathered = !invariant && gathers(space, layout);
+    const bool gathered = !invariant && !layout->transposes && gathers(space, layout);
     const int registers = layout->width * (load.values + gathered) * (single ? 1 : 2);
     const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged && !gathered &&
-                      (invariant || space->outer.rank == 1);
+                      !layout->transposes && (invariant || space->outer.rank == 1);
     const int64_t most = min_i64(ROW_REGISTERS / registers, load.busy && layout->ragged ? 7 : 32);
     const int usual = usual_unroll(layout, max_i64(most, 1), lean);
     groups->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
@@ -189,7 +220,9 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
                            : lean && groups->unroll == 8               ? LEAN_BLOCK
                                                                        : ROOMY_BLOCK;
 
-    if (!across)
+    if (layout->transposes)
+        hold_transposed(chosen, layout, groups);
+    else if (!across)
         hold_along(chosen, layout, cluster_limit(gpu), lean, groups);
     else if (!load.lanes || !hold_in_lanes(chosen, space, gpu, layout, groups))
         hold_across(chosen, layout, groups);

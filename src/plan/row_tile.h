@@ -39,10 +39,11 @@ extern const tile_form whole_row_tiles;
 
 /* What a kernel asks of a thread's registers. */
 typedef struct row_load {
-    int values; /* numbers kept for each element held */
-    bool lean;  /* and next to nothing else */
-    bool busy;  /* so much else that the head and tail take the room of a vector */
-    bool lanes; /* it can work on several rows at once, in the lanes of a vector */
+    int values;      /* numbers kept for each element held */
+    bool lean;       /* and next to nothing else */
+    bool busy;       /* so much else that the head and tail take the room of a vector */
+    bool lanes;      /* it can work on several rows at once, in the lanes of a vector */
+    bool transposes; /* it can be INTERLEAVED with its vectors along the rows */
 } row_load;
 
 /* Completes made->tile, kernel included. False when the tile does not suit the call. */

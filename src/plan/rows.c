@@ -57,10 +57,10 @@ void row_space_build(row_space *space, const call *bound, const row_axes *axes) 
     build_part(space, &space->outer, ~axes->inner, axes->ordered_rows);
 }
 
-bool row_space_runs_across(const row_space *space) {
+bool row_tensor_runs_across(const row_space *space, int tensor) {
     if (space->call->spec->batch_invariant) return false; /* a row that is alone never does */
-    const int64_t across = abs_i64(space->outer.axes[0].strides[space->axes->lead]);
-    const int64_t along = abs_i64(space->inner.axes[0].strides[space->axes->lead]);
+    const int64_t across = abs_i64(space->outer.axes[0].strides[tensor]);
+    const int64_t along = abs_i64(space->inner.axes[0].strides[tensor]);
     return !space->axes->segment && across != 0 && (space->inner.count == 1 || across < along);
 }
 
@@ -139,9 +139,13 @@ row_layout row_layout_choose(const row_space *space, bool across, bool vectors) 
     return chosen;
 }
 
+static bool is_interleaved(const row_layout *layout) {
+    return layout->across || layout->transposes;
+}
+
 static const char *find_obstacle(const row_layout *layout, const row_groups *groups) {
     const int per_block = groups->threads / groups->group;
-    if (layout->across && per_block & (per_block - 1))
+    if (is_interleaved(layout) && per_block & (per_block - 1))
         return "across rows, threads must be the group times a power of 2";
     if (layout->ragged && groups->group < layout->width)
         return "unaligned rows need a group of one thread for each element of a vector";
@@ -168,7 +172,7 @@ bool rows_add_step(plan *made, const strategy *kernel, const row_space *space,
                       divide_up(layout->groups, per_block) * groups->splits, groups->threads);
     added->cluster = (uint32_t)cluster;
     added->shared_bytes = (uint32_t)row_shared_bytes(
-        layout->across ? groups->threads : groups->threads / WARP_THREADS * cluster);
+        is_interleaved(layout) ? groups->threads : groups->threads / WARP_THREADS * cluster);
     memcpy(added->kernel.access, layout->access, sizeof layout->access);
     if (spec_is_indexed(space->call->spec))
         added->kernel.vectors = (vector_form){.lanes = (uint8_t)layout->width, .narrow = !wide};
@@ -176,11 +180,11 @@ bool rows_add_step(plan *made, const strategy *kernel, const row_space *space,
                    .UNROLL = groups->unroll, .INNER_RANK = layout->general ? 0 : space->inner.rank,
                    .OUTER_RANK = layout->general ? 0 : space->outer.rank, .WIDE = wide,
                    .RAGGED = layout->ragged, .ACROSS = layout->across,
-                   .CLUSTERED = groups->clustered);
+                   .INTERLEAVED = is_interleaved(layout), .CLUSTERED = groups->clustered);
     const RowGroups shared = {.count = layout->groups,
                               .group = groups->group,
                               .per_block = per_block,
-                              .shift = log2_up(layout->across ? per_block : groups->group),
+                              .shift = log2_up(is_interleaved(layout) ? per_block : groups->group),
                               .splits = make_divisor(groups->splits, wide)};
     STEP_PARAMS(made, RowParams, .groups = shared, .length = space->inner.count, .lead = lead,
                 .skew = -first_element(space, lead) & (layout->width - 1),

@@ -27,11 +27,15 @@ typedef struct row_space {
 } row_space;
 
 void row_space_build(row_space *space, const call *bound, const row_axes *axes);
-/* Whether the lead's neighbours in memory lie in different rows. */
-bool row_space_runs_across(const row_space *space);
+/* Whether a tensor's neighbours in memory lie in different rows. */
+bool row_tensor_runs_across(const row_space *space, int tensor);
+static inline bool row_space_runs_across(const row_space *space) {
+    return row_tensor_runs_across(space, space->axes->lead);
+}
 
 typedef struct row_layout {
     bool general, across, ragged;
+    bool transposes; /* threads lie across the rows, as an input does, but vectors along them */
     int width;
     int64_t vectors; /* in a row, at most */
     int64_t groups;

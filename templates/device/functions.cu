@@ -31,6 +31,8 @@ template <class T> DEVICE T gated(T x, T weight) {
     return (x == -infinity<T>() ? T(-1) : x) * weight;
 }
 
+DEVICE f32 gated(f32 x, f32 weight) { return maximum(x, -0x1.fffffep127f) * weight; }
+
 template <class T> DEVICE T silu(T x) { return gated(x, sigmoid(x)); }
 template <class T> DEVICE T gelu(T x) {
     return gated(x, T(0.5) * erfc(x * T(-0.70710678118654752)));

@@ -38,7 +38,6 @@ template <int PENDING> DEVICE void cp_async_wait() {
 
 // Hints that bring memory to the L2 cache, and read no value. The second takes whole vectors, and
 // does nothing before sm_90.
-DEVICE void prefetch_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 DEVICE void prefetch_bulk_l2(const void *at, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));

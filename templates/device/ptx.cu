@@ -70,6 +70,16 @@ DEVICE u32 load_guess(const void *from) {
     return word;
 }
 
+// Follows a batch of loads. The assembler likes to use the first before it issues the rest, so that
+// a thread waits for memory several times. It moves no use up past this loop, which never repeats.
+DEVICE void end_loads() {
+    asm volatile(
+        "{\n\t.reg .pred never;\n\t.reg .u32 bytes;\n"
+        "again:\n\tmov.u32 bytes, %dynamic_smem_size;\n\t"
+        "setp.eq.u32 never, bytes, -1;\n\t@never membar.cta;\n\t@never bra.uni again;\n}" ::
+            : "memory");
+}
+
 template <int BYTES> DEVICE void store_bits(void *to, Bits<BYTES> v) {
     if constexpr (BYTES == 16) {
         asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(v.at[0]),
@@ -84,6 +94,8 @@ template <int BYTES> DEVICE void store_bits(void *to, Bits<BYTES> v) {
         asm volatile("st.global.u8 [%0], %1;" ::"l"(to), "h"(u16(v)));
     }
 }
+
+DEVICE void prefetch_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
 DEVICE f32 f16_to_f32(u16 bits) {
     f32 value;

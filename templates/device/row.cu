@@ -41,7 +41,8 @@ struct Row : RowGroup {
     Index starts[STRIDED];
     Index head, vectors, tail;
 
-    DEVICE Row(const Parameters &p) : RowGroup(p.groups), rows(p), arguments(p.arguments) {
+    DEVICE Row(const Parameters &p, Index block = Index(blockIdx.x))
+        : RowGroup(p.groups, block), rows(p), arguments(p.arguments) {
         Index lead = 0;
 #pragma unroll
         for (int t = 0; t < STRIDED; t++) {
@@ -98,6 +99,22 @@ struct Row : RowGroup {
     template <int I, int N, class T = Stored<I>, bool ONCE = false>
     DEVICE Vector<T, N> take(Index column) const {
         return read<I, N, T, ONCE>(arguments, [&](int lane) { return offset<I, N>(column, lane); });
+    }
+
+    // Blocks that may start while the kernel before drains ask for their first chunk before they
+    // wait for it. Later blocks would only ask twice.
+    template <u32 WANTED> DEVICE void prefetch_first_chunk() const {
+        constexpr u32 EARLY_THREADS = 1 << 17; // half of what the largest GPUs run at once
+        if (u64(blockIdx.x) * blockDim.x >= EARLY_THREADS) return;
+        for_each<0, INPUTS>([&](auto input) {
+            constexpr int I = input.value;
+#pragma unroll
+            for (int u = 0; u < UNROLL && WANTED >> I & 1 && Tensor<I>::access == ACCESS_ROW; u++) {
+                const Index vector = first_chunk() + u * group;
+                const Index column = head + (vector < vectors ? vector : 0) * STEP;
+                prefetch_l2(data<I>(arguments) + offset<I, WIDTH>(column, 0));
+            }
+        });
     }
 
     template <int I, int N> DEVICE void put(Index column, const Vector<Stored<I>, N> &lanes) const {

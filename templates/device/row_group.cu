@@ -1,5 +1,5 @@
 // A row group: the threads that share a row. They are `group` neighbouring threads in each of
-// `splits` neighbouring blocks. With ACROSS, neighbouring threads belong to neighbouring rows.
+// `splits` neighbouring blocks. With INTERLEAVED, neighbouring threads belong to neighbouring rows.
 #include "device/cluster.cu"
 #include "device/space.cu"
 #include "device/totals.cu"
@@ -13,14 +13,13 @@ struct RowGroup {
     int member, group, split, splits, shift;
     int turn; // merges so far
 
-    DEVICE RowGroup(const RowGroups &groups)
+    DEVICE RowGroup(const RowGroups &groups, Index block)
         : group(int(groups.group)), splits(int(groups.splits.value)), shift(int(groups.shift)),
           turn(0) {
         const int high = threadIdx.x >> shift, low = threadIdx.x - (high << shift);
-        Index block = Index(blockIdx.x);
         split = int(divmod(block, groups.splits));
-        member = ACROSS ? high : low;
-        index = block * Index(groups.per_block) + (ACROSS ? low : high);
+        member = INTERLEAVED ? high : low;
+        index = block * Index(groups.per_block) + (INTERLEAVED ? low : high);
         spare = index >= Index(groups.count);
         if (spare) index = Index(groups.count) - 1;
         if constexpr (CLUSTERED) {
@@ -41,7 +40,7 @@ struct RowGroup {
         // Turns take alternate slots, so one barrier is enough for each.
         constexpr int PITCH = BYTES ? BYTES / sizeof(T) : 1;
         T *const slots = (T *)(shared_memory() + ROW_BARRIER_BYTES) + turn % 2 * PITCH;
-        if constexpr (ACROSS)
+        if constexpr (INTERLEAVED)
             value = merged_across<2 * PITCH>(value, slots);
         else
             value = merged_along<2 * PITCH>(value, slots);
@@ -50,13 +49,18 @@ struct RowGroup {
     }
 
     // The same for the N rows of a vector, with ACROSS. One thread merges each of the block's rows,
-    // so the slots are [warp or member][row]. A kernel may call this once, and then not `merged`.
-    template <class T, int N> DEVICE void merge_rows(T (&rows)[N]) const {
+    // so the slots are [warp or member][row]. Two calls need a barrier between them, or different
+    // halves of the slots.
+    template <class T, int N> DEVICE void merge_rows(T (&rows)[N], int half = 0) const {
         const int threads = blockDim.x, groups = 1 << shift, apart = shift < 5 ? 32 : groups;
 #pragma unroll
-        for (T &row : rows) row = merge_lanes(row, groups, 32);
+        for (int mask = WARP_THREADS / 2; mask > 0; mask /= 2) {
+            if (mask < groups) break;
+#pragma unroll
+            for (int i = 0; i < N; i++) rows[i] = merge(rows[i], shuffle(rows[i], mask));
+        }
         if (apart == threads) return;
-        T *const slots = (T *)(shared_memory() + ROW_BARRIER_BYTES);
+        T *const slots = (T *)(shared_memory() + ROW_BARRIER_BYTES) + half * N * threads;
         const int own = threadIdx.x & (groups - 1), count = N * groups,
                   wide = shift < 5 ? 5 : shift;
         if (int(threadIdx.x & (apart - 1)) == own) {
@@ -109,11 +113,12 @@ struct RowGroup {
         if (apart == threads) return value;
         slots[STEP * threadIdx.x] = value;
         __syncthreads();
-        const int first = threadIdx.x & (apart - 1);
-        value = slots[STEP * first];
+        // A row's lanes share out the warps' results.
+        const int first = threadIdx.x & (apart - 1), lanes = apart >> shift;
+        value = T::identity();
 #pragma unroll 1
-        for (int other = first + apart; other < threads; other += apart)
+        for (int other = first + (first >> shift) * apart; other < threads; other += lanes * apart)
             value = merge(value, slots[STEP * other]);
-        return value;
+        return merge_lanes(value, 1 << shift, 32);
     }
 };

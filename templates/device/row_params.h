@@ -10,10 +10,11 @@
     X(UNROLL)     /* vectors in a thread's chunk */                                                \
     X(INNER_RANK) /* 0 in a general kernel, which takes the ranks at run time */                   \
     X(OUTER_RANK)                                                                                  \
-    X(WIDE)      /* indices have 64 bits */                                                        \
-    X(RAGGED)    /* rows start and end at any alignment */                                         \
-    X(ACROSS)    /* a vector's lanes lie in neighbouring rows */                                   \
-    X(CLUSTERED) /* the blocks that share a row form a cluster */
+    X(WIDE)        /* indices have 64 bits */                                                      \
+    X(RAGGED)      /* rows start and end at any alignment */                                       \
+    X(ACROSS)      /* a vector's lanes lie in neighbouring rows */                                 \
+    X(INTERLEAVED) /* neighbouring threads work on neighbouring rows */                            \
+    X(CLUSTERED)   /* the blocks that share a row form a cluster */
 
 typedef enum reduction_op {
     REDUCE_SUM,
@@ -34,7 +35,7 @@ typedef struct RowGroups {
     i64 count;
     i64 group;
     i64 per_block; // row groups in one block
-    i64 shift;     // the low bits of threadIdx that number a group's members; with ACROSS, groups
+    i64 shift; // the low bits of threadIdx that number a group's members; with INTERLEAVED, groups
     Divisor splits;
 } RowGroups;
 

@@ -87,6 +87,7 @@ DEVICE void fold_chunk(const Row &row, Index first, Partial *lanes, Partial &hea
     row.for_vectors<CHECKS == CHECKS_NONE>(first, chunk, [&](auto &values, Position at) {
         if (CHECKS != CHECKS_BRANCH || at.inside) take_inputs<~0u, 1>(row, at.column, values);
     });
+    end_loads();
     row.for_vectors<CHECKS == CHECKS_NONE>(first, chunk, [&](auto &values, Position at) {
         constexpr bool is_vector = same<decltype(&values), Values<WIDTH> *>;
         if (CHECKS != CHECKS_BRANCH || at.inside)
@@ -100,6 +101,7 @@ KERNEL(THREADS) reduce_fold(const __grid_constant__ Parameters p) {
     Partial lanes[PARTIALS], head_tail = Partial::identity();
 #pragma unroll
     for (Partial &lane : lanes) lane = head_tail;
+    row.prefetch_first_chunk<~0u>();
     pdl_sync();
     row.for_chunks([&](Index first) { fold_chunk(row, first, lanes, head_tail); });
 

@@ -57,7 +57,7 @@ DEVICE Pair<FORM, OP, T> merge(Pair<FORM, OP, T> a, Pair<FORM, OP, T> b) {
 // time than merging in pairs. If that first lane has no terms, neither have the others.
 template <int OP, class T>
 DEVICE Pair<MEAN_OF_VALUES, OP, T> merge_lanes(Pair<MEAN_OF_VALUES, OP, T> own, int low, int high) {
-    if constexpr (ACROSS) return merge_lanes<Pair<MEAN_OF_VALUES, OP, T>>(own, low, high);
+    if constexpr (INTERLEAVED) return merge_lanes<Pair<MEAN_OF_VALUES, OP, T>>(own, low, high);
     const int lanes = high < 32 ? high : 32, leader = threadIdx.x % 32 & -lanes;
     const T common = __shfl_sync(~0u, own.second, leader);
     const u32 differing = __ballot_sync(~0u, own.second != common && own.second != highest<T>());

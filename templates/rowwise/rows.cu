@@ -4,6 +4,26 @@
 
 #include "rowwise/reductions.cu"
 
+// What a chunk of all the inputs takes. A row's own values are held as reals.
+template <int I = 0> constexpr __device__ int chunk_registers() {
+    if constexpr (I == INPUTS) {
+        return 0;
+    } else {
+        constexpr int bytes = REDUCED_INPUTS >> I & 1 ? WIDTH * sizeof(real)
+                              : Tensor<I>::access == ACCESS_GATHER
+                                  ? WIDTH * (sizeof(Stored<I>) + 3 & ~3)
+                                  : WIDTH * sizeof(Stored<I>);
+        return (UNROLL + RAGGED) * ((bytes + 3) / 4) + chunk_registers<I + 1>();
+    }
+}
+
+// Inputs that no reduction needs would each make a thread wait, if it read them where it writes. So
+// where the registers allow it reads them all at once: with a short chunk even before the
+// reductions.
+constexpr bool ROOMY = HELD && WIDTH > 1 && chunk_registers() <= 65536 / THREADS * 3 / 4;
+constexpr u32 FIRST_INPUTS = ROOMY && UNROLL <= 4 ? ~0u : EARLY_INPUTS;
+constexpr u32 CHUNK_INPUTS = ROOMY ? ~0u : FIRST_INPUTS;
+
 template <int N>
 DEVICE void evaluate_row(Values<N> &values, int lane, const Argument *arguments,
                          const real *totals) {
@@ -22,7 +42,7 @@ template <int N> DEVICE void put_row_outputs(const Row &row, const real *totals)
 
 template <int N>
 DEVICE void put_lanes(const Row &row, Index column, Values<N> &values, const real *totals) {
-    take_inputs<~EARLY_INPUTS>(row, column, values);
+    take_inputs<~CHUNK_INPUTS>(row, column, values);
 #pragma unroll
     for (int lane = 0; lane < N; lane++) evaluate(values, lane, row.arguments, totals);
     for_each<INPUTS, TENSORS>([&](auto output) {
@@ -34,11 +54,12 @@ DEVICE void put_lanes(const Row &row, Index column, Values<N> &values, const rea
 
 KERNEL(THREADS, 1) rowwise_rows(const __grid_constant__ Parameters p) {
     Row row(p);
+    row.prefetch_first_chunk<REDUCED_INPUTS>();
     pdl_sync();
 
     Chunk<AllValues> chunk;
     real totals[REDUCTIONS + 1];
-    if constexpr (HELD) take_chunk<EARLY_INPUTS>(row, row.first_chunk(), chunk);
+    if constexpr (HELD) take_chunk<FIRST_INPUTS>(row, row.first_chunk(), chunk);
     for_each<0, REDUCTIONS>([&](auto r) { totals[r.value] = reduce<r.value>(row, chunk, totals); });
     if constexpr (CLUSTERED && REDUCTIONS == 0) cluster_wait();
     if (row.spare) return;
@@ -48,7 +69,7 @@ KERNEL(THREADS, 1) rowwise_rows(const __grid_constant__ Parameters p) {
     }
 
     const auto put_chunk = [&](Index first) {
-        if constexpr (!HELD) take_chunk<EARLY_INPUTS>(row, first, chunk);
+        take_chunk<HELD ? CHUNK_INPUTS & ~FIRST_INPUTS : CHUNK_INPUTS>(row, first, chunk);
         row.for_vectors(first, chunk, [&](auto &values, Position at) {
             if (at.inside) put_lanes(row, at.column, values, totals);
         });

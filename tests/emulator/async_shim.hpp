@@ -128,7 +128,6 @@ inline void cp_async_word(void *to, const void *from, unsigned bytes) {
 inline void cp_async_commit() { Copies::own().committed++; }
 template <int PENDING> inline void cp_async_wait() { Copies::own().finish(PENDING); }
 
-inline void prefetch_l2(const void *) {}
 inline void prefetch_bulk_l2(const void *at, unsigned bytes) {
     if (((unsigned long)at | bytes) % 16 != 0) emulated->fail("prefetches a part of a vector");
 }

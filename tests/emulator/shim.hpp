@@ -113,6 +113,8 @@ inline unsigned __ballot_sync(unsigned all, bool holds) {
 inline void pdl_wait() { emulated->own->waited = 1; }
 inline void pdl_launch_dependents() {}
 inline void pdl_overlap() { emulated->own->overlaps = 1; }
+inline void end_loads() {}
+inline void prefetch_l2(const void *) {}
 inline char *shared_memory() { return emulated->shared; }
 
 inline unsigned shared_address(const void *pointer) { return (char *)pointer - emulated->shared; }

@@ -52,6 +52,12 @@ enum {
 
 static int usual_unroll(const row_space *space, const row_layout *layout) {
     const int inputs = space->call->spec->input_count;
+    /* A second chunk would wait for memory all over again, with no later blocks to fill the time.
+     */
+    const int64_t group = THREADS * VECTOR_BYTES / LINE_BYTES;
+    if (layout->across && layout->width > 1 && inputs == 1 && layout->vectors > 4 * group &&
+        layout->vectors <= 8 * group && layout->planned_groups * group <= 2L * HALF_WAVE * THREADS)
+        return 8;
     return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 ? 2 : 4;
 }
 

@@ -86,9 +86,12 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
     row_layout layout;
     row_groups groups;
     const int held = __builtin_popcount(rowwise_of(bound->spec)->reduced_inputs & ~axes.per_row);
-    const row_load load = {.values = held ? held : 1};
-    if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups) ||
-        !rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &groups))
+    const row_load load = {.values = held ? held : 1, .transposes = true};
+    if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups)) return false;
+    /* The planner gives three vectors only to a row's one warp, which can use more registers. */
+    if (groups.unroll == 3 && groups.threads <= MAX_THREADS / 2 && !layout.transposes)
+        groups.most_threads = MAX_THREADS / 2;
+    if (!rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &groups))
         return false;
     STEP_CONSTANTS(made, ROWWISE_CONSTANTS, .HELD = made->tile.kernel == KERNEL_HELD);
     rows_add_arrays(made, &space, &layout, &groups);

@@ -44,6 +44,10 @@ static const kernel_case cases[] = {
 
     {"rowwise: a value a row beside a whole output", quantize, NULL, NULL, NULL},
     {"rowwise: rows over two axes", "var_mean", "{'dtypes': ['f32'], 'axes': [0, -1]}", NULL, NULL},
+    {"rowwise: a transposed input", "layer_norm", NULL,
+     "{'shapes': {'x': [2, 21, 328], 'weight': [328], 'bias': [328], 'out': [2, 21, 328]}, "
+     "'strides': {'x': [6888, 1, 21]}}",
+     "held"},
     {"rowwise: a norm down the columns", "layer_norm", "{'dtypes': ['bf16'], 'axes': [0]}", NULL,
      NULL},
     {"rowwise: a long row in one pass", "cross_entropy", NULL,

@@ -48,6 +48,19 @@ DEVICE void load_scores(const Parameters &p, const Row &row, Index column, Score
     }
 }
 
+// Held rows that lie across memory merge their maxima before any exponential, and then their sums:
+// with a row in each lane, rescaling at every merge would cost as much as the scores themselves.
+constexpr bool MAX_FIRST = HELD && ACROSS && MODE != MODE_STEP;
+
+template <int OP> DEVICE void merge_field(const Row &row, Totals &own) {
+    Total<OP, real> fields[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) fields[r].value = OP == REDUCE_MAX ? own[r].max : own[r].sum;
+    row.merge_rows(fields, OP == REDUCE_MAX);
+#pragma unroll
+    for (int r = 0; r < ROWS; r++) (OP == REDUCE_MAX ? own[r].max : own[r].sum) = fields[r].value;
+}
+
 DEVICE void take_chunk(const Parameters &p, const Row &row, Index visible, Index first,
                        Chunk<Scores> &chunk, Totals &own) {
     row.for_vectors(first, chunk, [&](auto &lanes, Position at) {
@@ -56,7 +69,7 @@ DEVICE void take_chunk(const Parameters &p, const Row &row, Index visible, Index
     // A vector outside the row repeats some of its scores, which only the sum must leave out. In a
     // second pass they may be results by now, so there it is hidden.
 #pragma unroll
-    for (Online<real> &each : own) each = Online<real>::identity();
+    for (int r = 0; r < ROWS; r++) own[r] = Online<real>::identity();
     row.for_vectors(first, chunk, [&](auto &lanes, Position at) {
 #pragma unroll
         for (int lane = 0; lane < lanes.LANES; lane++) {
@@ -68,6 +81,7 @@ DEVICE void take_chunk(const Parameters &p, const Row &row, Index visible, Index
             own[lane % ROWS].max = maximum(own[lane % ROWS].max, lanes.scores.at[lane]);
         }
     });
+    if constexpr (MAX_FIRST) merge_field<REDUCE_MAX>(row, own);
     real from[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; r++) from[r] = origin(own[r].max);
@@ -83,6 +97,7 @@ DEVICE void take_chunk(const Parameters &p, const Row &row, Index visible, Index
         for (int r = 0; r < ROWS; r++)
             if (at.inside) own[r].sum += sums[r];
     });
+    if constexpr (MAX_FIRST) merge_field<REDUCE_SUM>(row, own);
 }
 
 // A hidden row gives zeros, and one that holds +inf gives NaN throughout.
@@ -94,7 +109,9 @@ DEVICE void put_chunk(const Row &row, Index first, Chunk<Scores> &chunk, const T
         const Online<real> total = totals[r];
         const bool hidden = total.max == -infinity<real>();
         const real divisor = MODE == MODE_STEP ? 1 + (total.max - total.max) : total.sum;
-        factor[r] = hidden ? 0 : correction(own[r].max, total.max) / divisor;
+        factor[r] = hidden      ? 0
+                    : MAX_FIRST ? reciprocal(divisor)
+                                : correction(own[r].max, total.max) / divisor;
         from[r] = origin(total.max);
         log_sum[r] = hidden ? infinity<real>() : log(total.sum);
     }
@@ -160,14 +177,14 @@ KERNEL(THREADS, 1) softmax_rows(const __grid_constant__ Parameters p) {
         if (MODE == MODE_STEP && row.leads()) before[r] = running_state(row, r);
         totals[r] = MODE == MODE_STEP ? merge(own[r], before[r]) : own[r];
     }
-    if constexpr (ACROSS)
+    if constexpr (ACROSS && !MAX_FIRST)
         row.merge_rows(totals);
-    else
+    else if constexpr (!ACROSS)
         totals[0] = row.merged(totals[0]);
 #pragma unroll
-    for (Online<real> &total : totals)
-        if (total.max < p.arguments[TENSORS + MASKED_BELOW].number)
-            total = Online<real>::identity();
+    for (int r = 0; r < ROWS; r++)
+        if (totals[r].max < p.arguments[TENSORS + MASKED_BELOW].number)
+            totals[r] = Online<real>::identity();
     if (row.spare) return;
     if (row.leads()) {
 #pragma unroll

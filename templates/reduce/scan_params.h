@@ -16,5 +16,6 @@
 typedef struct ScanParams {
     void *totals;
     i64 row_totals;
-    i64 ahead; // a block prefetches for the one so much later
+    Divisor strips; // blocks that lie side by side across the rows
+    i64 ahead;      // a block prefetches for the one so much later
 } ScanParams;

@@ -43,12 +43,38 @@ static int partial_bytes(const spec *op, const plan *made) {
     return settings->op == REDUCE_LOGSUMEXP ? 2 * number : number;
 }
 
-/* Across rows no block waits for another, so the rows must be short, or many enough to fill the
- * GPU. */
-static bool suits_across(const row_space *space) {
-    enum { SHORT = 2048, LONG = 1 << 15, MANY = 1024 };
-    return row_space_runs_across(space) &&
-           space->inner.count <= (space->outer.count >= MANY ? LONG : SHORT);
+/* Gives whether blocks should share a row. */
+static bool fit_along(const tile *chosen, const row_layout *layout, row_groups *groups) {
+    const int threads = row_tile_value(chosen, ROW_TILE_THREADS, THREADS);
+    const int64_t one_chunk = power_of_two_up(divide_up(layout->vectors, groups->unroll));
+    row_groups_fit(chosen, THREADS, min_i64(max_i64(one_chunk, row_least_group(layout)), threads),
+                   groups);
+    groups->most_threads = (int)max_i64(groups->threads, THREADS);
+    const bool fills = layout->planned_groups >= 2 * FILLING_THREADS / groups->group;
+    return groups->group == groups->threads &&
+           (!fills || one_chunk > (int64_t)MOST_CHUNKS * groups->group);
+}
+
+/* A block reads a cache line of each place. Looking back costs a launch to clear the totals, so
+ * rows of a few chunks stay whole. It also takes a thread for each of 32 totals. */
+static bool fit_across(const tile *chosen, const row_layout *layout, int bytes,
+                       row_groups *groups) {
+    enum { UNSPLIT_CHUNKS = 4 };
+    const int large =
+        LARGE_BLOCK * layout->width * bytes <= MOST_SHARED_BYTES / 2 ? LARGE_BLOCK : THREADS;
+    const int64_t side = min_i64(power_of_two_up(layout->planned_groups), LINE_VECTORS);
+    const int64_t one_chunk = power_of_two_up(divide_up(layout->vectors, groups->unroll));
+    const int64_t filling =
+        max_i64(divide_up(FILLING_THREADS, layout->planned_groups), one_chunk / MOST_CHUNKS);
+    const int64_t whole = min_i64(min_i64(one_chunk, power_of_two_up(filling)), large / side);
+    const bool splits =
+        row_tile_value(chosen, ROW_TILE_SPLITS,
+                       1 + (filling >= WARP_THREADS && one_chunk > UNSPLIT_CHUNKS * whole)) > 1;
+    const int threads = splits && layout->width > 1 ? THREADS : large;
+    const int64_t widest = min_i64(power_of_two_up(layout->planned_groups), threads / WARP_THREADS);
+    row_groups_fit(chosen, threads, splits ? threads / widest : whole, groups);
+    groups->most_threads = (int)max_i64(groups->threads, threads);
+    return splits;
 }
 
 static row_groups choose_groups(const tile *chosen, const row_layout *layout, int bytes) {
@@ -59,32 +85,21 @@ static row_groups choose_groups(const tile *chosen, const row_layout *layout, in
     const int64_t usual = min_i64(
         most, layout->across || (!layout->general && (layout->width == 1 || is_long)) ? 8 : 4);
     row_groups groups = {.unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual), .splits = 1};
-    const int64_t one_chunk = power_of_two_up(divide_up(layout->vectors, groups.unroll));
-    const int threads = layout->across && LARGE_BLOCK * layout->width * bytes <= MOST_SHARED_BYTES
-                            ? LARGE_BLOCK
-                            : THREADS;
-    const int64_t filling =
-        max_i64(divide_up(FILLING_THREADS, layout->planned_groups), one_chunk / MOST_CHUNKS);
-    const int64_t group =
-        layout->across
-            ? min_i64(min_i64(one_chunk, power_of_two_up(filling)), threads / LINE_VECTORS)
-            : min_i64(max_i64(one_chunk, row_least_group(layout)), threads);
-    row_groups_fit(chosen, threads, group, &groups);
-    groups.most_threads = (int)max_i64(groups.threads, threads);
-    const int64_t chunks = divide_up(layout->vectors, (int64_t)groups.group * groups.unroll);
-    const bool fills = layout->planned_groups >= 2 * FILLING_THREADS / groups.group;
-    const bool splits =
-        !layout->across && groups.group == groups.threads && (!fills || chunks > MOST_CHUNKS);
-    if (row_tile_value(chosen, ROW_TILE_SPLITS, 1 + splits) > 1) groups.splits = chunks;
+    const bool splits = layout->across ? fit_across(chosen, layout, bytes, &groups)
+                                       : fit_along(chosen, layout, &groups);
+    if (row_tile_value(chosen, ROW_TILE_SPLITS, 1 + splits) > 1)
+        groups.splits = divide_up(layout->vectors, (int64_t)groups.group * groups.unroll);
     return groups;
 }
 
-/* Half an SM's threads, where their terms and a plain merge fit the registers that this leaves. */
+/* Half an SM's threads, where their terms and a plain merge fit the registers that this leaves.
+ * Eight rows' totals need more. */
 static int least_blocks(const call *bound, const row_layout *layout, const row_groups *groups,
                         int bytes) {
     const bool is_lean = bound->spec->input_count == 1 && bytes == 4 && layout->width > 1 &&
                          groups->unroll * layout->width * bytes <= TERM_BYTES;
-    return is_lean && groups->splits > 1 ? MAX_THREADS / groups->most_threads : 1;
+    const int threads = layout->across && layout->width > 4 ? MAX_THREADS * 3 / 4 : MAX_THREADS;
+    return is_lean && groups->splits > 1 ? (int)max_i64(threads / groups->most_threads, 1) : 1;
 }
 
 static int64_t published_totals(int64_t splits) {
@@ -106,19 +121,20 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
     tile *chosen = &made->tile;
     const bool general = chosen->kernel == GENERAL_KERNEL;
     if (general) *chosen = (tile){.kernel = GENERAL_KERNEL};
-    if (!chosen->kernel) chosen->kernel = suits_across(&space) ? KERNEL_ACROSS : KERNEL_ALONG;
+    if (!chosen->kernel)
+        chosen->kernel = row_space_runs_across(&space) ? KERNEL_ACROSS : KERNEL_ALONG;
     const bool across = chosen->kernel == KERNEL_ACROSS;
     if (across && op->batch_invariant)
         return plan_pass_over(made, "across rows, the order of a sum depends on the batch");
-    row_layout layout =
+    const row_layout layout =
         general ? row_layout_general(&space) : row_layout_choose(&space, across, true);
-    if (layout.ragged) layout = row_layout_choose(&space, across, false);
     const int bytes = partial_bytes(op, made);
     const row_groups groups = choose_groups(chosen, &layout, bytes);
-    const int shared_bytes = groups.threads * (across ? layout.width : 1) * bytes;
+    const int shared_bytes =
+        ROW_BARRIER_BYTES + groups.threads * (across ? layout.width : 1) * bytes;
     if (shared_bytes > MOST_SHARED_BYTES)
         return plan_pass_over(made, "its totals pass the shared memory");
-    if (groups.splits > 1 && (across || groups.group != groups.threads))
+    if (groups.splits > 1 && !across && groups.group != groups.threads)
         return plan_pass_over(
             made, "a split row runs along memory, and needs a group of all the threads");
     if (!general) {
@@ -128,6 +144,8 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
 
     const int64_t ahead =
         divide_up(PREFETCHED_BYTES, (int64_t)groups.threads * groups.unroll * VECTOR_BYTES);
+    const Divisor strips = make_divisor(divide_up(layout.groups, groups.threads / groups.group),
+                                        rows_are_wide(&space, &layout, &groups));
     const int64_t totals = published_totals(groups.splits);
     const address published =
         plan_add_zeroed_scratch(made, (size_t)(space.outer.count * totals * 2 * bytes));
@@ -140,10 +158,11 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
                    .LOOKS_BACK = groups.splits > 1, .IN_F64 = settings->in_f64,
                    .EXCLUSIVE = settings->exclusive, .REVERSE = settings->reverse,
                    .PARTIAL_BYTES = bytes);
-    step_bind(made,
-              STEP_PARAMS(made, ScanParams, .row_totals = totals, .ahead = ahead) +
-                  offsetof(ScanParams, totals),
-              published);
+    step_bind(
+        made,
+        STEP_PARAMS(made, ScanParams, .row_totals = totals, .strips = strips, .ahead = ahead) +
+            offsetof(ScanParams, totals),
+        published);
     rows_add_arrays(made, &space, &layout, &groups);
     return true;
 }

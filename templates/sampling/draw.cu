@@ -6,8 +6,8 @@
 //
 // Every filter keeps the tokens up to some place in their order. Top-k finds that place by
 // counting. Top-p tests only the winner, by the weight before it; if that fails, the tokens before
-// it race again, with the same numbers. Weights add up as integers, so no result depends on the
-// tile or the batch.
+// it race again, with the same numbers. Where rounding could decide, weights add up as integers, so
+// no result depends on the tile or the batch.
 #pragma slot constants
 
 #include "sampling/params.h"
@@ -56,11 +56,11 @@ DEVICE Tally merge(Tally a, Tally b) {
     return a;
 }
 
-struct Weights {
-    u64 before[2];
+template <class T> struct Weights {
+    T before[2];
     static DEVICE Weights identity() { return {}; }
 };
-DEVICE Weights merge(Weights a, Weights b) {
+template <class T> DEVICE Weights<T> merge(Weights<T> a, Weights<T> b) {
     return {{a.before[0] + b.before[0], a.before[1] + b.before[1]}};
 }
 
@@ -298,15 +298,25 @@ struct Sampler {
         return merged(first).id;
     }
 
-    DEVICE Weights weigh(Place near, Place far) {
-        const f32 unit = bit_cast<f32>(u32(127 + 63 - p.index_bits) << 23);
-        Weights own = Weights::identity();
+    template <class T> DEVICE Weights<T> weigh(Place near, Place far, f32 unit) {
+        Weights<T> own = Weights<T>::identity();
         for_tokens([&](Place each) {
-            const u64 weight = u64(weight_of(each.logit) * unit);
+            const T weight = T(weight_of(each.logit) * unit);
             if (precedes(each, near)) own.before[0] += weight;
             if (precedes(each, far)) own.before[1] += weight;
         });
         return merged(own);
+    }
+
+    // Whether the tokens before `near` have less than top-p's share of those before `far`. Sums of
+    // f32 take half as long, and decide unless the integers might disagree with them.
+    DEVICE bool is_in_nucleus(Place near, Place far) {
+        const Weights<f32> rough = weigh<f32>(near, far, 1);
+        const f32 gap = rough.before[0] - rough.before[1] * filters().share;
+        if (fabs(gap) > rough.before[1] * 0x1p-22f * f32(i32(p.rounding))) return gap < 0;
+        const f32 unit = bit_cast<f32>(u32(127 + 63 - p.index_bits) << 23);
+        const Weights<u64> exact = weigh<u64>(near, far, unit);
+        return f64(exact.before[0]) < f64(exact.before[1]) * filters().share;
     }
 
     DEVICE u32 draw() {
@@ -329,14 +339,14 @@ struct Sampler {
             const u32 winner = race(cut);
             if (!(filters().share < 1) || winner == best.id) return winner;
             cut = token(winner);
-            const Weights weights = weigh(cut, kept);
-            if (f64(weights.before[0]) < f64(weights.before[1]) * filters().share) return winner;
+            if (is_in_nucleus(cut, kept)) return winner;
         }
     }
 };
 
 KERNEL(THREADS, 1) sampling_draw(const __grid_constant__ Parameters p) {
     Row row(p);
+    row.prefetch_first_chunk<1 << LOGITS>();
     pdl_sync();
     const u32 id = Sampler{p, row}.draw();
     if (row.leads()) store_one(row.own<DRAWN>(), i64(id));

@@ -10,6 +10,7 @@ enum { PORTABLE_SPLITS = 8, FILTERS_BYTES = 16, LISTED_BYTES = 8 /* a logit and 
 typedef struct SamplingParams {
     i64 index_bits;               // enough for any id
     i64 list_offset, list_length; // in shared memory: a block's tokens for top-k
+    i64 rounding; // sums of weights in f32 and in integers differ by less, in 2^-22 of their total
 } SamplingParams;
 
 // The random numbers are SplitMix64's. A row's seed and offset choose its stream, and token i takes

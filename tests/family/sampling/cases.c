@@ -22,6 +22,10 @@ static const kernel_case cases[] = {
      "{'shapes': {'logits': [100, 1501], 'seed': [100], 'temperature': [100], 'top_k': [100], "
      "'top_p': [100], 'min_p': [100]}}",
      "rows"},
+    {"sample: top-p ends just at a token", "sample", IN("f32", "'tile': {'threads': 32}"),
+     "{'shapes': {'logits': [64, 8], 'seed': [64], 'top_p': [64]}, 'values': {'logits': 1, "
+     "'top_p': [0.5, 0.25, 0.50000006]}}",
+     "rows"},
     {0},
 };
 

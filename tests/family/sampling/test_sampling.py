@@ -90,6 +90,8 @@ def test_a_tie_at_the_cut_goes_to_the_lower_index(draw):
         ([np.nan, 0, 0], {"top_k": 99}, {1, 2}),
         ([0, np.inf, np.inf], {"top_k": -1}, {1, 2}),
         ([3e38, -3e38, 0], {"min_p": 2}, {0}),
+        ([0, 0, 0, 0], {"top_p": 0.5}, {0, 1}),
+        ([0, 0, 0, 0], {"top_p": 0.5 + 2**-24}, {0, 1, 2}),
     ],
 )
 def test_unusual_rows(draw, logits, settings, ids):

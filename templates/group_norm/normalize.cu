@@ -31,6 +31,14 @@ struct Shared {
     Pair *lanes = (Pair *)(counts + blockDim.x); // [row, channel of the slab]
 };
 
+// Memory stays busy with a thread's next items while it works on those that it has.
+DEVICE void prefetch(const Parameters &p, const Share &own, Index item) {
+#pragma unroll
+    for (int u = 0; u < UNROLL && RANK > 0; u++)
+        if (item + u * p.rows < own.end)
+            prefetch_l2(data<X>(p.arguments) + own.locate(p, item + u * p.rows, item).of[X]);
+}
+
 DEVICE Running run_through(const Parameters &p, const Share &own) {
     Running running = {};
 #pragma unroll 1
@@ -39,6 +47,8 @@ DEVICE Running run_through(const Parameters &p, const Share &own) {
 #pragma unroll
         for (int u = 0; u < UNROLL; u++)
             x[u] = read_at<X>(p, own.locate(p, item + u * p.rows, item));
+        prefetch(p, own, item + UNROLL * p.rows);
+        end_loads();
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++)
             if (item == own.first) running.first[lane] = convert_lane<real>(x[0], lane);
@@ -88,28 +98,43 @@ DEVICE Vector<Stored<I>, WIDTH> read_or(const Parameters &p, const Offsets &at, 
     return p.given >> I & 1 ? read_at<I>(p, at) : splat<WIDTH>(convert<Stored<I>>(absent));
 }
 
+struct Weights {
+    Vector<Stored<WEIGHT>, WIDTH> weights;
+    Vector<Stored<BIAS>, WIDTH> biases;
+};
+
+DEVICE Weights read_weights(const Parameters &p, const Offsets &at) {
+    return {read_or<WEIGHT>(p, at, 1), read_or<BIAS>(p, at, 0)};
+}
+
+// A vector's weights then take so few registers that they can be in flight with it.
+constexpr bool ONE_CHANNEL =
+    !SLAB && Tensor<WEIGHT>::access == ACCESS_SPLAT && Tensor<BIAS>::access == ACCESS_SPLAT;
+
 // acc is (x - mean) * scale + bias.
 struct Affine {
     real mean[WIDTH], scale[WIDTH], bias[WIDTH];
 
-    DEVICE void take(const Parameters &p, const Share &own, const Offsets &at, const Pair *norms) {
-        const auto weights = read_or<WEIGHT>(p, at, 1), biases = read_or<BIAS>(p, at, 0);
+    DEVICE void take(const Parameters &p, const Share &own, const Weights &given,
+                     const Pair *norms) {
 #pragma unroll
         for (int lane = 0; lane < WIDTH; lane++) {
             const Pair norm = norms[SLAB ? divide(own.column * WIDTH + lane, p.channels) : 0];
             mean[lane] = norm.at[0];
-            scale[lane] = norm.at[1] * convert_lane<real>(weights, lane);
-            bias[lane] = convert_lane<real>(biases, lane);
+            scale[lane] = norm.at[1] * convert_lane<real>(given.weights, lane);
+            bias[lane] = convert_lane<real>(given.biases, lane);
         }
     }
 };
 
-DEVICE void write_share(const Parameters &p, const Share &own, const Pair *norms) {
+DEVICE void write_share(const Parameters &p, const Share &own, const Weights &of_slab,
+                        const Pair *norms) {
     Affine affine;
-    if constexpr (SLAB) affine.take(p, own, own.base, norms);
+    if constexpr (SLAB) affine.take(p, own, of_slab, norms);
 #pragma unroll 1
     for (Index item = own.first; item < own.end; item += UNROLL * p.rows) {
         Values<WIDTH> values[UNROLL];
+        Weights weights[UNROLL];
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
             const Offsets at = own.locate(p, item + u * p.rows, item);
@@ -118,11 +143,15 @@ DEVICE void write_share(const Parameters &p, const Share &own, const Pair *norms
                 if constexpr (I != WEIGHT && I != BIAS && I != OUT)
                     get<I>(values[u]) = read_at<I>(p, at);
             });
+            if constexpr (ONE_CHANNEL) weights[u] = read_weights(p, at);
         }
+        prefetch(p, own, item + UNROLL * p.rows);
+        end_loads();
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
             const Offsets at = own.locate(p, item + u * p.rows, item);
-            if constexpr (!SLAB) affine.take(p, own, at, norms);
+            if constexpr (!SLAB)
+                affine.take(p, own, ONE_CHANNEL ? weights[u] : read_weights(p, at), norms);
 #pragma unroll
             for (int lane = 0; lane < WIDTH; lane++) {
                 const real x = convert_lane<real>(get<X>(values[u]), lane);
@@ -139,18 +168,23 @@ DEVICE void write_share(const Parameters &p, const Share &own, const Pair *norms
 DEVICE void do_job(const Parameters &p, Index job) {
     const Share own(p, p.measures ? job : Index(p.jobs) - 1 - job);
     const Shared shared;
-    const Moments found = p.measures ? measure(p, own, shared) : merge_splits(p, own, shared);
+    prefetch(p, own, own.first);
+    pdl_sync();
+    Weights of_slab;
+    Moments found;
+    if (p.measures) found = measure(p, own, shared);
+    if (SLAB && p.writes) of_slab = read_weights(p, own.base);
+    if (!p.measures) found = merge_splits(p, own, shared);
     const int group = threadIdx.x;
     if (group < p.groups && p.writes)
         shared.norms[group] = {found.mean, rsqrt(found.variance + p.arguments[EPS].number)};
     else if (group < p.groups)
         store(partial(p, own, group, own.split), Pair{found.mean, found.variance});
     __syncthreads();
-    if (p.writes) write_share(p, own, shared.norms);
+    if (p.writes) write_share(p, own, of_slab, shared.norms);
 }
 
 KERNEL(MOST_THREADS, BLOCKS) group_norm(const __grid_constant__ Parameters p) {
-    pdl_sync();
     if constexpr (RANK > 0) {
         do_job(p, blockIdx.x);
     } else {

@@ -62,7 +62,12 @@ static void complete_tile(const call *bound, const target *gpu, const group_layo
     if (values[TILE_SPLITS]) return;
     const int64_t run = divide_up(items, values[TILE_THREADS] / columns);
     const int64_t wave = max_i64(sms, 1) * SM_THREADS / values[TILE_THREADS];
-    const int64_t filling = divide_up(units * run, wave * LONG_RUN) * wave / units;
+    /* A short call leaves half of each SM to its next launch, whose blocks then start early. That
+     * pays only if its blocks reach nearly all SMs. */
+    const int64_t half = wave / 2;
+    const bool halves = units * run <= half * LONG_RUN / 2 && half % units <= half / 8;
+    const int64_t filling =
+        (halves ? half : divide_up(units * run, wave * LONG_RUN) * wave) / units;
     const int64_t most = run <= SHORT_RUN ? 1 : min_i64(run / FEW_ITEMS, MOST_SPLITS);
     values[TILE_SPLITS] = (int32_t)max_i64(min_i64(filling, most), 1);
 }

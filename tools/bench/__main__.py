@@ -80,7 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
         type=int,
         default=corpus.DEFAULT_SEED,
         metavar="N",
-        help="of corpus_sweep's sample and of cliffs_sweep's neighbours (%(default)s)",
+        help="of the shapes that corpus_sweep, cliffs_sweep and selection_sweep draw (%(default)s)",
     )
     add(
         "--count",

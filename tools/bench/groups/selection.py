@@ -1,4 +1,4 @@
-"""Top-k, sorting, sampling and scans, in f32."""
+"""Top-k, sorting, sampling and scans."""
 
 import functools
 from collections.abc import Sequence
@@ -12,15 +12,19 @@ from row import DEVICE, Row, indices, normal
 TOP_P, VOCABULARY = 0.9, 128256
 
 
-def ordered(op: str, shape: tuple[int, int], k: int, bar: float) -> Row:
+def _sized(dtype: str, *shape: int) -> str:
+    return f"{dtype} " * (dtype != "f32") + str(list(shape))
+
+
+def ordered(op: str, shape: tuple[int, int], k: int, bar: float, dtype: str = "f32") -> Row:
     fields = {"k": k} if op == "top_k" else {"descending": True}
 
     def peer(x: torch.Tensor) -> torch.Tensor:
         return (x.topk(k) if op == "top_k" else x.sort(descending=True, stable=True)).values
 
-    name = f"{op} {f'{k} of ' * (op == 'top_k')}{list(shape)}"
+    name = f"{op} {f'{k} of ' * (op == 'top_k')}{_sized(dtype, *shape)}"
     return Row(
-        name, op, {"x": normal("f32", *shape)}, peer, bar, fields, tolerance=0, compiles=False
+        name, op, {"x": normal(dtype, *shape)}, peer, bar, fields, tolerance=0, compiles=False
     )
 
 
@@ -36,30 +40,30 @@ def _nucleus(logits: torch.Tensor, *_settings: torch.Tensor) -> torch.Tensor:
 
 def _require_kept(inputs: Sequence[torch.Tensor], out: torch.Tensor) -> None:
     weights = inputs[0].double().softmax(-1)
-    if not ((out >= 0) & (out < VOCABULARY)).all():
+    if not ((out >= 0) & (out < weights.shape[1])).all():
         raise WrongResultError("a token lies outside the vocabulary")
     before = (weights * (weights > weights.gather(1, out[:, None]))).sum(1)
     if not (before < TOP_P + 1e-5).all():
         raise WrongResultError("a token lies outside the nucleus")
 
 
-def sample(rows: int, bar: float) -> Row:
+def sample(rows: int, bar: float, vocabulary: int = VOCABULARY, dtype: str = "f32") -> Row:
     inputs = {
-        "logits": normal("f32", rows, VOCABULARY),
+        "logits": normal(dtype, rows, vocabulary),
         "seed": indices(2**40, rows),
         "top_p": lambda: torch.full((rows,), TOP_P, device=DEVICE),
     }
-    name = f"sample [{rows}, {VOCABULARY}], top-p {TOP_P}"
+    name = f"sample {_sized(dtype, rows, vocabulary)}, top-p {TOP_P}"
     return Row(name, "sample", inputs, _nucleus, bar, check=_require_kept, compiles=False)
 
 
-def cumsum(shape: tuple[int, ...], axis: int, bar: float) -> Row:
+def cumsum(shape: tuple[int, ...], axis: int, bar: float, dtype: str = "f32") -> Row:
     peer = functools.partial(torch.cumsum, dim=axis)
-    name = f"cumsum {list(shape)}, axis {axis}"
-    return Row(name, "cumsum", {"x": normal("f32", *shape)}, peer, bar, {"axis": axis})
+    name = f"cumsum {_sized(dtype, *shape)}, axis {axis}"
+    return Row(name, "cumsum", {"x": normal(dtype, *shape)}, peer, bar, {"axis": axis})
 
 
-def scatter_add(count: int, rows: int, width: int) -> Row:
+def scatter_add(count: int, rows: int, width: int, bar: float) -> Row:
     """index_put_ adds in a fixed order. Each launch adds again, so the rows are whole numbers."""
 
     def check(inputs: Sequence[torch.Tensor], table: torch.Tensor) -> None:
@@ -77,7 +81,7 @@ def scatter_add(count: int, rows: int, width: int) -> Row:
             "table": lambda: torch.zeros((rows, width), device=DEVICE),
         },
         lambda ids, x, table: table.index_put_((ids,), x, accumulate=True),
-        1.0,
+        bar,
         check=check,
         compiles=False,
     )
@@ -97,7 +101,7 @@ ROWS = [
         ordered("sort", shape, shape[1], 1.0)
         for shape in [(8192, 1024), (64, VOCABULARY), (1, 2**22)]
     ),
-    scatter_add(16384, 4096, 2048),
+    scatter_add(16384, 4096, 2048, 1.0),
 ]
 
 LAUNCHES = [

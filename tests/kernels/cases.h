@@ -8,7 +8,7 @@ typedef struct kernel_case {
     const char *name;      /* with "in place", the workload's output is one of its inputs */
     const char *spec;      /* a built-in name or JSON */
     const char *overrides; /* may be NULL */
-    /* NULL: the family's awkward calls. One that names no dtype runs in each of the spec's. */
+    /* NULL: the family's awkward calls. One that names no dtype may run in any of the spec's. */
     const char *workload;
     const char *kernel; /* the strategy that the plan must start with; NULL: any */
 } kernel_case;
@@ -17,7 +17,7 @@ typedef struct kernel_case {
 typedef struct family_tests {
     const kernel_case *cases; /* ended by a NULL name */
     const char *delegate;     /* the built-in that stands for the family; NULL if it has none */
-    /* On the emulator, a call of more axes runs in only one dtype of each built-in. 0: no limit. */
+    /* On the emulator, a call of more axes runs in one dtype of some built-ins. 0: no limit. */
     int plain_rank;
     /* NULL, or a word in the names of built-ins that the emulator runs in one dtype alone. */
     const char *in_one_dtype;

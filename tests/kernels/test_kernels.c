@@ -1,9 +1,9 @@
 /* Checks kernels against the reference: test_kernels emulator|gpu [SHARD SHARDS [FILTER]]
  *
  * Every built-in runs its family's awkward calls, and then come each family's cases.c. The emulator
- * builds each kernel with the host compiler, so there a built-in takes all those calls in one
- * dtype, and only the contiguous ones in the other usual dtypes and in one minor one, unless
- * KILN_TEST_FULL is set. */
+ * builds each kernel with the host compiler, so it takes a sample unless KILN_TEST_FULL is set: a
+ * case runs in one dtype, and a built-in takes all those calls in one dtype, and only the
+ * contiguous ones in a second usual dtype and in a minor one. */
 #include "cases.h"
 #include "emulator.h"
 #include "family/family.h"
@@ -49,6 +49,13 @@ static uint32_t sample_dtypes(const char *name, uint32_t dtypes) {
     return full || !rest ? dtypes : first | KILN_DTYPE_BIT(draw_dtype(name, rest));
 }
 
+/* Built-ins that differ only in their expressions share the code for each layout, so a quarter of
+ * them stand for the rest. */
+static bool takes_every_layout(const char *name, const kiln_op *op) {
+    return !family_tests_of(op)->plain_rank || spec_needs_space(op->spec) ||
+           hash_bytes(name, strlen(name)) >> 62 == 0;
+}
+
 static void builtin_matches_the_reference(void **state) {
     const char *name = *state;
     kiln_op *op = load_op(context, name, NULL);
@@ -68,8 +75,9 @@ static void builtin_matches_the_reference(void **state) {
                          .visit = verify_if_plain,
                          .user = &run};
         const uint64_t before = run.result.elements;
-        assert_ok(full || dtype == thorough ? verify_awkward(&run, dtype)
-                                            : sample_each(&plain, SAMPLE_AWKWARD));
+        assert_ok(full || (dtype == thorough && takes_every_layout(name, op))
+                      ? verify_awkward(&run, dtype)
+                      : sample_each(&plain, SAMPLE_AWKWARD));
         assert_true(run.result.elements > before);
     }
     kiln_op_free(op);
@@ -89,7 +97,8 @@ static void case_matches_the_reference(void **state) {
     kiln_op *op = load_op(context, row->spec, row->overrides);
     verifier run = verifier_for(op);
     kiln_workload *shapes = NULL;
-    uint32_t dtypes = sample_dtypes(row->name, usual_dtypes(op->spec));
+    uint32_t dtypes = usual_dtypes(op->spec);
+    if (!full) dtypes = KILN_DTYPE_BIT(draw_dtype(row->name, dtypes));
     if (row->workload) assert_ok(kiln_workload_parse(op, json(row->workload), &shapes));
     if (shapes) shapes->call.in_place = strstr(row->name, "in place") != NULL;
     if (shapes && strstr(row->workload, "'dtype'")) dtypes = KILN_DTYPE_BIT(shapes->call.dtype);

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-SHARDS = 1 if os.environ.get("KILN_TEST_FULL") else 400
+SHARDS = 1 if os.environ.get("KILN_TEST_FULL") else 800
 # With the first NVRTC that compiles every kernel for each.
 ARCHS = {
     75: (12, 0),

@@ -367,7 +367,7 @@ static const kernel_case cases[] = {
      IN("f32", "'inputs': [{'name': 'shift'}, {'name': 'skip'}], 'epilogue': 'acc + shift[index(1) "
                "// 2] + skip'"),
      "{'shapes': {'x': [2, 5, 9, 7], 'weight': [6, 5, 3, 2], 'shift': [3], 'skip': [6, 1, 1]}}",
-     "cores"},
+     "mma"},
     {"matmul: conv, patches with their channels first", "conv", "{'stride': 8, " ON("wgmma") "}",
      "{'dtype': 'bf16', 'shapes': {'x': [2, 3, 16, 24], 'weight': [40, 3, 8, 8]}}", "wgmma"},
     {"matmul: batch_invariant", "linear", "{'dtypes': ['bf16'], 'batch_invariant': true}", NULL,

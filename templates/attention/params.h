@@ -46,6 +46,7 @@ typedef enum tile_order {
 // A ragged tensor's rows are the tokens of all its sequences, and a paged one's batch is its pages.
 typedef struct Strides {
     i64 batch, head, row, column;
+    i64 end; // of the tensor, in bytes from its first element
 } Strides;
 
 typedef struct AttentionParams {

@@ -55,8 +55,8 @@ struct StagedLine {
         return ((const StagedElement<I> *)(part<I>() + skew<I>()))[own_column() + column];
     }
 
-    // Copies no chunk that lies wholly before the row, and no byte past the block's last key.
-    template <int I> DEVICE void copy(int key) const {
+    // Copies no chunk that lies wholly before the row, and no byte past the tensor's end.
+    template <int I> DEVICE void copy(const Parameters &p, int key) const {
         constexpr int BYTES = KEY_BYTES<I>, APART = 4 * VECTOR_BYTES;
         const int own = threadIdx.x % 4 * VECTOR_BYTES;
         const int row_start = skew<I>() - key * int(sizeof(StagedElement<I>));
@@ -66,7 +66,12 @@ struct StagedLine {
             if (at + APART <= BYTES || at + own < BYTES)
                 cp_async(part<I>() + own + at, from + own + at,
                          own + at + VECTOR_BYTES > row_start);
-        if (own == 0) cp_async_bytes(part<I>() + BYTES, from + BYTES, skew<I>());
+        const char *const end = (const char *)p.arguments[I].data + p.strides[I].end;
+        const bool whole = from + BYTES + VECTOR_BYTES <= end;
+        if (own == 0 && whole) cp_async(part<I>() + BYTES, from + BYTES, skew<I>() != 0);
+#pragma unroll 1
+        for (int at = BYTES; own == 0 && !whole && at < BYTES + skew<I>(); at++)
+            part<I>()[at] = load_one((const u8 *)from + at);
     }
 };
 
@@ -79,7 +84,7 @@ DEVICE void fetch_staged(const Parameters &p, const Work &work, int first_row, i
         for (int r = 0; r < 2; r++) {
             const int own = first_row + own_row(r);
             const StagedLine line(p, work, row_at(p, work, own), own, key);
-            for_each_staged([&](auto input) { line.copy<decltype(input)::value>(key); });
+            for_each_staged([&](auto input) { line.copy<decltype(input)::value>(p, key); });
         }
         cp_async_commit();
     }

@@ -18,12 +18,6 @@ DEVICE void cp_async(void *to, const void *from, bool inside) {
                  "l"(from), "r"(u32(inside))
                  : "memory");
 }
-// Copies the first so many of 16 bytes, and writes zeros for the rest.
-DEVICE void cp_async_bytes(void *to, const void *from, int bytes) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(bytes)
-                 : "memory");
-}
 // Copies the first 0 to 4 bytes of an aligned word, and writes zeros for the rest. Unless that is
 // 0, the whole word must lie in the tensor.
 DEVICE void cp_async_word(void *to, const void *from, u32 bytes) {

@@ -104,18 +104,11 @@ struct Copy {
 };
 typedef Backlog<Copy, 512> Copies;
 
-inline void cp_async_bytes(void *to, const void *from, int bytes) {
+inline void cp_async(void *to, const void *from, bool inside) {
     Copy copy = {to, {}, 16};
-    // The source is aligned to 16 bytes, however few of them are read.
-    const unsigned first = bytes == 16 || (unsigned long long)from % 16 ? 16 : 1;
-    if (bytes && emulated->allows(from, first, false) &&
-        emulated->allows((const char *)from + bytes - 1, 1, false))
-        memcpy(copy.bytes, from, bytes);
+    if (inside && emulated->allows(from, 16, false)) memcpy(copy.bytes, from, 16);
     __builtin_memset(to, 0x7b, 16);
     Copies::own().add(copy);
-}
-inline void cp_async(void *to, const void *from, bool inside) {
-    cp_async_bytes(to, from, inside ? 16 : 0);
 }
 // However few bytes it copies, it reaches the whole word, as compute-sanitizer counts it.
 inline void cp_async_word(void *to, const void *from, unsigned bytes) {

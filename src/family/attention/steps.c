@@ -137,7 +137,8 @@ void attention_add_arrays(plan *made, const layout *cut) {
             strides[i] = (Strides){.batch = attention_stride(&bound, i, AXIS_BATCH),
                                    .head = attention_stride(&bound, i, AXIS_HEAD),
                                    .row = attention_stride(&bound, i, AXIS_ROW),
-                                   .column = attention_stride(&bound, i, AXIS_COLUMN)};
+                                   .column = attention_stride(&bound, i, AXIS_COLUMN),
+                                   .end = bound.extents[i].high};
 }
 
 static int staged_bytes(const layout *cut, const int32_t *values) {

@@ -48,18 +48,25 @@ constexpr u32 POWER_PAIR = u32(EXPONENT_BIAS<Half> + EXPONENT << FRACTION_BITS<H
 // The power of two whose last place is 1, so that a small integer is just its low bits.
 template <class Half> constexpr u32 INTEGER_PAIR = POWER_PAIR<Half, FRACTION_BITS<Half>>;
 
-// What decode_u4 takes for a whole zero point from 0 to 127.
-template <class Half> DEVICE u32 u4_bias(u32 zero) {
-    return (PAIR_SIGNS | INTEGER_PAIR<Half>)+zero * BOTH_HALVES;
+// An integer in a Half's low bits is a subnormal, which one multiplication can raise only to its
+// value over 2^INTEGER_SHIFT. In bf16 that holds up to 255, where the first normal numbers end.
+template <class Half> constexpr int INTEGER_SHIFT = FRACTION_BITS<Half> - 1;
+
+// What decoding adds to such an integer to subtract a whole zero point.
+template <class Half> DEVICE u32 zero_addend(f32 zero) {
+    const f32 addend = zero * (-1.0f / (1 << INTEGER_SHIFT<Half>));
+    return pack<Half>(addend, addend);
 }
 
-// Each code less the zero point.
-template <class Half> DEVICE Vector<u32, 4> decode_u4(u32 word, u32 bias) {
+// Each code less the zero point, over 2^INTEGER_SHIFT.
+template <class Half> DEVICE Vector<u32, 4> decode_u4(u32 word, u32 addend) {
     Vector<u32, 4> pairs;
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        pairs.at[i] = fma_pair<Half>(and_or(word >> 4 * i, 15 * BOTH_HALVES, INTEGER_PAIR<Half>),
-                                     POWER_PAIR<Half, 0>, bias);
+        pairs.at[i] = fma_pair<Half>(word >> i / 2 * 8 & (i % 2 ? 0xf0 : 0x0f) * BOTH_HALVES,
+                                     i % 2 ? POWER_PAIR<Half, EXPONENT_BIAS<Half> - 4>
+                                           : POWER_PAIR<Half, EXPONENT_BIAS<Half>>,
+                                     addend);
     return pairs;
 }
 

@@ -241,7 +241,7 @@ DEVICE f32 add_up(const Parameters &p, const char *shared, const Unit &unit, con
     for (int i = 0; i < 2; i++) {
         const f32 zero = Q::ZERO ? scale_value(given.zeros[i]) : Q::ZERO_POINT;
         const f32 whole = whole_zero_point(Q::FORMAT, zero);
-        biases[i] = u4_bias<Half>(u32(whole));
+        biases[i] = zero_addend<Half>(whole);
         fractions[i] = whole - zero;
     }
     multiply((const Fragment *)shared + unit.k_block * (TILE_K / 8), (const Fragment *)stage,
@@ -249,6 +249,7 @@ DEVICE f32 add_up(const Parameters &p, const char *shared, const Unit &unit, con
 #pragma unroll
     for (int i = 0; i < 2; i++) {
         const f32 of_a = Q::ZERO ? ((const f32 *)(shared + p.sums_of_a_at))[unit.own_quad()] : 0;
+        if constexpr (CODE_BITS<B> == 4) sums[i] *= 1 << INTEGER_SHIFT<Half>;
         if (Q::ZERO && fractions[i] != 0) sums[i] = fma(fractions[i], of_a, sums[i]);
         if constexpr (Q::SCALE) sums[i] *= scale_value(given.scales[i]);
         if (!unit.is_inside(p)) sums[i] = 0;

@@ -344,12 +344,21 @@ typedef struct GemvParams {
     X(WARP_N)                                                                                      \
     X(SLICE_K) /* the most k that it sums before it scales */                                      \
     X(STAGES)                                                                                      \
+    X(LOADER_WARPS)   /* the first so many only load and store; 0: every warp does all */          \
+    X(TMA_CODES)      /* TMA loads B, through QuantizedTmaParams */                                \
     X(CLUSTER_K)      /* blocks that share a tile, each with a part of k */                        \
     X(BLOCKS_AN_SM)   /* that the registers must leave room for */                                 \
     X(LEAVES_ROOM)    /* in shared memory, for the next grid to start beside this one */           \
     X(PRESCALED)      /* B's scales multiply its codes in 16 bits, which is exact */               \
     X(RAGGED_SCALES)  /* an inner tensor starts or ends within a word */                           \
     X(SCALES_IN_RUNS) /* a bit for each factor whose scales in a k-block lie side by side */
+
+typedef struct QuantizedTmaParams {
+    TensorMap code_map; // as TmaParams has B's
+} QuantizedTmaParams;
+
+// With TMA_CODES, shared memory ends with an mbarrier for each of the most stages.
+enum { CODE_BARRIER_BYTES = 12 * 8 };
 
 enum { QUANTIZED_OUT_WIDTH = 4, SCALE_LINE_PADDING = 8 };
 
@@ -374,8 +383,9 @@ SHARED_FUNCTION int covering_words(int count, int element_bytes) {
     return ((count - 1) * element_bytes + 3) / 4 + 1;
 }
 
-SHARED_FUNCTION int quantized_stage_bytes(int code_bytes, int scale_words) {
-    return code_bytes + (4 * scale_words + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES;
+SHARED_FUNCTION int quantized_stage_bytes(int code_bytes, int scale_words, int tma) {
+    const int unit = (tma ? 8 : 1) * LINE_BYTES; // as the swizzle repeats
+    return code_bytes + (4 * scale_words + unit - 1) / unit * unit;
 }
 
 // The first block of a cluster gets the others' sums there, and has an mbarrier for them.

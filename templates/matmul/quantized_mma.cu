@@ -1,18 +1,21 @@
 // Quantised factors on the tensor cores of sm_80 and later: the kernels few_rows and mma. A block
 // owns a tile, and a warp WARP_M by WARP_N of it in one part of each k-block. With few rows, the
 // warps share k among them, and add up their sums at the end. Copies run STAGES - 1 k-blocks ahead.
+// A copy that waits for memory holds up its warp, so the first LOADER_WARPS do not multiply.
 // The blocks of a cluster share a tile's k too, and send their sums to the first.
 #pragma slot constants
 
 #include "device/cluster.cu"
 #include "matmul/epilogue.cu"
 #include "matmul/quantized_norm.cu"
+#include "matmul/quantized_tma.cu"
 #include "matmul/quantized_warp.cu"
 
 typedef Accum TileSums[TILE_M][TILE_N + FEW_ROWS_PADDING];
 constexpr int INBOX_AT =
     quantized_shared_bytes(STAGES * STAGE_BYTES, TABLE_WORDS, WARPS_K * sizeof(TileSums));
-static_assert(INBOX_AT + inbox_bytes(TILE_M, TILE_N, CLUSTER_K) == SHARED_BYTES,
+static_assert(INBOX_AT + inbox_bytes(TILE_M, TILE_N, CLUSTER_K) + TMA_CODES * CODE_BARRIER_BYTES ==
+                  SHARED_BYTES,
               "the host gives other shared memory");
 
 typedef Vector<Accum, QUANTIZED_OUT_WIDTH> Run;
@@ -28,9 +31,11 @@ struct Inbox {
 // has asked for its last k-block, so that its prefetches come when memory would otherwise be idle.
 constexpr int PREFETCHED = 2;
 
+typedef Either<TMA_CODES, TmaCodeLoader<Parameters>, CodeLoader<B>> LoaderOfB;
+
 struct Loaders {
     CodeLoader<A> a;
-    CodeLoader<B> b;
+    LoaderOfB b;
     ScaleLoader<A> scales_a;
     ScaleLoader<B> scales_b;
 
@@ -50,6 +55,11 @@ struct Loaders {
         }
         cp_async_commit();
     }
+};
+
+// In place of a part that a role has no use for.
+struct Idle {
+    template <class... Any> DEVICE Idle(const Any &...) {}
 };
 
 // The bias and the outer scales would otherwise come from memory after the last product.
@@ -79,37 +89,61 @@ DEVICE Tile own_tile(const Parameters &p) {
     return tile;
 }
 
-// A thread owns runs of a row. It adds them up in the order of the warps, and then of the blocks.
+// A loader owns runs of a row. It adds them up in the order of the warps, and then of the blocks.
+// Warps that only load first ask for the epilogue's inputs, while the others end their products.
 template <int BLOCKS = CLUSTER_K>
 DEVICE void store_tile(const Parameters &p, const Tile &tile, const Offsets &batch,
                        const TileSums *parts, Inbox &inbox) {
+    constexpr bool ASKS_EARLY = LOADER_WARPS && !SPLIT;
+    constexpr int TURNS = ASKS_EARLY ? (TILE_M * RUNS_ACROSS + LOADERS - 1) / LOADERS : 1;
     const int rank = blockIdx.x % BLOCKS, runs = CodeLoader<A>::rows_in(p, tile) * RUNS_ACROSS;
+    const auto column_of = [](int run) { return run % RUNS_ACROSS * QUANTIZED_OUT_WIDTH; };
+    Inputs<QUANTIZED_OUT_WIDTH> inputs[TURNS];
+    Stored<OUT> *outs[TURNS];
+#pragma unroll
+    for (int turn = 0; turn < ASKS_EARLY * TURNS && turn * LOADERS < runs; turn++) {
+        const int own = threadIdx.x + turn * LOADERS;
+        const Offsets offsets = row_offsets(p, tile, batch, tile.row + own / RUNS_ACROSS);
+        inputs[turn].take(p, offsets, tile.column + column_of(own));
+        outs[turn] = data<OUT>(p.arguments) + offsets.of[OUT];
+    }
+    if constexpr (LOADER_WARPS) __syncthreads();
+    __syncthreads();
     if constexpr (BLOCKS > 1) {
         cluster_wait();
         if (rank == 0 && threadIdx.x == 0)
             mbarrier_arrive_expect_tx(&inbox.barrier, (BLOCKS - 1) * runs * sizeof(Run));
     }
 #pragma unroll 1
-    for (int own = threadIdx.x; own < runs; own += THREADS) {
-        const int row = own / RUNS_ACROSS, column = own % RUNS_ACROSS * QUANTIZED_OUT_WIDTH;
-        Run sums = {};
-        const auto add = [&](Run part) {
+    for (int first = threadIdx.x; first < runs; first += TURNS * LOADERS) {
 #pragma unroll
-            for (int lane = 0; lane < QUANTIZED_OUT_WIDTH; lane++) sums.at[lane] += part.at[lane];
-        };
+        for (int turn = 0; turn < TURNS && first + turn * LOADERS < runs; turn++) {
+            const int own = first + turn * LOADERS, row = own / RUNS_ACROSS;
+            Run sums = {};
+            const auto add = [&](Run part) {
 #pragma unroll
-        for (int w = 0; w < WARPS_K; w++) add(*(const Run *)&parts[w][row][column]);
-        if constexpr (BLOCKS > 1) {
-            if (rank > 0) {
-                st_async_v4(sums, &inbox.runs[rank - 1][own], &inbox.barrier, 0);
-                continue;
+                for (int lane = 0; lane < QUANTIZED_OUT_WIDTH; lane++)
+                    sums.at[lane] += part.at[lane];
+            };
+#pragma unroll
+            for (int w = 0; w < WARPS_K; w++) add(*(const Run *)&parts[w][row][column_of(own)]);
+            if constexpr (BLOCKS > 1) {
+                if (rank > 0) {
+                    st_async_v4(sums, &inbox.runs[rank - 1][own], &inbox.barrier, 0);
+                    continue;
+                }
+                mbarrier_wait_cluster(&inbox.barrier, 0);
+#pragma unroll
+                for (int other = 0; other < BLOCKS - 1; other++) add(inbox.runs[other][own]);
             }
-            mbarrier_wait_cluster(&inbox.barrier, 0);
-#pragma unroll
-            for (int other = 0; other < BLOCKS - 1; other++) add(inbox.runs[other][own]);
+            const Index column = tile.column + column_of(own);
+            if constexpr (ASKS_EARLY)
+                store_lanes(p, outs[turn], column >> GATED, inputs[turn].finish(p, sums.at));
+            else
+                deliver<QUANTIZED_OUT_WIDTH, 1, 1>(p, tile, batch, tile.row + row, column,
+                                                   [&](int) { return sums.at; });
         }
-        deliver<QUANTIZED_OUT_WIDTH, 1, 1>(p, tile, batch, tile.row + row, tile.column + column,
-                                           [&](int) { return sums.at; });
+        if (ASKS_EARLY) break;
     }
 }
 
@@ -121,14 +155,14 @@ template <int BLOCKS = CLUSTER_K> DEVICE void open_inbox(Inbox &inbox) {
     }
 }
 
-KERNEL(THREADS, BLOCKS_AN_SM) matmul_quantized_mma(const __grid_constant__ Parameters p) {
-    if (is_spare(p, blockIdx.x / CLUSTER_K)) return;
+// What a warp does in its role. All roles meet at the same barriers.
+template <bool LOADS, bool MULTIPLIES> DEVICE void work(const Parameters &p) {
     const Tile tile = own_tile(p);
-    CodeLoader<B>::prefetch(p, tile, PREFETCHED * TILE_K);
+    if (LOADS) LoaderOfB::prefetch(p, tile, PREFETCHED * TILE_K);
     char *const shared = held_shared_memory();
-    Loaders loaders(p, tile, shared);
-    WarpProduct product(shared);
-    loaders.scales_b.prefetch(tile.k_begin);
+    Either<LOADS, Loaders, Idle> loaders(p, tile, shared);
+    Either<MULTIPLIES, WarpProduct, Idle> product(shared);
+    if constexpr (LOADS) loaders.scales_b.prefetch(tile.k_begin);
     Inbox &inbox = *(Inbox *)(shared_memory() + INBOX_AT);
     open_inbox(inbox);
     pdl_wait();
@@ -136,38 +170,59 @@ KERNEL(THREADS, BLOCKS_AN_SM) matmul_quantized_mma(const __grid_constant__ Param
 
 #pragma unroll 1
     for (int s = 0; s < STAGES - 1; s++)
-        loaders.copy(s * STAGE_BYTES, tile.k_begin + s * TILE_K, tile.k_end);
+        if constexpr (LOADS) loaders.copy(s * STAGE_BYTES, tile.k_begin + s * TILE_K, tile.k_end);
     const Offsets batch = batch_offsets(p, tile.batch);
-    prefetch_epilogue(p, tile, batch);
+    if (LOADS) prefetch_epilogue(p, tile, batch);
 
     if constexpr (NORM) stage_normalized(p, tile, shared);
 
     KBlock block = {0, 0};
-    int writing = (STAGES - 1) * STAGE_BYTES;
+    int writing = (STAGES - 1) * STAGE_BYTES, parity = 0;
 #pragma unroll 1
     for (Index k = tile.k_begin; k < tile.k_end; k += TILE_K) {
-        cp_async_wait<STAGES - 2>();
-        bool any_offset = loaders.scales_a.fill(block.stage, block.set, k) |
-                          loaders.scales_b.fill(block.stage, block.set, k);
+        bool any_offset = false;
+        if constexpr (LOADS) {
+            cp_async_wait<STAGES - 2>();
+            any_offset = loaders.scales_a.fill(block.stage, block.set, k) |
+                         loaders.scales_b.fill(block.stage, block.set, k);
+        }
         if constexpr (has_offsets<A> || has_offsets<B>)
             any_offset = __syncthreads_or(any_offset);
         else
             __syncthreads();
-        loaders.copy(writing, k + (STAGES - 1) * TILE_K, tile.k_end);
+        if constexpr (LOADS) loaders.copy(writing, k + (STAGES - 1) * TILE_K, tile.k_end);
 
-        product.add<CODES>(block);
-        // Whole zero points of u4 leave no offsets.
-        if constexpr (has_offsets<A> || has_offsets<B>)
-            if (any_offset) product.add<has_offsets<A> ? A_OFFSETS : B_OFFSETS>(block);
+        if constexpr (MULTIPLIES) {
+            if constexpr (TMA_CODES) mbarrier_wait(code_barrier(block.stage), parity);
+            product.template add<CODES>(block);
+            // Whole zero points of u4 leave no offsets.
+            if constexpr (has_offsets<A> || has_offsets<B>)
+                if (any_offset) product.template add<has_offsets<A> ? A_OFFSETS : B_OFFSETS>(block);
+        }
         writing = block.stage;
         block.stage = writing == (STAGES - 1) * STAGE_BYTES ? 0 : writing + STAGE_BYTES;
-        if (NORM && block.stage == 0) product.places[A] += ROW_BYTES<A>;
+        if constexpr (NORM && MULTIPLIES)
+            if (block.stage == 0) product.places[A] += ROW_BYTES<A>;
+        if (block.stage == 0) parity ^= 1;
         block.set = TABLE_WORDS - block.set;
     }
 
     TileSums *const parts = (TileSums *)shared_memory();
+    if constexpr (MULTIPLIES) {
+        __syncthreads();
+        product.write_to(parts[product.depth]);
+    }
+    if constexpr (LOADS) return store_tile(p, tile, batch, parts, inbox);
     __syncthreads();
-    product.write_to(parts[product.depth]);
-    __syncthreads();
-    store_tile(p, tile, batch, parts, inbox);
+    if constexpr (CLUSTER_K > 1) cluster_wait();
+}
+
+KERNEL(THREADS, BLOCKS_AN_SM) matmul_quantized_mma(const __grid_constant__ Parameters p) {
+    if (is_spare(p, blockIdx.x / CLUSTER_K)) return;
+    if constexpr (!LOADER_WARPS)
+        work<true, true>(p);
+    else if (uniform(threadIdx.x / WARP_THREADS) < LOADER_WARPS)
+        work<true, false>(p);
+    else
+        work<false, true>(p);
 }

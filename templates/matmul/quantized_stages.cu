@@ -8,11 +8,17 @@
 constexpr bool INTEGERS = Quantized<A>::FORMAT == FORMAT_I8 && Quantized<B>::FORMAT == FORMAT_I8;
 typedef Either<is_quantized<A>, f16, Stored<A>> Half;
 
+constexpr int LOADERS = LOADER_WARPS ? LOADER_WARPS * WARP_THREADS : THREADS; // the first threads
+
 template <int I> constexpr int ROW_BYTES = TILE_K *CODE_BITS<I> / 8;
 
 // A stage holds A's codes, then B's, and then their scales as they came from memory.
 template <int I> constexpr int FIRST_BYTE = I == A ? 0 : TILE_M *ROW_BYTES<A>;
 constexpr int CODE_BYTES = FIRST_BYTE<B> + TILE_N * ROW_BYTES<B>;
+
+// With TMA_CODES, B lies in slabs that have one line of each row.
+template <int I> constexpr int ROW_PITCH = I == B &&TMA_CODES ? LINE_BYTES : ROW_BYTES<I>;
+template <int I> constexpr int LINE_PITCH = I == B &&TMA_CODES ? TILE_N *LINE_BYTES : LINE_BYTES;
 
 // Where a byte of a row lies in a stage. A quad of lanes reads a run of bytes from one row, and the
 // runs of each line are permuted so that the same run of neighbouring rows covers all banks. Rows
@@ -20,8 +26,8 @@ constexpr int CODE_BYTES = FIRST_BYTE<B> + TILE_N * ROW_BYTES<B>;
 template <int I> DEVICE u32 staged_at(u32 row, u32 byte) {
     constexpr int RUN = VECTOR_BYTES * CODE_BITS<I> / CODE_BITS<B>;
     constexpr int WIDTH = ROW_BYTES<I> < LINE_BYTES ? ROW_BYTES<I> : LINE_BYTES;
-    return FIRST_BYTE<I> + row * ROW_BYTES<I> +
-           (byte ^ row / (LINE_BYTES / WIDTH) % (WIDTH / RUN) * RUN);
+    return FIRST_BYTE<I> + row * ROW_PITCH<I> + byte / LINE_BYTES * LINE_PITCH<I> +
+           (byte % LINE_BYTES ^ row / (LINE_BYTES / WIDTH) % (WIDTH / RUN) * RUN);
 }
 
 // A thread copies some 16-byte chunks of every APART-th row. What lies past the end of k becomes
@@ -30,8 +36,8 @@ template <int I> DEVICE u32 staged_at(u32 row, u32 byte) {
 template <int I> struct CodeLoader {
     static constexpr int CHUNKS = ROW_BYTES<I> / VECTOR_BYTES, CHUNK_K = TILE_K / CHUNKS;
     static constexpr int ACROSS =
-        shared_span(floor_power_of_two(THREADS / 8), shared_span(CHUNKS, WARP_THREADS));
-    static constexpr int APART = THREADS / ACROSS / 8 * 8,
+        shared_span(floor_power_of_two(LOADERS / 8), shared_span(CHUNKS, WARP_THREADS));
+    static constexpr int APART = LOADERS / ACROSS / 8 * 8,
                          PASSES = (TILE_ROWS<I> + APART - 1) / APART;
     static_assert(ACROSS == CHUNKS || ACROSS * VECTOR_BYTES >= LINE_BYTES,
                   "a thread's chunks are permuted alike");
@@ -74,7 +80,7 @@ template <int I> struct CodeLoader {
         for (int pass = 0; pass < PASSES; pass++) {
 #pragma unroll
             for (int chunk = 0; chunk < CHUNKS; chunk += ACROSS)
-                if ((I == B && APART * ACROSS == THREADS && (pass + 1) * APART <= TILE_N) ||
+                if ((I == B && APART * ACROSS == LOADERS && (pass + 1) * APART <= TILE_N) ||
                     pass * APART < rows_left)
                     cp_async(own + stage + pass * APART * ROW_BYTES<I> + chunk * VECTOR_BYTES,
                              sources[pass] + chunk * VECTOR_BYTES, chunk * CHUNK_K < left);
@@ -88,7 +94,7 @@ template <int I> struct CodeLoader {
         const int left = tile.k_end - tile.k_begin;
         const u32 bytes = bytes_in(left < depth ? left : depth) / VECTOR_BYTES * VECTOR_BYTES;
         const int row =
-            threadIdx.x % WARP_THREADS * (THREADS / WARP_THREADS) + threadIdx.x / WARP_THREADS;
+            threadIdx.x % WARP_THREADS * (LOADERS / WARP_THREADS) + threadIdx.x / WARP_THREADS;
         if (row < rows_in(p, tile) && bytes > 0)
             prefetch_bulk_l2(origin(p, tile) + row_bytes(p, tile, row), bytes);
     }
@@ -140,12 +146,12 @@ template <int I> struct ScaleLoader {
     typedef Either<COUNT == 0, f32, Stored<Q::SCALE ? Q::SCALE : Q::ZERO>>
         Element; // of each of them
 
-    static constexpr int SHARERS = scale_sharers(THREADS, TILE_ROWS<I>, Tables::LINES);
+    static constexpr int SHARERS = scale_sharers(LOADERS, TILE_ROWS<I>, Tables::LINES);
     static constexpr int OWN = Tables::LINES / SHARERS, OWNERS = TILE_ROWS<I> * SHARERS;
     static constexpr int RUN = SCALES_IN_RUNS >> I & 1 ? OWN : 1;
     static constexpr int RUN_WORDS = covering_words(RUN, sizeof(Element));
     static constexpr int STAGE_WORDS = COUNT * OWN / RUN * RUN_WORDS * OWNERS;
-    static_assert(THREADS >= TILE_ROWS<I>, "each row has a thread");
+    static_assert(LOADERS >= TILE_ROWS<I>, "each row has a thread");
 
     // By number among the tensors that it has.
     static constexpr int ZEROS = Q::SCALE != 0, OFFSETS = COUNT - 1;
@@ -156,7 +162,7 @@ template <int I> struct ScaleLoader {
     Index first_k, blocks;
 
     static DEVICE bool is_idle() {
-        return !Tables::COUNT || (OWNERS < THREADS && threadIdx.x >= OWNERS);
+        return !Tables::COUNT || (OWNERS < LOADERS && threadIdx.x >= OWNERS);
     }
 
     template <int T>
@@ -270,7 +276,7 @@ template <int I> struct ScaleLoader {
             } else if constexpr (has_scales<I>) {
                 put(Tables::SCALES, bit_cast<u32>(scales[i]));
             }
-            if constexpr (has_biases<I>) put(Tables::BIASES, u4_bias<Half>(u32(whole)));
+            if constexpr (has_biases<I>) put(Tables::BIASES, zero_addend<Half>(whole));
             if constexpr (has_offsets<I>) {
                 const f32 offset = fma(whole - zeros[i], scales[i], offsets[i]);
                 put(Tables::OFFSETS, bit_cast<u32>(offset));
@@ -281,7 +287,7 @@ template <int I> struct ScaleLoader {
     }
 };
 
-constexpr int STAGE_BYTES =
-    quantized_stage_bytes(CODE_BYTES, ScaleLoader<A>::STAGE_WORDS + ScaleLoader<B>::STAGE_WORDS);
+constexpr int STAGE_BYTES = quantized_stage_bytes(
+    CODE_BYTES, ScaleLoader<A>::STAGE_WORDS + ScaleLoader<B>::STAGE_WORDS, TMA_CODES);
 
 DEVICE u32 *tables_after(char *stages) { return (u32 *)(stages + STAGES * STAGE_BYTES); }

@@ -25,7 +25,13 @@ static_assert(GROUP_K >= (INTEGERS ? 32 : 16), "one mma stays within a group");
 // A lane's part of one chunk, as the tensor cores take it.
 typedef Vector<u32, INTEGERS ? 1 : LANE_K / 2> Operand;
 typedef Either<INTEGERS, i32, f32> Sum;
-constexpr u32 ONES = INTEGERS ? 0x01010101 : POWER_PAIR<Half, 0>;
+
+// Decoded values of B are too small by 2^DECODED_SHIFT, and so are the ones that stand in for them.
+// The finished sums make up for that.
+constexpr int DECODED_SHIFT = PRESCALED                           ? PRESCALE_SHIFT
+                              : Quantized<B>::FORMAT == FORMAT_U4 ? INTEGER_SHIFT<Half>
+                                                                  : 0;
+constexpr u32 ONES = INTEGERS ? 0x01010101 : POWER_PAIR<Half, -DECODED_SHIFT>;
 
 // With a = decoded * scale + offset and b likewise, a product has these terms. In the last two, the
 // codes of the factor with the offsets give way to ones.
@@ -34,7 +40,7 @@ enum Term { A_OFFSETS = A, B_OFFSETS = B, CODES };
 // What the decoder of a 4-bit format is given when the tables have nothing for it.
 template <int I> DEVICE u32 usual_constant() {
     return Quantized<I>::FORMAT == FORMAT_U4
-               ? u4_bias<Half>(u32(decoded_zero<I>(Quantized<I>::ZERO_POINT)))
+               ? zero_addend<Half>(decoded_zero<I>(Quantized<I>::ZERO_POINT))
                : POWER_PAIR<Half, E2M1_SHIFT<Half>>;
 }
 
@@ -65,7 +71,8 @@ template <int I> DEVICE Operand decode(const u32 *words, u32 constant) {
 }
 
 constexpr int WARPS_M = TILE_M / WARP_M, WARPS_N = TILE_N / WARP_N;
-constexpr int WARPS_K = THREADS / WARP_THREADS / (WARPS_M * WARPS_N), WARP_K = TILE_K / WARPS_K;
+constexpr int WARPS_K = (THREADS / WARP_THREADS - LOADER_WARPS) / (WARPS_M * WARPS_N),
+              WARP_K = TILE_K / WARPS_K;
 static_assert(WARP_K % SLICE_K == 0, "a warp takes whole slices of a k-block");
 
 // Where a k-block is: its stage in bytes after the first, and its set of tables in words.
@@ -86,7 +93,7 @@ struct WarpProduct {
     static DEVICE u32 lane() { return threadIdx.x % WARP_THREADS; }
 
     DEVICE WarpProduct(char *shared) : stages(shared) {
-        const u32 warp = threadIdx.x / WARP_THREADS;
+        const u32 warp = threadIdx.x / WARP_THREADS - LOADER_WARPS;
         row = warp % WARPS_M * WARP_M;
         column = warp / WARPS_M % WARPS_N * WARP_N;
         depth = warp / (WARPS_M * WARPS_N);
@@ -106,7 +113,7 @@ struct WarpProduct {
     template <int I> DEVICE const char *codes(const KBlock &from, int rows, int k) const {
         const u32 byte = k / CHUNK_K * CHUNK_K * CODE_BITS<I> / 8;
         return stages + (places[I] ^ byte % LINE_BYTES) + from.stage +
-               (rows * ROW_BYTES<I> + byte / LINE_BYTES * LINE_BYTES);
+               (rows * ROW_PITCH<I> + byte / LINE_BYTES * LINE_PITCH<I>);
     }
 
     // A lane's two words of a table, so many rows down.
@@ -229,7 +236,7 @@ struct WarpProduct {
             const int j = e / (4 * A_TILES), i = e / 4 % A_TILES;
             sums[row + 8 * i + lane() % 4 * 2 + e % 2]
                 [column + 16 * j + e / 2 % 2 * 8 + lane() / 4] =
-                    accum[j][i][e % 4] * (PRESCALED ? 1 << PRESCALE_SHIFT : 1);
+                    accum[j][i][e % 4] * (1 << DECODED_SHIFT);
         }
     }
 };

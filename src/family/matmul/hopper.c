@@ -150,6 +150,13 @@ static void set_map(plan *made, size_t at, tensor_map map, bool paired) {
     step_set_tensor_map(made, at, &map);
 }
 
+void hopper_set_b_map(plan *made, size_t at, problem *work, int rows) {
+    tensor_map map;
+    make_tensor_map(&work->matrices[B], true, rows, &map);
+    work->matrices[B].z_stride = map.strides[1];
+    set_map(made, at, map, work->gated);
+}
+
 /* The boxes are those of matmul/operand_loader.cu. */
 static void set_operand_maps(plan *made, size_t at, problem *work, const tile_config *config,
                              int side, int row_bytes) {

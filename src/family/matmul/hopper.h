@@ -31,6 +31,9 @@ typedef struct hopper_step {
 void hopper_add_step(plan *made, const problem *given, const tile_config *config, const target *gpu,
                      const hopper_step *own);
 
+/* For another kernel's K-major B: the map at this offset has boxes of one line of so many rows. */
+void hopper_set_b_map(plan *made, size_t at, problem *work, int rows);
+
 /* The cycles that TMA takes for one line of a factor, by the alignment of its rows. */
 double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted);
 

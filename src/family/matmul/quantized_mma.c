@@ -1,6 +1,8 @@
 /* Which quantised problems the tensor cores of sm_80 take, and their step. */
 #include "family/matmul/quantized_mma.h"
 
+#include "family/matmul/hopper.h"
+
 enum { LONGEST_INTEGER_K = INT32_MAX / (128 * 128) };
 
 static const strategy few_rows = {"few_rows", "matmul/quantized_mma.cu", "matmul_quantized_mma",
@@ -129,19 +131,23 @@ static const char *mma_limit(const int32_t *values, int size) {
     return values[AT_CLUSTER] > 1 ? "the mma kernel has no clusters" : stages_limit(values);
 }
 
-static void add_step(plan *made, const problem *work, const tile_config *config,
+static void add_step(plan *made, const problem *given, const tile_config *config,
                      const target *gpu) {
+    problem own = *given, *work = &own;
     const arch_facts *arch = arch_facts_of(gpu->arch);
     const warp_layout warp = choose_warp_layout(work, config, arch);
-    step *added =
-        plan_add_step(made, config->m <= FEW_QUANTIZED_ROWS ? &few_rows : &mma, work->call,
-                      config_tiles(config, work) * config->cluster_k, warp.warps * WARP_THREADS);
+    step *added = plan_add_step(made, config->m <= FEW_QUANTIZED_ROWS ? &few_rows : &mma,
+                                work->call, config_tiles(config, work) * config->cluster_k,
+                                (warp.warps + warp.loaders) * WARP_THREADS);
     added->cluster = (uint32_t)config->cluster_k;
+    if (config->tma_codes)
+        hopper_set_b_map(made, STEP_PARAMS(made, QuantizedTmaParams, 0), work, config->n);
     step_add_problem(made, work, config, QUANTIZED_OUT_WIDTH);
     step_add_matrices(made, work, config);
     STEP_CONSTANTS(made, QUANTIZED_MMA_CONSTANTS, .WARP_M = warp.m, .WARP_N = warp.n,
-                   .SLICE_K = warp.slice_k, .STAGES = config->stages,
-                   .CLUSTER_K = config->cluster_k, .BLOCKS_AN_SM = warp.places,
+                   .SLICE_K = warp.slice_k, .STAGES = config->stages, .LOADER_WARPS = warp.loaders,
+                   .TMA_CODES = config->tma_codes, .CLUSTER_K = config->cluster_k,
+                   .BLOCKS_AN_SM = warp.places,
                    .LEAVES_ROOM = arch->pdl && 2 * warp.blocks_an_sm * config->shared_bytes <=
                                                    arch->shared_bytes,
                    .PRESCALED = is_prescaled(work), .RAGGED_SCALES = has_ragged_scales(work),

@@ -15,11 +15,12 @@ int group_k(const problem *work, int slice_k);
 
 /* How a block's warps share a tile. */
 typedef struct warp_layout {
-    int m, n, slice_k; /* of one warp */
-    int warps_k, warps;
-    int blocks_an_sm; /* of this grid */
-    int places;       /* for blocks in an SM: those, or one more for the next grid's */
-    double cycles;    /* for an SM to multiply one k-block */
+    int m, n, slice_k;  /* of one warp */
+    int warps_k, warps; /* that multiply */
+    int loaders;        /* more warps, which only load and store */
+    int blocks_an_sm;   /* of this grid */
+    int places;         /* for blocks in an SM: those, or one more for the next grid's */
+    double cycles;      /* for an SM to multiply one k-block */
 } warp_layout;
 
 /* The fastest for this tile and its splits. `warps` is 0 when none fits the registers. */

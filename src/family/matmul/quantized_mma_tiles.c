@@ -8,6 +8,7 @@ enum {
     SCHEDULERS = 4, /* of an SM; each issues one instruction a cycle */
     MOST_REGISTERS = 255,
     MOST_WARPS = 16,
+    LOADER_WARPS = 4,
     MOST_STAGES = 8,
     LONG_SLICE_K = 128,
     STEP_K = 32, /* the k that instructions are counted over */
@@ -31,7 +32,7 @@ typedef struct model {
     const problem *work;
     const arch_facts *arch;
     int bits[2];
-    bool has_offsets;
+    bool has_offsets, suits_tma;
     int group_k; /* within the longer slice */
     /* The instructions of one step: to read and decode a tile of each factor, and for each pair of
      * tiles to multiply them and to scale a group's sums. */
@@ -50,12 +51,12 @@ static int decode_instructions(const problem *work, int side, const arch_facts *
     static const int to_f16[FORMAT_END] = {[FORMAT_E4M3] = 24,
                                            [FORMAT_E5M2] = 4,
                                            [FORMAT_I8] = 10,
-                                           [FORMAT_U4] = 11,
+                                           [FORMAT_U4] = 9,
                                            [FORMAT_E2M1] = 15};
     static const int to_bf16[FORMAT_END] = {[FORMAT_E4M3] = 24,
                                             [FORMAT_E5M2] = 28,
                                             [FORMAT_I8] = 16,
-                                            [FORMAT_U4] = 11,
+                                            [FORMAT_U4] = 9,
                                             [FORMAT_E2M1] = 15};
     const code_format format = problem_quantization(work, side)->format;
     if (multiplies_integers(work)) return 0;
@@ -114,21 +115,22 @@ static int stage_with_scales(const model *of, int threads) {
             if (which->is_inner) words += rows * lines / run * covering_words(run, which->size);
         }
     }
-    return quantized_stage_bytes(of->code_bytes, words);
+    return quantized_stage_bytes(of->code_bytes, words, of->config.tma_codes);
 }
 
 static int sums_bytes(const model *of, int warps_k) {
     return warps_k * of->config.m * (of->config.n + FEW_ROWS_PADDING) * (int)sizeof(float);
 }
 
-static int inbox_of(const model *of) {
-    return inbox_bytes(of->config.m, of->config.n, of->config.cluster_k);
+static int end_bytes(const model *of) {
+    return inbox_bytes(of->config.m, of->config.n, of->config.cluster_k) +
+           of->config.tma_codes * CODE_BARRIER_BYTES;
 }
 
-/* For all but the inbox. */
+/* For all but the inbox and the mbarriers. */
 static int shared_room(const model *of, int places) {
     return (of->arch->shared_bytes + RESERVED_SHARED_BYTES) / places - RESERVED_SHARED_BYTES -
-           inbox_of(of);
+           end_bytes(of);
 }
 
 /* ---- Warps ---- */
@@ -138,17 +140,22 @@ static int sharing_warps(const warp_layout *warp) {
     return (warp->warps * warp->places + SCHEDULERS - 1) / SCHEDULERS;
 }
 
+static int loading_threads(const warp_layout *warp) {
+    return (warp->loaders ? warp->loaders : warp->warps) * WARP_THREADS;
+}
+
 static bool fits_registers(const model *of, const warp_layout *warp, int group) {
     const int a_tiles = warp->m / 8, b_tiles = warp->n / 16;
     const int held = a_tiles * (int)max_i64(group, STEP_K) * of->products / 16 + 4 * b_tiles;
     /* With the offsets' products in the loop too, the compiler keeps many groups' sums at once. */
     const int groups = group && of->has_offsets ? of->config.k / warp->warps_k / group : 0;
     const int sums = 4 * a_tiles * (b_tiles * (groups > 1 ? 2 + groups / 2 : 1) + (group ? 2 : 0));
-    const int loaders =
+    const int loading =
         (of->table_words + 2 * of->code_bytes / VECTOR_BYTES) / (warp->warps * WARP_THREADS);
-    const int registers = held + sums + loaders + LOOP_REGISTERS;
+    const int registers = held + sums + (warp->loaders ? 0 : loading) + LOOP_REGISTERS;
+    const int sharing = sharing_warps(warp) + warp->loaders / SCHEDULERS;
     return registers <= MOST_REGISTERS &&
-           registers * sharing_warps(warp) * SCHEDULERS * WARP_THREADS <= SM_REGISTERS;
+           registers * sharing * SCHEDULERS * WARP_THREADS <= SM_REGISTERS;
 }
 
 static double multiply_cycles(const model *of, const warp_layout *warp, int group) {
@@ -177,7 +184,7 @@ static void offer_warps(const model *of, warp_layout warp, warp_layout *best) {
             if (warp.warps * warp.places > MOST_WARPS || sums_bytes(of, warp.warps_k) > room) break;
             if (warp.warps < SCHEDULERS && warp.warps_k * warp.slice_k < config->k) continue;
             /* The loaders need two warps, and a thread for each row. */
-            if (warp.warps < 2 || warp.warps * WARP_THREADS < max_i64(config->m, config->n) ||
+            if (loading_threads(&warp) < max_i64(2 * WARP_THREADS, max_i64(config->m, config->n)) ||
                 !fits_registers(of, &warp, group))
                 continue;
             warp.cycles = multiply_cycles(of, &warp, group);
@@ -186,21 +193,21 @@ static void offer_warps(const model *of, warp_layout warp, warp_layout *best) {
     }
 }
 
-/* With few rows, a second block reads on while the first starts or ends. In a single wave that
- * block is the next grid's. Some SMs then get two of one grid, which costs nothing only where both
- * factors have 8 bits and there is little to decode. */
+/* With few rows in several waves, a second block reads on while the first starts or ends. */
 static int most_places(const model *of) {
     enum { LEAST_STAGES = 3 };
     const int bytes = quantized_shared_bytes(LEAST_STAGES * of->code_bytes, of->table_words, 0);
-    const bool pays =
-        of->blocks > of->arch->sm_count || (of->arch->pdl && of->bits[A] == 8 && of->bits[B] == 8);
+    const bool pays = of->blocks > of->arch->sm_count;
     return of->config.m <= FEW_QUANTIZED_ROWS && pays && bytes <= shared_room(of, 2) ? 2 : 1;
 }
 
+/* A block of few rows that is alone in its SM has warps that only load. */
 static warp_layout with_places(const model *of, int m, int n, int places) {
     return (warp_layout){.m = m,
                          .n = n,
                          .places = places,
+                         .loaders =
+                             of->config.m <= FEW_QUANTIZED_ROWS && places == 1 ? LOADER_WARPS : 0,
                          .blocks_an_sm = of->blocks > of->arch->sm_count ? places : 1};
 }
 
@@ -272,15 +279,15 @@ static const char *offer_config(model *of, const tile *wanted, tile_config confi
     const warp_layout warp = fastest_warps(of);
     if (!warp.warps) return "its sums pass the registers or this GPU's shared memory";
 
-    const int stage = stage_with_scales(of, warp.warps * WARP_THREADS);
+    const int stage = stage_with_scales(of, loading_threads(&warp));
     const int fit =
         (shared_room(of, warp.places) - quantized_shared_bytes(0, of->table_words, 0)) / stage;
     const int most = problem_height(of->work) <= config.m ? MOST_STAGES : MOST_STAGES / 2;
     config.stages =
         wanted->values[AT_STAGES] ? wanted->values[AT_STAGES] : (int)max_i64(min_i64(fit, most), 2);
     config.shared_bytes =
-        inbox_of(of) + quantized_shared_bytes(config.stages * stage, of->table_words,
-                                              sums_bytes(of, warp.warps_k));
+        end_bytes(of) + quantized_shared_bytes(config.stages * stage, of->table_words,
+                                               sums_bytes(of, warp.warps_k));
     if (config.shared_bytes > of->arch->shared_bytes)
         return "its stages pass this GPU's shared memory";
 
@@ -304,6 +311,7 @@ static const char *offer_tile(model *of, const target *gpu, const tile *wanted, 
     const int splits = wanted->values[AT_SPLIT_K], cluster = wanted->values[AT_CLUSTER];
     config.splits = splits ? splits : 1;
     config.cluster_k = cluster ? cluster : 1;
+    config.tma_codes = of->suits_tma && config.k * of->bits[B] >= 8 * LINE_BYTES;
     const char *obstacle = offer_config(of, wanted, config, best);
     const int64_t filling = of->arch->sm_count / of->blocks;
     if (obstacle || filling < 2) return obstacle;
@@ -333,6 +341,9 @@ const char *choose_quantized_tile(const problem *work, const target *gpu, const 
     edge_list edges[] = {
         [AT_M] = {{128, 64, 32}}, [AT_N] = {{256, 128, 64}}, [AT_K] = {{256, 128, 64}}};
     if (wanted->kernel == KERNEL_FEW_ROWS) { /* a k-block has at least a cache line of each row */
+        const matrix *b = &work->matrices[B];
+        of.suits_tma = has_wgmma(gpu) && !work->rotates && !matrix_is_nested(b) &&
+                       matrix_runs_along_rows(b) && wgmma_reads(b);
         edges[AT_M] = (edge_list){{problem_height(work) <= 8 ? 8 : 16}};
         edges[AT_N] = (edge_list){{128, 112, 96, 64, 48, 32, 16}};
         edges[AT_K] = (edge_list){{1024, 512, 256, of.bits[B] == 8 ? 128 : 0}};

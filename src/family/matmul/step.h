@@ -14,6 +14,7 @@ typedef struct tile_config {
     int halo;          /* as HALO */
     bool dynamic;      /* blocks draw their tiles from a counter */
     bool pingpong;     /* each consumer warpgroup has tiles of its own */
+    bool tma_codes;    /* as TMA_CODES */
     bool general;      /* the kernel's source must not depend on the call */
     bool row_by_row;   /* a routed product has no first step, and a row of tiles for each row */
     address partials;  /* with several splits */

@@ -19,7 +19,7 @@ template <int WARPS> struct ClusterSum {
     template <class Stages, class Accumulators>
     DEVICE bool add(Stages &stages, Accumulators &accum, int warp, bool has_rows) {
         typedef Vector<Accum, 4> Quad;
-        constexpr int QUADS = sizeof(Accumulators) / sizeof(Quad), ALONG = TILE_N / 8;
+        constexpr int QUADS = sizeof(accum) / sizeof(Quad), ALONG = sizeof(accum[0]) / sizeof(Quad);
         typedef Quad Slot[QUADS][WARP_THREADS];
         static_assert(cluster_sum_slots(WARPS, CLUSTER_K) * sizeof(Slot) <= sizeof(Stages),
                       "the stages hold what a block receives");

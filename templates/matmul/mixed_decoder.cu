@@ -13,43 +13,40 @@ constexpr bool INTEGER_CODES = FORMAT == FORMAT_U4 || FORMAT == FORMAT_I8;
 constexpr bool E8M0_PRESCALED = PRESCALED && same<Stored<Quantized<B>::SCALE>, u8>;
 
 // A decoded value is too small by 2^DECODED_SHIFT, and the finished sums make up for that.
-// - An integer code is read as a subnormal, which one multiplication can raise only so far.
 // - An e4m3 scale also undoes the E2M1_SHIFT, and 448 then fits only over 2^7.
 // - An e2m1 is below 2^3, so this keeps its product with any e8m0 within bf16.
-constexpr int DECODED_SHIFT = INTEGER_CODES    ? FRACTION_BITS<Half> - 1
+constexpr int DECODED_SHIFT = INTEGER_CODES    ? INTEGER_SHIFT<Half>
                               : E8M0_PRESCALED ? 3
                               : PRESCALED      ? 7
                                                : 0;
-constexpr f32 DECODED_UNIT = 1.0f / (1 << DECODED_SHIFT);
 
 // What decoding adds to an integer code to subtract a whole zero point. It has added 128 to an i8.
-DEVICE u32 zero_addend(int zero) {
-    const f32 addend = f32(-zero - (FORMAT == FORMAT_I8 ? 128 : 0)) * DECODED_UNIT;
-    return pack<Half>(addend, addend);
+DEVICE u32 own_addend(int zero) {
+    return zero_addend<Half>(zero + (FORMAT == FORMAT_I8 ? 128 : 0));
 }
 
 // A k-block's inner scales. An element is decoded * scale + offset.
 struct alignas(8) StageScales {
     enum { SCALES, ZEROS, OFFSETS = ZEROS + HAS_ZEROS, TABLES = OFFSETS + HAS_OFFSETS };
-    static constexpr int GROUPS = GROUP_K ? TILE_K / GROUP_K : 1;
 
     u32 tables[TABLES][GROUPS][TILE_N + MIXED_GROUP_PADDING];
     u32 any_offset; // is not 0
 
     // The words of rows `row` and `row` + 1.
     template <class T> DEVICE Vector<T, 2> pair(int table, int group, int row) const {
-        return bit_cast<Vector<T, 2>>(*(const Vector<u32, 2> *)&tables[table][group][row]);
+        const Vector<u32, 2> words = *(const Vector<u32, 2> *)&tables[table][group][row];
+        return {{bit_cast<T>(words.at[0]), bit_cast<T>(words.at[1])}};
     }
 
-    template <int LOADS> DEVICE void fill(const Parameters &p, const Tile &tile, int k) {
+    template <class Loader> DEVICE void fill(Loader &from, int k) {
         [[maybe_unused]] bool seen = false;
-        load_group_scales<B, 1, LOADS>(p, tile, k, [&](int group, int row, GroupScales own) {
+        from.finish(k, [&](int group, int row, GroupScales own) {
             constexpr u32 RAISED = 127 + E2M1_SHIFT<Half> - DECODED_SHIFT << 23;
             const f32 factor = E8M0_PRESCALED ? own.scale : own.scale * bit_cast<f32>(RAISED);
             tables[SCALES][group][row] =
                 PRESCALED ? pack<Half>(factor, factor) : bit_cast<u32>(own.scale);
             const int whole = whole_zero(FORMAT, own.zero);
-            if constexpr (HAS_ZEROS) tables[ZEROS][group][row] = zero_addend(whole);
+            if constexpr (HAS_ZEROS) tables[ZEROS][group][row] = own_addend(whole);
             if constexpr (HAS_OFFSETS) {
                 const f32 offset = fma(f32(whole) - own.zero, own.scale, own.offset);
                 tables[OFFSETS][group][row] = bit_cast<u32>(offset);
@@ -63,7 +60,7 @@ struct alignas(8) StageScales {
     }
 };
 
-// A lane's pair of the eight values whose codes start at `words`. `given` is the zero_addend of
+// A lane's pair of the eight values whose codes start at `words`. `given` is the own_addend of
 // integers, and with PRESCALED the scale.
 template <int FORMAT> DEVICE u32 decode_own_pair(const u32 *words, u32 given) {
     constexpr u32 RAISE = POWER_PAIR<Half, EXPONENT_BIAS<Half>>;
@@ -99,7 +96,7 @@ DEVICE void decode_fragments(const Stage &stage, const StageScales &scales, int 
     constexpr int LOAD_WORDS = STEPS * STEP_WORDS < 4 ? STEPS * STEP_WORDS : 4;
     typedef Vector<u32, LOAD_WORDS> Words;
     Words rows[2];
-    Vector<u32, 2> given = splat<2>(zero_addend(whole_zero(FORMAT, Quantized<B>::ZERO_POINT)));
+    Vector<u32, 2> given = splat<2>(own_addend(whole_zero(FORMAT, Quantized<B>::ZERO_POINT)));
 #pragma unroll
     for (int step = 0; step < STEPS; step++) {
         const int own_k = k + step * STEP_K, word = step * STEP_WORDS % LOAD_WORDS;

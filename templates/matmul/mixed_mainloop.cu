@@ -10,7 +10,7 @@
 constexpr int CONSUMERS = TILE_N / WGMMA_M;
 constexpr bool PROMOTES = GROUP_K != 0 && !PRESCALED;
 
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GROUP_K != 0 || GATHERS>
+typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GROUP_K != 0 || GATHERS, CLUSTER_K>
     OperandPipeline;
 typedef f32 Accumulators[TILE_M / 2];
 
@@ -50,16 +50,22 @@ struct MixedMainloop {
                 constexpr int FIRST = batch.value * BATCH_K, NEXT = FIRST + BATCH_K;
                 constexpr int GROUP = PROMOTES ? GROUP_K : TILE_K;
                 constexpr bool STARTS = PROMOTES && FIRST % GROUP == 0;
+                // Where a group has several batches, its first two are issued back to back.
+                constexpr bool PAIRS = PROMOTES && GROUP > BATCH_K;
                 if constexpr (STARTS) promote_group(issued, partial, accum);
+                if constexpr (PAIRS && STARTS)
+                    decode_fragments(stages[stage], scales[stage], row, NEXT, fragments[1]);
                 wgmma_fence();
 #pragma unroll
                 for (int step = 0; step < STEPS; step++)
                     multiply(PROMOTES ? partial : accum, fragments[batch.value % 2][step], stage,
                              FIRST + step * STEP_K, !STARTS || step > 0);
                 wgmma_commit();
-                if constexpr (!STARTS) wgmma_wait<1>(); // which frees the other fragments
-                if constexpr (FIRST == 0) release(pipeline, previous, k > tile.k_begin);
+                if constexpr (PAIRS && STARTS) return;
+                if constexpr (!PROMOTES) wgmma_wait<1>();
+                if constexpr (batch.value == PAIRS) release(pipeline, previous, k > tile.k_begin);
                 if constexpr (NEXT % GROUP == 0) issued = describe(stage, FIRST / GROUP);
+                if constexpr (PROMOTES && !STARTS) wgmma_wait<1>(); // to free the other fragments
 
                 // After the tile's last batch it decodes this stage again, and so needs no branch.
                 const bool moves_on = NEXT == TILE_K && k + TILE_K < tile.k_end;

@@ -3,6 +3,7 @@
 // B, and a thread two of them. The producer's spare warps load the scales.
 #pragma slot constants
 
+#include "matmul/cluster_sum.cu"
 #include "matmul/mixed_epilogue.cu"
 #include "matmul/mixed_mainloop.cu"
 #include "matmul/spare_warps.cu"
@@ -15,8 +16,13 @@ struct Shared {
     OperandPipeline pipeline;
 
     DEVICE StageScales *scales() { return (StageScales *)(this + 1); }
+    DEVICE auto &cluster_sum() {
+        return *(ClusterSum<CONSUMERS * WARPGROUP_WARPS> *)(scales() + (GROUP_K ? STAGES : 0));
+    }
 };
-static_assert(sizeof(Shared) + (GROUP_K ? STAGES * sizeof(StageScales) : 0) == SHARED_BYTES,
+static_assert(sizeof(Shared) + (GROUP_K ? STAGES * sizeof(StageScales) : 0) +
+                      (CLUSTER_K > 1) * CLUSTER_SUM_BYTES ==
+                  SHARED_BYTES,
               "the host gives other shared memory");
 
 DEVICE void produce(const Parameters &p, Shared &shared) {
@@ -28,12 +34,12 @@ DEVICE void produce(const Parameters &p, Shared &shared) {
 }
 
 template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int warp) {
+    typedef GroupScaleLoader<B, 1, scale_loads(Roles::LENDS)> Loader;
     if constexpr (NEEDED)
-        fill_in_turn(
+        fill_in_turn<Either<GROUP_K != 0, Loader, NoScales>, SCALE_RUN + !SCALE_RUN>(
             p, shared.pipeline, warp, [&](int stage, int s) { return shared.stages[stage].a[s]; },
-            [&](const Tile &tile, int k, int stage) {
-                if constexpr (GROUP_K != 0)
-                    shared.scales()[stage].fill<scale_loads(Roles::LENDS)>(p, tile, k);
+            [&](auto &loader, int k, int stage) {
+                if constexpr (GROUP_K != 0) shared.scales()[stage].fill(loader, k);
             });
 }
 
@@ -44,14 +50,19 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
     pdl_sync();
 #pragma unroll 1
     for (Tile tile; scheduler.next(tile);) {
-        Accumulators accum = {};
-        mainloop.run(tile, shared.pipeline, accum);
-        store_transposed(p, tile, tile.column + row, accum);
+        Accumulators accum[1] = {};
+        mainloop.run(tile, shared.pipeline, accum[0]);
+        if constexpr (CLUSTER_K > 1)
+            if (!shared.cluster_sum().add(shared.stages, accum, warp,
+                                          tile.column + warp * SUBTILE_ROWS < int(p.n)))
+                continue;
+        store_transposed(p, tile, tile.column + row, accum[0]);
     }
 }
 
 KERNEL(THREADS, 1) matmul_mixed_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
+    if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
         p, shared.pipeline, [&] { produce(p, shared); },
         [&](int warp) { fill<GROUP_K != 0 || GATHERS>(p, shared, warp); },

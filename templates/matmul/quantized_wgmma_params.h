@@ -8,6 +8,7 @@
 
 #define SCALED_WGMMA_CONSTANTS(X)                                                                  \
     X(GROUP_K)                                                                                     \
+    X(SCALE_RUN)     /* 0; or so many k-blocks of a row's inner scales are one vector */           \
     X(WGMMA_N)       /* the columns of one wgmma: the tile's, or half of them */                   \
     X(SCALE_COLUMNS) /* of the tile that share one of B's inner scales; 0 where it has none */
 
@@ -24,6 +25,7 @@ SHARED_FUNCTION int scaled_group_words(int scaled_rows, int n, int scale_columns
 
 #define MIXED_WGMMA_CONSTANTS(X)                                                                   \
     X(GROUP_K)     /* 0: all of B's scales are outer ones, and its zero point is whole */          \
+    X(SCALE_RUN)   /* as above */                                                                  \
     X(PRESCALED)   /* a code times its scale is exact in 16 bits, so decoding multiplies them */   \
     X(HAS_ZEROS)   /* each group has a zero point of its own that decoding subtracts */            \
     X(HAS_OFFSETS) /* a group may have an offset, or a zero point that decoding cannot subtract */

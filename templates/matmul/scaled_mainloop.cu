@@ -5,7 +5,7 @@
 #include "matmul/scale_loader.cu"
 #include "matmul/tma_loader.cu"
 
-constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS, GROUPS = TILE_K / GROUP_K;
+constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
 constexpr bool SCALES_ROWS = Quantized<A>::SCALE != 0, SCALES_COLUMNS = Quantized<B>::SCALE != 0;
 constexpr bool HAS_SCALES = SCALES_ROWS || SCALES_COLUMNS;
 static_assert(GROUP_K % MMA_K_BYTES == 0 && GROUP_K <= PROMOTION_K,
@@ -13,7 +13,7 @@ static_assert(GROUP_K % MMA_K_BYTES == 0 && GROUP_K <= PROMOTION_K,
 static_assert(SCALE_COLUMNS == 1 || SCALE_COLUMNS % 8 == 0,
               "a quad's columns share a scale, or none do");
 
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, HAS_SCALES || GATHERS>
+typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, HAS_SCALES || GATHERS, CLUSTER_K>
     OperandPipeline;
 typedef f32 Accumulators[PARTS][TILE_N / 2];
 
@@ -24,16 +24,20 @@ struct alignas(8) StageScales {
 
     f32 groups[GROUPS][WORDS + !WORDS];
 
-    template <int LOADS> DEVICE void fill(const Parameters &p, const Tile &tile, int k) {
-        if constexpr (SCALES_ROWS)
-            load_group_scales<A, 1, LOADS>(p, tile, k, [&](int group, int row, GroupScales own) {
-                groups[group][row] = own.scale;
-            });
-        if constexpr (SCALES_COLUMNS)
-            load_group_scales<B, SCALE_COLUMNS, LOADS>(p, tile, k,
-                                                       [&](int group, int index, GroupScales own) {
-                                                           groups[group][ROWS + index] = own.scale;
-                                                       });
+    template <int LOADS> struct Loader {
+        Either<SCALES_ROWS, GroupScaleLoader<A, 1, LOADS>, NoScales> rows;
+        Either<SCALES_COLUMNS, GroupScaleLoader<B, SCALE_COLUMNS, LOADS>, NoScales> columns;
+
+        DEVICE Loader(const Parameters &p, const Tile &tile) : rows(p, tile), columns(p, tile) {}
+        DEVICE void fetch(int k) { rows.fetch(k), columns.fetch(k); }
+    };
+
+    template <int LOADS> DEVICE void fill(Loader<LOADS> &from, int k) {
+        from.rows.finish(
+            k, [&](int group, int row, GroupScales own) { groups[group][row] = own.scale; });
+        from.columns.finish(k, [&](int group, int index, GroupScales own) {
+            groups[group][ROWS + index] = own.scale;
+        });
     }
 };
 

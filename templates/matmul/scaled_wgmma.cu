@@ -3,6 +3,7 @@
 // of its rows, and the producer's spare warps load the scales.
 #pragma slot constants
 
+#include "matmul/cluster_sum.cu"
 #include "matmul/epilogue_store.cu"
 #include "matmul/scaled_mainloop.cu"
 #include "matmul/spare_warps.cu"
@@ -16,8 +17,13 @@ struct Shared {
     OperandPipeline pipeline;
 
     DEVICE StageScales *scales() { return (StageScales *)(this + 1); }
+    DEVICE auto &cluster_sum() {
+        return *(ClusterSum<CONSUMERS * WARPGROUP_WARPS> *)(scales() + HAS_SCALES * STAGES);
+    }
 };
-static_assert(sizeof(Shared) + HAS_SCALES * STAGES * sizeof(StageScales) == SHARED_BYTES,
+static_assert(sizeof(Shared) + HAS_SCALES * STAGES * sizeof(StageScales) +
+                      (CLUSTER_K > 1) * CLUSTER_SUM_BYTES ==
+                  SHARED_BYTES,
               "the host gives other shared memory");
 
 DEVICE void produce(const Parameters &p, Shared &shared) {
@@ -30,12 +36,10 @@ DEVICE void produce(const Parameters &p, Shared &shared) {
 
 template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int warp) {
     if constexpr (NEEDED)
-        fill_in_turn(
+        fill_in_turn<StageScales::Loader<scale_loads(Roles::LENDS)>, SCALE_RUN + !SCALE_RUN>(
             p, shared.pipeline, warp,
             [&](int stage, int s) { return shared.stages[stage][s].a[0]; },
-            [&](const Tile &tile, int k, int stage) {
-                shared.scales()[stage].fill<scale_loads(Roles::LENDS)>(p, tile, k);
-            });
+            [&](auto &loader, int k, int stage) { shared.scales()[stage].fill(loader, k); });
 }
 
 DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
@@ -51,6 +55,10 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
         Accumulators accum = {};
         epilogue.begin(tile, tile.row + first_row);
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) { epilogue.send_held(last); });
+        if constexpr (CLUSTER_K > 1)
+            if (!shared.cluster_sum().add(shared.stages, accum, warp,
+                                          tile.row + first_row < int(p.m)))
+                continue;
         epilogue.store(tile, tile.row + first_row, accum, scheduler.done());
     }
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
@@ -58,6 +66,7 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
 
 KERNEL(THREADS, 1) matmul_scaled_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
+    if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
         p, shared.pipeline, [&] { produce(p, shared); },
         [&](int warp) { fill<HAS_SCALES || GATHERS>(p, shared, warp); },

@@ -1,6 +1,5 @@
 // What TMA cannot load, the three spare warps of a Hopper kernel's producer bring to its stages:
-// rows of A that lie anywhere, a convolution's windows, and scales. Each warp takes a k-block in
-// turn.
+// rows of A that lie anywhere, a convolution's windows, and scales. The warps take turns.
 #include "device/mma.cu"
 #include "device/pipeline.cu"
 #include "matmul/warp_roles.cu"
@@ -88,32 +87,46 @@ template <int I> struct WindowGather {
     }
 };
 
-// With more warps than stages, one could take a stage's last lap for this one.
-constexpr int SPARE_WARPS = STAGES < WARPGROUP_WARPS - 1 ? STAGES : WARPGROUP_WARPS - 1;
+struct NoScales {
+    DEVICE NoScales(const Parameters &, const Tile &) {}
+    DEVICE void fetch(int) {}
+    template <class Put> DEVICE void finish(int, const Put &) {}
+};
 
 // For this warp's k-blocks of the block's tiles, it gathers A into each slab(stage, s), and calls
-// load_scales(tile, k, stage).
-template <class OperandPipeline, class Slab, class LoadScales>
+// put_scales(loader, k, stage) with a ScaleLoader. That one's loads start before the stage is
+// empty: later, they would queue behind the stage's own. A turn ends with the tile, or at a
+// multiple of RUN k-blocks.
+template <class ScaleLoader = NoScales, int RUN = 1, class OperandPipeline, class Slab,
+          class PutScales>
 DEVICE void fill_in_turn(const Parameters &p, OperandPipeline &pipeline, int warp, const Slab &slab,
-                         const LoadScales &load_scales) {
+                         const PutScales &put_scales) {
+    // A warp that skipped STAGES k-blocks or more could take a stage's last lap for this one.
+    constexpr int MOST = (STAGES - 1) / RUN + 1;
+    constexpr int SPARE_WARPS = MOST < WARPGROUP_WARPS - 1 ? MOST : WARPGROUP_WARPS - 1;
     if (warp >= SPARE_WARPS) return;
     Scheduler scheduler = {p};
     PipelineState<STAGES> state;
-    int ahead = warp; // k-blocks until its turn
+    int ahead = warp; // turns until its own
     pdl_sync();
 #pragma unroll 1
     for (Tile tile; scheduler.next(tile);) {
         const Either<WINDOWED, WindowGather<A>, RowGather> gather(p, tile);
+        ScaleLoader scales(p, tile);
 #pragma unroll 1
         for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, state.advance()) {
-            if (ahead == 0)
+            const int within = u32(k) / TILE_K % RUN;
+            if (ahead == 0) {
+                if (within == 0 || k == tile.k_begin) scales.fetch(k);
                 pipeline.warp_fill(state, [&] {
                     if constexpr (GATHERS)
                         gather.copy(p, k, [&](int s) { return slab(state.stage, s); });
-                    load_scales(tile, k, state.stage);
+                    put_scales(scales, k, state.stage);
                     if constexpr (GATHERS) cp_async_wait<0>(), fence_proxy_async();
                 });
-            ahead = (ahead == 0 ? SPARE_WARPS : ahead) - 1;
+            }
+            if (within == RUN - 1 || k + TILE_K >= tile.k_end)
+                ahead = (ahead == 0 ? SPARE_WARPS : ahead) - 1;
         }
     }
 }

@@ -38,7 +38,7 @@ template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int
         fill_in_turn(
             p, shared.pipeline, warp,
             [&](int stage, int s) { return shared.stages[stage][s].a[0]; },
-            [](const Tile &, int, int) {});
+            [](NoScales &, int, int) {});
 }
 
 DEVICE void consume(const Parameters &p, Shared &shared, int warp) {

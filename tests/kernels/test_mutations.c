@@ -128,7 +128,7 @@ static const mutation mutations[] = {
      "PartialScales<FIRST> own;",
      WRONG},
     {"fragments are decoded over those of a wgmma in flight", "linear", HOPPER_U4,
-     "if constexpr (!STARTS) wgmma_wait<1>();", "", "in flight"},
+     "if constexpr (PROMOTES && !STARTS) wgmma_wait<1>();", "", "in flight"},
     {"wgmma drops the fraction of a zero point", "linear", HOPPER_U4, "seen |= offset != 0;", "",
      WRONG},
     {"a product's TMA store lacks its proxy fence", "linear", HOPPER_PRODUCT,

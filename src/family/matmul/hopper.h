@@ -39,3 +39,6 @@ double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted);
 
 /* The most k, up to `most`, that never spans two blocks of either factor's inner tensors. */
 int hopper_group_k(const problem *work, int most);
+
+/* The SCALE_RUN of a kernel that loads the inner tensors of so many rows of A and of B. */
+int hopper_scale_run(const problem *work, int tile_k, int consumers, const int *rows);

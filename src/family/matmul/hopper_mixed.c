@@ -81,7 +81,9 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
         made, work, config, gpu,
         &(hopper_step){&mixed, config->n / WGMMA_M, 0, code_row_bytes(work, config->k)});
     STEP_CONSTANTS(made, MIXED_WGMMA_CONSTANTS, .GROUP_K = how.group_k, .PRESCALED = how.prescaled,
-                   .HAS_ZEROS = how.has_zeros, .HAS_OFFSETS = how.has_offsets);
+                   .HAS_ZEROS = how.has_zeros, .HAS_OFFSETS = how.has_offsets,
+                   .SCALE_RUN = hopper_scale_run(work, config->k, config->n / WGMMA_M,
+                                                 (const int[]){0, config->n}));
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)config->m,
                                        .a_dtype = half,
                                        .b_dtype = half,

@@ -1,6 +1,7 @@
 /* The tile kernel "wgmma" for quantised factors: it passes each problem to the planner of two 8-bit
  * factors, or to that of one 16-bit and one quantised factor. */
 #include "family/matmul/hopper.h"
+#include "templates/matmul/quantized_wgmma_params.h"
 
 /* Once the problem is prepared, a factor that is not quantised is A. */
 static const matmul_kernel *kernel_for_size(int a_size) {
@@ -15,6 +16,34 @@ int hopper_group_k(const problem *work, int most) {
     const int64_t block = common_divisor(problem_quantization(work, A)->block_k,
                                          problem_quantization(work, B)->block_k);
     return (int)common_divisor(block, most);
+}
+
+/* The vectors must fit a lane's registers, of which a warp that gathers has none to spare. */
+static bool has_scale_run(const problem *work, int tile_k, int consumers, const int *rows,
+                          int run) {
+    const int group_k = hopper_group_k(work, tile_k), width = run * tile_k / group_k;
+    int words = 0;
+    for (int side = A; side <= B; side++) {
+        const quantization *of = problem_quantization(work, side);
+        for (int companion = 0; companion < COMPANION_END; companion++) {
+            const matrix *which = &work->matrices[of->tensors[companion]];
+            const int bytes = width * which->size;
+            if (!which->is_inner) continue;
+            if (of->block_k != group_k || group_k > PROMOTION_K || bytes < 4 ||
+                bytes > VECTOR_BYTES || !matrix_has_vectors(which, true, width))
+                return false;
+            words += (int)divide_up(rows[side], WARP_THREADS) * bytes / 4;
+        }
+    }
+    return width > 1 && words > 0 && words <= (consumers == 3 ? 12 : 20) &&
+           !work->matrices[A].gathered;
+}
+
+int hopper_scale_run(const problem *work, int tile_k, int consumers, const int *rows) {
+    enum { LONGEST_RUN = 4 };
+    int run = LONGEST_RUN;
+    while (run && !has_scale_run(work, tile_k, consumers, rows, run)) run /= 2;
+    return run;
 }
 
 static const char *prepare(problem *work, const target *gpu, bool pinned) {
@@ -69,6 +98,18 @@ static double load_cycles(const problem *work, const tile_config *config,
     return kernel_for(work)->load_cycles(work, config, fitted, waves);
 }
 
+/* As for plain factors, but with one quantised factor a warp has 16 of the tile's columns. */
+static bool can_sum_in_cluster(const problem *work, const tile_config *config, int blocks,
+                               int shared_limit) {
+    if (kernel_for(work) == &scaled_wgmma_kernel)
+        return wgmma_kernel.can_sum_in_cluster(work, config, blocks, shared_limit);
+    const int slot = SUBTILE_ROWS * config->m * accumulator_size(work);
+    const int stage =
+        (config->m * factor_bits(work, A) + config->n * factor_bits(work, B)) / 8 * config->k;
+    return cluster_sum_slots(config->n / SUBTILE_ROWS, blocks) * slot <= config->stages * stage &&
+           config->shared_bytes + CLUSTER_SUM_BYTES <= shared_limit;
+}
+
 const matmul_kernel quantized_wgmma_kernel = {.tiles = tiles,
                                               .limit = limit,
                                               .complete = complete,
@@ -76,5 +117,6 @@ const matmul_kernel quantized_wgmma_kernel = {.tiles = tiles,
                                               .work_cycles = work_cycles,
                                               .load_cycles = load_cycles,
                                               .obstacle = obstacle,
+                                              .can_sum_in_cluster = can_sum_in_cluster,
                                               .prepare = prepare,
                                               .reads = reads};

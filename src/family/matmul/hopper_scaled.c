@@ -77,12 +77,16 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
         return;
     }
     const int columns = wgmma_columns(config->m, config->n);
+    const int sharing = scale_columns(work, config->n);
+    const int rows[] = {config->m, sharing ? config->n / sharing : 0};
     hopper_add_step(made, work, config, gpu,
                     &(hopper_step){&scaled, wgmma_consumers(config->m),
                                    bytes_a_stage(work, config->m, config->n, config->k),
                                    LINE_BYTES});
     STEP_CONSTANTS(made, SCALED_WGMMA_CONSTANTS, .GROUP_K = hopper_group_k(work, PROMOTION_K),
-                   .WGMMA_N = columns, .SCALE_COLUMNS = scale_columns(work, config->n));
+                   .WGMMA_N = columns, .SCALE_COLUMNS = sharing,
+                   .SCALE_RUN =
+                       hopper_scale_run(work, config->k, wgmma_consumers(config->m), rows));
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)columns,
                                        .a_dtype = (uint8_t)work->matrices[A].dtype,
                                        .b_dtype = (uint8_t)work->matrices[B].dtype,

@@ -79,6 +79,11 @@ static bool sums_in_clusters(const model *of, int64_t blocks, int64_t splits) {
            kernel->can_sum_in_cluster(of->work, &of->plain.config, (int)splits, of->shared_limit);
 }
 
+/* Whether the kernel stores such a tile transposed, which it cannot do with partials. */
+static bool is_swapped(const model *of, int m) {
+    return of->kernel == &wgmma_kernel && wgmma_swaps(m);
+}
+
 static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, int64_t splits) {
     const fitted_numbers *fitted = of->fitted;
     const double each = accumulator_size(of->work);
@@ -87,7 +92,7 @@ static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, i
         return fitted->cluster_sum_cycles + each * (double)(outputs * (splits - 1)) /
                                                 (double)(blocks * splits) /
                                                 fitted->cluster_sum_bytes_a_cycle;
-    if (of->plain.tile.kernel == KERNEL_WGMMA && wgmma_swaps(of->plain.config.m)) return INFINITY;
+    if (is_swapped(of, of->plain.config.m)) return INFINITY;
     return fitted->finish_cycles +
            each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
 }
@@ -264,7 +269,7 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
     const int largest = kernel->load_cycles ? of->cluster_limit : 1;
     const bool may_share = offer_cluster(of, pinned ? pinned : 1) && !pinned;
     for (int cluster = 2; cluster <= largest && may_share; cluster *= 2) offer_cluster(of, cluster);
-    return wanted->kernel == KERNEL_WGMMA && wgmma_swaps(values[AT_M])
+    return is_swapped(of, values[AT_M])
                ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
                  "run at once"
                : "it needs more blocks than a grid has";

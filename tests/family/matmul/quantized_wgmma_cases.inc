@@ -27,6 +27,18 @@
 {"matmul: quantized wgmma, fp8 with a scale for each column's group", "linear",
  IN("f32", BOTH_IN("f8_e4m3", BLOCK(1, 128), BLOCK(1, 128)) WGMMA(WHOLE(256, 128))),
  SHAPES(260, 400, 130, 400, X_SCALE(260, 4) SCALE(130, 4)), "scaled_wgmma"},
+{"matmul: quantized wgmma, vectors of scales, in which a split starts", "linear",
+ IN("bf16", BOTH_IN("f8_e4m3", BLOCK(1, 128), BLOCK(128, 128))
+    WGMMA("'m': 64, 'n': 128, 'stages': 5, 'split_k': 6")),
+ SHAPES(40, 1424, 130, 1424, X_SCALE(40, 12) SCALE(2, 12)), "scaled_wgmma"},
+{"matmul: quantized wgmma, vectors of scales and zero points", "linear",
+ IN("bf16", WEIGHT("u4", BLOCK(1, 128) SCALES_IN("bf16") ", 'zero': true")
+    WGMMA("'m': 16, 'n': 64, 'k': 128, 'split_k': 6")),
+ SHAPES(17, 1952, 70, 976, SCALE(70, 16) ", " OF_WEIGHT("zero", 70, 16)), "mixed_wgmma"},
+{"matmul: quantized wgmma, vectors of MXFP4's scales", "linear",
+ IN("bf16", WEIGHT("f4_e2m1", BLOCK(1, 32) SCALES_IN("e8m0"))
+    WGMMA(WHOLE(16, 64) ", 'k': 128, 'stages': 3")),
+ SHAPES(17, 768, 70, 384, SCALE(70, 24)), "mixed_wgmma"},
 {"matmul: quantized wgmma, fp8 by rows, to fp8", "linear",
  IN("bf16", BOTH_IN("f8_e4m3", BLOCK(1, 0), BLOCK(1, 0)) ", 'out_dtype': 'f8_e4m3'"
     WGMMA(WHOLE(128, 160))),

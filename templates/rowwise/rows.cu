@@ -20,7 +20,8 @@ template <int I = 0> constexpr __device__ int chunk_registers() {
 // Inputs that no reduction needs would each make a thread wait, if it read them where it writes. So
 // where the registers allow it reads them all at once: with a short chunk even before the
 // reductions.
-constexpr bool ROOMY = HELD && WIDTH > 1 && chunk_registers() <= 65536 / THREADS * 3 / 4;
+constexpr int OTHER_REGISTERS = 28;
+constexpr bool ROOMY = HELD && WIDTH > 1 && chunk_registers() <= 65536 / THREADS - OTHER_REGISTERS;
 constexpr u32 FIRST_INPUTS = ROOMY && UNROLL <= 4 ? ~0u : EARLY_INPUTS;
 constexpr u32 CHUNK_INPUTS = ROOMY ? ~0u : FIRST_INPUTS;
 

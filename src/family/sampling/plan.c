@@ -29,20 +29,15 @@ static row_groups choose_groups(const tile *chosen, const row_layout *layout, co
                                      max_i64(LEAST_THREADS, layout->vectors / MOST_VECTORS));
     const int64_t wanted = min_i64(power_of_two_up(resident + 1) / 2,
                                    power_of_two_up(divide_up(layout->vectors, unroll)));
-    /* Where they use most SMs, the largest blocks are better: they wait for fewer others. */
-    const int64_t large = wanted / MAX_THREADS, sms = usual_sm_count(gpu);
-    const bool fill = !layout->general && large <= min_i64(2, cluster_limit(gpu)) &&
-                      4 * large * layout->groups >= 3 * sms && large * layout->groups <= sms;
-    const int64_t usual = layout->general || wanted <= MOST_SPLIT_THREADS ? 1
-                          : fill                                          ? large
-                                 : min_i64(wanted / LEAST_THREADS, cluster_limit(gpu));
+    const int64_t usual = layout->general || wanted <= MOST_SPLIT_THREADS
+                              ? 1
+                              : min_i64(wanted / LEAST_THREADS, cluster_limit(gpu));
     const int splits = row_tile_value(chosen, AT_SPLITS, min_i64(usual, PORTABLE_CLUSTER));
-    const int threads =
-        row_tile_value(chosen, AT_THREADS,
-                       max_i64(min_i64(power_of_two_up(wanted / splits),
-                                       (splits > 1 && !fill) || layout->general ? MOST_SPLIT_THREADS
-                                                                                : MAX_THREADS),
-                               WARP_THREADS));
+    const int threads = row_tile_value(
+        chosen, AT_THREADS,
+        max_i64(min_i64(power_of_two_up(wanted / splits),
+                        splits > 1 || layout->general ? MOST_SPLIT_THREADS : MAX_THREADS),
+                WARP_THREADS));
     return (row_groups){threads, unroll,     threads,
                         splits,  splits > 1, layout->general ? MOST_SPLIT_THREADS : MAX_THREADS};
 }

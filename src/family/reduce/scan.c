@@ -71,8 +71,7 @@ static bool fit_across(const tile *chosen, const row_layout *layout, int bytes,
         row_tile_value(chosen, ROW_TILE_SPLITS,
                        1 + (filling >= WARP_THREADS && one_chunk > UNSPLIT_CHUNKS * whole)) > 1;
     const int threads = splits && layout->width > 1 ? THREADS : large;
-    const int64_t widest = min_i64(power_of_two_up(layout->planned_groups), threads / WARP_THREADS);
-    row_groups_fit(chosen, threads, splits ? threads / widest : whole, groups);
+    row_groups_fit(chosen, threads, splits ? threads / side : whole, groups);
     groups->most_threads = (int)max_i64(groups->threads, threads);
     return splits;
 }

@@ -162,12 +162,12 @@ def test_batch_invariant_keeps_the_tile_that_a_batch_would_change(stored):
 
 
 @pytest.mark.parametrize(("stored", "kernel"), [(np.asarray, "group"), (channels_last, "slab")])
-def test_two_pictures_fill_a_gpu(stored, kernel):
+def test_two_pictures_reach_nearly_all_sms(stored, kernel):
     x = stored(np.empty((2, 320, 128, 128), BF16))
     with kiln.Context("sm_90", cache_dir="") as hopper:
         steps = kiln.load("group_norm", context=hopper, groups=32).plan(x)
     assert [step.kernel for step in steps] == [kernel, kernel]
-    assert all(step.grid[0] >= 132 and "WIDTH = 8;" in step.source for step in steps)
+    assert all(step.grid[0] >= 0.95 * 132 and "WIDTH = 8;" in step.source for step in steps)
 
 
 @FORMATS

@@ -155,6 +155,31 @@ template <int BLOCKS = CLUSTER_K> DEVICE void open_inbox(Inbox &inbox) {
     }
 }
 
+// The barrier after a set of tables is filled. It gives whether any loader has seen an offset.
+// Warps that only load say so in the padding of a line. A __syncthreads_or would have a constant
+// operand in the other warps, and ptxas 13.0 may then run it twice.
+template <bool LOADS> DEVICE bool publish(u32 *tables, bool seen) {
+    constexpr int I = has_offsets<A> ? A : B;
+    if constexpr (!has_offsets<I>) {
+        __syncthreads();
+        return false;
+    } else if constexpr (!LOADER_WARPS) {
+        return __syncthreads_or(seen);
+    } else {
+        static_assert(LOADER_WARPS <= SCALE_LINE_PADDING, "each has a word there");
+        u32 *const votes = tables + FIRST_WORD<I> + TILE_ROWS<I>;
+        if constexpr (LOADS) {
+            const u32 lanes = __ballot_sync(~0u, seen);
+            if (threadIdx.x % WARP_THREADS == 0) votes[threadIdx.x / WARP_THREADS] = lanes;
+        }
+        __syncthreads();
+        u32 all = 0;
+#pragma unroll
+        for (int warp = 0; warp < LOADER_WARPS; warp++) all |= votes[warp];
+        return all != 0;
+    }
+}
+
 // What a warp does in its role. All roles meet at the same barriers.
 template <bool LOADS, bool MULTIPLIES> DEVICE void work(const Parameters &p) {
     const Tile tile = own_tile(p);
@@ -186,10 +211,7 @@ template <bool LOADS, bool MULTIPLIES> DEVICE void work(const Parameters &p) {
             any_offset = loaders.scales_a.fill(block.stage, block.set, k) |
                          loaders.scales_b.fill(block.stage, block.set, k);
         }
-        if constexpr (has_offsets<A> || has_offsets<B>)
-            any_offset = __syncthreads_or(any_offset);
-        else
-            __syncthreads();
+        any_offset = publish<LOADS>(tables_after(shared) + block.set, any_offset);
         if constexpr (LOADS) loaders.copy(writing, k + (STAGES - 1) * TILE_K, tile.k_end);
 
         if constexpr (MULTIPLIES) {

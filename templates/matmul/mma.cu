@@ -192,7 +192,11 @@ KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
     const Loader<A> a(p, tile);
     const Loader<B> b(p, tile);
     char *const stages = shared_memory();
-    pdl_sync();
+    pdl_wait();
+    // Blocks that start early take whichever SMs have room, so some SMs get more than their share.
+    // With a long k on the f64 tensor cores, that costs more than a later start.
+    constexpr int LONG_K = 1024;
+    if (!WIDENED || SPLIT || p.k < LONG_K) pdl_launch_dependents();
 
 #pragma unroll
     for (int s = 0; s < STAGES - 1; s++) {

@@ -229,14 +229,16 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
     const window_axis *last = &conv->window.axes[MAX_SPATIAL - 1];
     const bool channels_last = has_channels_last(conv, A),
                is_small = count_outputs(conv) <= FEW_OUTPUTS;
-    const int words = accumulator_size(work) / 4, run = choose_run(conv, channels_last);
-    const int columns = channels_last ? 1 : load_columns(conv, run);
+    const int words = accumulator_size(work) / 4;
     int width = channels_last && !is_small ? 4 / words : 1;
     while (width > 1 &&
            (last->size * width * words > MOST_HELD_TAPS || !has_channel_vectors(conv, A, width)))
         width /= 2;
     const bool whole = width > 1 && has_whole_filters(conv, width);
     if (whole && call_element_size(conv->call, A) == 4) width = 2;
+    /* Strided windows share few inputs, so a long run would only leave fewer threads. */
+    const int run = whole && last->stride > 1 ? RUN / 4 : choose_run(conv, channels_last);
+    const int columns = channels_last ? 1 : load_columns(conv, run);
     const conv_strides weight = !whole && width > 1 && !has_channel_vectors(conv, B, width)
                                     ? pack_taps(conv, work, made)
                                     : conv_strides_of(conv, B);

@@ -157,14 +157,16 @@ static const char *choose_tile(const problem *work, const target *gpu, const til
     return obstacle ? obstacle : schedule_choose(work, gpu, &with_kernel, best);
 }
 
-/* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. */
+/* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. Past one
+ * tile's rows, it never beats mma on a B that is not K-major. */
 static void offer_tiled(const problem *work, const target *gpu, const tile *wanted,
                         schedule *best) {
     const int kernel = find_obstacle(work, gpu, KERNEL_MMA, false) ? KERNEL_CORES : KERNEL_MMA;
     schedule other;
     if (is_exact_f32(work) &&
         problem_height(work) > (kernel == KERNEL_MMA ? FEW_ROWS / 2 : FEW_ROWS) &&
-        !choose_tile(work, gpu, wanted, kernel, &other) && other.cycles < best->cycles)
+        !choose_tile(work, gpu, wanted, kernel, &other) &&
+        (other.cycles < best->cycles || (kernel == KERNEL_MMA && few_rows_reads_across(work))))
         *best = other;
 }
 

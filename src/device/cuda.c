@@ -146,6 +146,10 @@ static kiln_status is_capturing(device *self, kiln_stream stream, bool *capturin
     RETURN_WITHIN(self, STREAM_WORK, ask_capture(stream, capturing));
 }
 
+static kiln_status reserve_scratch(device *self, kiln_stream stream) {
+    RETURN_WITHIN(self, SETUP_WORK, scratch_reserve(&((cuda_device *)self)->scratch, stream));
+}
+
 static kiln_status largest_cluster(device *self, const step *which, void *function,
                                    kiln_stream stream, int *blocks) {
     RETURN_WITHIN(self, SETUP_WORK, cuda_largest_cluster(which, function, stream, blocks));
@@ -283,11 +287,29 @@ static kiln_status close_device(device *self) {
 }
 
 static const device_ops cuda_ops = {
-    close_device,    check,         load,         launch_plan,  synchronize,
-    alloc,           free_memory,   copy,         fill,         stream_create,
-    stream_free,     stream_wait,   event_create, event_free,   event_record,
-    event_elapsed,   capture_begin, capture_end,  graph_launch, graph_free,
-    largest_cluster, is_capturing,
+    close_device,
+    check,
+    load,
+    launch_plan,
+    synchronize,
+    alloc,
+    free_memory,
+    copy,
+    fill,
+    stream_create,
+    stream_free,
+    stream_wait,
+    event_create,
+    event_free,
+    event_record,
+    event_elapsed,
+    capture_begin,
+    capture_end,
+    graph_launch,
+    graph_free,
+    largest_cluster,
+    is_capturing,
+    reserve_scratch,
 };
 
 static kiln_status make_resources(cuda_device *gpu) {

@@ -84,6 +84,13 @@ kiln_status scratch_return(const scratch_lease *lease, kiln_status status) {
     return status;
 }
 
+kiln_status scratch_reserve(scratch_pool *from, CUstream stream) {
+    if (!from->pool) return KILN_OK;
+    scratch_lease lease;
+    TRY(scratch_borrow(from, MOST_KEPT_BYTES, stream, &lease));
+    return scratch_return(&lease, KILN_OK);
+}
+
 kiln_status scratch_forget_stream(scratch_pool *from, CUstream stream) {
     kept_scratch *kept;
     for (;;) { /* threads that make a stream's first launches at once may each claim a buffer */

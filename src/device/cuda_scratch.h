@@ -38,5 +38,6 @@ kiln_status scratch_close(scratch_pool *from, kiln_status status);
 kiln_status scratch_borrow(scratch_pool *from, size_t bytes, CUstream stream, scratch_lease *lease);
 /* Once the steps are queued. Yields `status`, or else its own failure. */
 kiln_status scratch_return(const scratch_lease *lease, kiln_status status);
+kiln_status scratch_reserve(scratch_pool *from, CUstream stream);
 /* Frees the buffer of a stream that is about to be destroyed. */
 kiln_status scratch_forget_stream(scratch_pool *from, CUstream stream);

@@ -53,8 +53,11 @@ typedef struct device_ops {
      * context may offer less than the architecture does. NULL: always as much. */
     kiln_status (*largest_cluster)(device *self, const step *which, void *function,
                                    kiln_stream stream, int *blocks);
-    /* NULL on a device that compiles nothing in the background. */
+    /* These two are NULL on a device that compiles nothing in the background. The second gives a
+     * stream the most scratch memory that it may keep, so that no launch waits for a pool to grow.
+     */
     kiln_status (*is_capturing)(device *self, kiln_stream stream, bool *capturing);
+    kiln_status (*reserve_scratch)(device *self, kiln_stream stream);
 } device_ops;
 
 struct device {

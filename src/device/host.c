@@ -200,7 +200,7 @@ static const device_ops host_ops = {
     close_device, check,      load,         launch_work,   synchronize,   alloc,
     release,      copy,       fill,         stream_create, stream_free,   stream_wait,
     event_create, release,    event_record, event_elapsed, capture_begin, capture_end,
-    graph_launch, graph_free, NULL,         NULL,
+    graph_launch, graph_free, NULL,         NULL,          NULL,
 };
 
 kiln_status host_open(const char *label, const char *name, host_device **opened) {

@@ -28,7 +28,7 @@ struct kiln_context {
     logger log;
     cache cache;
     const char *record_folder; /* NULL unless KILN_RECORD names one */
-    atomic_bool told_unrecorded;
+    atomic_bool told_unrecorded, reserved_scratch;
     bool strict, refuses_code, background;
     atomic_uint_fast64_t compiles, cache_hits, fallbacks, downgrades, stand_ins;
     atomic_uint_fast64_t ops_made;

@@ -93,6 +93,10 @@ static kiln_status choose(const request *asked, choice *chosen) {
     record_call(asked->op, asked->call);
     bool allowed;
     TRY(allows_stand_in(asked, &allowed));
+    kiln_context *context = asked->op->context;
+    /* Without the memory, only a launch that needs it has to fail. */
+    if (allowed && !atomic_exchange(&context->reserved_scratch, true))
+        (void)context->device->ops->reserve_scratch(context->device, asked->stream);
     return (allowed ? op_choose_at_hand : op_choose)(asked->op, asked->call, &asked->gpu, chosen);
 }
 

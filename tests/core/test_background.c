@@ -69,6 +69,21 @@ static kiln_status launch_linear(int64_t m, int64_t n) {
     return status;
 }
 
+static void no_launch_after_the_first_waits_for_scratch_memory(void **state) {
+    (void)state;
+    use_fake_nvrtc();
+    rig_open_with(IN_BACKGROUND, "sum", BF16_ONLY);
+    assert_ok(launch_json("{'shapes': {'x': [4, 8]}}", 0, NULL));
+    assert_int_equal(gpu->scratch_allocations, 1);
+    const int launches = gpu->launches;
+    for (int turn = 0; turn < 2; turn++) {
+        assert_ok(launch_json("{'shapes': {'x': [2, 4000000]}}", 0, NULL));
+        assert_ok(kiln_wait_for_compiles(rig.context));
+    }
+    assert_true(gpu->launches > launches + 2); /* its rows were split */
+    assert_int_equal(gpu->scratch_allocations, 1);
+}
+
 static void no_launch_after_the_first_waits_for_a_compile(void **state) {
     (void)state;
     hold_compiles("__global__");
@@ -374,6 +389,7 @@ int main(void) {
     struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stand_in_runs_until_the_right_kernel_is_there),
         cmocka_unit_test(no_launch_after_the_first_waits_for_a_compile),
+        cmocka_unit_test(no_launch_after_the_first_waits_for_scratch_memory),
         cmocka_unit_test(graphs_prepares_and_strict_contexts_get_the_right_kernel),
         cmocka_unit_test(a_compile_that_fails_is_reported_by_a_later_launch),
         cmocka_unit_test(a_compile_delays_only_the_launches_that_need_it),

@@ -5,6 +5,20 @@ import re
 import sys
 from pathlib import Path
 
+# The control character that a template holds in place of each phrase. The expander looks for its
+# directives before it writes these out, and skips only tabs to find them.
+PHRASES = {
+    ord("\t"): b"    ",
+    0x10: b"#pragma unroll",
+    0x11: b"const Parameters &p",
+    0x12: b"const ",
+    0x13: b"constexpr ",
+    0x14: b"DEVICE ",
+    0x15: b"for (int ",
+    0x16: b"return ",
+    0x17: b"template <",
+}
+
 
 def literal(content: bytes) -> str:
     """One C string literal a line. '?' is escaped because C11 has trigraphs."""
@@ -22,7 +36,9 @@ def compact(template: bytes) -> bytes:
     opening, body = re.split(rb"(?m)^(?!//)", template, maxsplit=1)
     body = re.sub(rb"(?m)(^| ) *//.*| */\*.*?\*/", b"", body)
     body = re.sub(rb" +(?=\\\n)", b" ", body)  # the spaces that align a macro's lines
-    return opening + re.sub(rb"(?m)^(    )+", lambda run: b"\t" * (len(run[0]) // 4), body)
+    for code, phrase in PHRASES.items():
+        body = body.replace(phrase, bytes([code]))
+    return opening + body
 
 
 def table(variable: str, files: list[tuple[str, Path]]) -> str:
@@ -45,6 +61,10 @@ def main() -> None:
     sources = [(path.relative_to(templates).as_posix(), path) for path in paths]
     builtins = [(path.stem, path) for path in specs.glob("*/*.json")]
     tables = table("embedded_templates", sources) + table("embedded_specs", builtins)
+    phrases = "".join(
+        f"    [{code}] = {literal(phrase).strip()},\n" for code, phrase in PHRASES.items()
+    )
+    tables += f"const char *const embedded_phrases[EMBEDDED_CODES] = {{\n{phrases}}};\n"
     output.write_text('#include "base/embedded.h"\n\n' + tables)
 
     # The folders are dependencies too, so that adding a file is enough to have it built in.

@@ -27,12 +27,15 @@ static const embedded_file *find(const expansion *job, const char *name, size_t 
 }
 
 void template_add_built_in(text *out, const char *content, size_t length) {
-    for (const char *const end = content + length; content < end;) {
-        const char *tab = memchr(content, '\t', (size_t)(end - content));
-        text_add_bytes(out, content, (size_t)((tab ? tab : end) - content));
-        if (tab) text_add(out, "    ");
-        content = tab ? tab + 1 : end;
+    size_t added = 0;
+    for (size_t at = 0; at < length; at++) {
+        const unsigned char code = (unsigned char)content[at];
+        if (code >= EMBEDDED_CODES || !embedded_phrases[code]) continue;
+        if (at > added) text_add_bytes(out, content + added, at - added);
+        text_add(out, embedded_phrases[code]);
+        added = at + 1;
     }
+    text_add_bytes(out, content + added, length - added);
 }
 
 void template_mark_line(text *out, size_t line, const char *file) {

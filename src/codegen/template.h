@@ -24,5 +24,5 @@ kiln_status template_expand(const template_source *from, const char *name, text 
 /* Adds the directive which says that the next line is that line of that file. */
 void template_mark_line(text *out, size_t line, const char *file);
 
-/* Adds text from embedded_templates, with the spaces that its tabs stand for. */
+/* Adds text from embedded_templates, with its phrases written out. */
 void template_add_built_in(text *out, const char *content, size_t length);

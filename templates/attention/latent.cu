@@ -14,7 +14,7 @@
 static_assert(TILE_Q == WGMMA_M && HEAD_V % (2 * SLAB_COLUMNS) == 0, "a consumer has whole slabs");
 
 constexpr int THREADS = block_threads(2), HALF = HEAD_V / 2;
-enum { HANDED = 1, TAKEN, QUERIES }; // named barriers
+enum { FACTORS = 1, WEIGHTS, TAKEN, QUERIES }; // named barriers
 
 struct Shared {
     char q[slab_count(HEAD, 2)][TILE_Q * LINE_BYTES];
@@ -59,6 +59,20 @@ template <int I> struct Loader {
     }
 };
 
+// Word i of a quad's thread j trades places with word j of its thread i.
+DEVICE void transpose_quad(Fragment &words) {
+#pragma unroll
+    for (int apart = 1; apart < 4; apart *= 2)
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            if (i & apart) continue;
+            const bool upper = threadIdx.x & apart;
+            const u32 got = shuffle(upper ? words.at[i] : words.at[i + apart], apart);
+            words.at[i] = upper ? got : words.at[i];
+            words.at[i + apart] = upper ? words.at[i + apart] : got;
+        }
+}
+
 template <bool SCORES> struct Consumer {
     const Parameters &p;
     const Work &work;
@@ -88,36 +102,48 @@ template <bool SCORES> struct Consumer {
         }
         wgmma_commit();
         softmax.read_mask(p, work, key);
+        named_barrier_sync(TAKEN);
         wgmma_wait<0>();
         fence_operands(s);
         softmax.score(p, work, row, key, s);
-        softmax.step(p, s);
+        // The tensor cores wait meanwhile, so both consumers rescale among the exponentials.
+        softmax.step(p, s, [&] {
+            factors = {{softmax.correction[0], softmax.correction[1]}};
+            hand_factors();
+        });
+        softmax.correct(accum);
         to_operand<Element>(weights, s);
-        factors = {{softmax.correction[0], softmax.correction[1]}};
+        fence_operands(accum);
+#pragma unroll
+        for (int i = 0; i < TILE_KV / 16; i++) shared.weights[i][own()] = weights[i];
+        named_barrier_arrive(WEIGHTS);
     }
 
-    // Each thread of the first consumer hands these to its like in the second.
-    template <int FRAGMENTS> DEVICE void hand_over() {
-        const int own = threadIdx.x % WARPGROUP_THREADS;
-        if constexpr (SCORES) {
-            named_barrier_sync(TAKEN);
-#pragma unroll
-            for (int i = 0; i < FRAGMENTS; i++) shared.weights[i][own] = weights[i];
-            shared.factors[own] = factors;
-            named_barrier_arrive(HANDED);
-        } else {
-            named_barrier_arrive(TAKEN);
-            named_barrier_sync(HANDED);
-#pragma unroll
-            for (int i = 0; i < FRAGMENTS; i++) weights[i] = shared.weights[i][own];
-            factors = shared.factors[own];
-        }
+    // Each thread of the first consumer hands its values to its like in the second.
+    static DEVICE int own() { return threadIdx.x % WARPGROUP_THREADS; }
+
+    DEVICE void hand_factors() {
+        shared.factors[own()] = factors;
+        named_barrier_arrive(FACTORS);
     }
 
-    DEVICE void add_values() {
+    DEVICE void take_factors() {
+        named_barrier_arrive(TAKEN);
+        named_barrier_sync(FACTORS);
+        factors = shared.factors[own()];
+    }
+
+    DEVICE void take_weights() {
+        take_factors();
         if (factors.at[0] != 1 || factors.at[1] != 1)
 #pragma unroll
             for (int i = 0; i < HALF / 2; i++) accum[i] *= factors.at[i / 2 % 2];
+        named_barrier_sync(WEIGHTS);
+#pragma unroll
+        for (int i = 0; i < TILE_KV / 16; i++) weights[i] = shared.weights[i][own()];
+    }
+
+    DEVICE void add_values() {
         const u64 values = make_smem_desc(
             shared.buffers[state.stage][SCORES ? 0 : HALF / SLAB_COLUMNS], TILE_KV * LINE_BYTES);
         fence_operands(accum);
@@ -147,15 +173,42 @@ template <bool SCORES> struct Consumer {
         named_barrier_sync(QUERIES);
     }
 
+    // A row's four threads trade pairs of columns, so that each stores a whole vector: the L2 cache
+    // is slow to take parts of a sector.
+    DEVICE void store_rows(const Place &place) const {
+        const int lane = threadIdx.x % 4, first = (SCORES ? 0 : HALF) + 8 * lane;
+#pragma unroll
+        for (int r = 0; r < 2; r++) {
+            const Row own = row_at(p, place, row + own_row(r));
+            Element *const to = row_of<OUT_AT>(p, place.sequence, own) + first;
+            const int width = own.exists ? int(p.dv) - first : 0;
+#pragma unroll
+            for (int column = 0; column < HALF; column += 32) {
+                Fragment pairs;
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    const f32 *const sums = accum + column / 2 + 4 * i + 2 * r;
+                    pairs.at[i] = pack<Element>(normalised(sums[0], factors.at[r]),
+                                                normalised(sums[1], factors.at[r]));
+                }
+                transpose_quad(pairs);
+                if (column < width) store((u32 *)(to + column), pairs);
+            }
+        }
+    }
+
     DEVICE void run() {
+        const bool both = uniform(v_is_in_k(p));
         load_queries();
         if constexpr (SCORES) softmax.start(p, work, row);
 #pragma unroll 1
         for (int block = 0; block < work.blocks; block++) {
             shared.pipeline.consumer_wait(state);
-            if constexpr (SCORES) find_weights(work.key - block * TILE_KV);
-            hand_over<TILE_KV / 16>();
-            if (!v_is_in_k(p)) {
+            if constexpr (SCORES)
+                find_weights(work.key - block * TILE_KV);
+            else
+                take_weights();
+            if (!both) {
                 release();
                 shared.pipeline.consumer_wait(state);
             }
@@ -164,21 +217,28 @@ template <bool SCORES> struct Consumer {
         }
         // Anew, to spare registers.
         const Place place = SHARES ? Place(work) : place_at<TILE_Q>(p, uniform(blockIdx.x));
-        if constexpr (SCORES) softmax.finish(p, place, row, factors.at);
-        hand_over<0>();
+        if constexpr (SCORES) {
+            softmax.finish(p, place, row, factors.at);
+            named_barrier_sync(TAKEN);
+            hand_factors();
+        } else {
+            take_factors();
+        }
         const auto column = [](int i) { return (SCORES ? 0 : HALF) + accumulator_column(i); };
         if (place.sequence.splits(p) > 1)
             deliver<true>(p, place, row, factors.at, accum, column);
         else
-            deliver<false>(p, place, row, factors.at, accum, column);
+            store_rows(place);
     }
 };
 
 // In place of Shares.
 struct OneTile {
-    const Work work;
+    const Parameters &p;
+    Work work;
 
-    DEVICE OneTile(const Parameters &p) : work(work_at<TILE_Q, TILE_KV>(p, blockIdx.x)) {}
+    DEVICE OneTile(const Parameters &p) : p(p) {}
+    DEVICE void start() { work = work_at<TILE_Q, TILE_KV>(p, blockIdx.x); }
     template <bool, class Attend> DEVICE void for_each(const Attend &attend) const { attend(work); }
 };
 
@@ -190,10 +250,11 @@ KERNEL(THREADS, 1) attention_latent(const __grid_constant__ Parameters p) {
         mbarrier_init(shared.landed + threadIdx.x, 1);
         if (BOXES) prefetch_tensor_map(p.maps[K + threadIdx.x]);
     }
+    Either<SHARES, Shares<THREADS>, OneTile> tiles(p);
     __syncthreads();
     pdl_sync();
     if (SCHEDULED && !SHARES && int(blockIdx.x) >= tile_count(p)) return;
-    Either<SHARES, Shares<THREADS>, OneTile> tiles(p);
+    tiles.start();
 
     if (warp >= 2 * WARPGROUP_WARPS) {
         setmaxnreg_dec<wgmma_producer_registers(TILE_Q, true)>();

@@ -6,28 +6,46 @@
 
 #include "attention/result.cu"
 
+// Over the teams, of so many lanes each.
+DEVICE Partial merge_teams(Partial own, int lanes) {
+    f32 max = own.total.max;
+#pragma unroll 1
+    for (int apart = lanes; apart < WARP_THREADS; apart *= 2) max = fmax(max, shuffle(max, apart));
+    const f32 factor = correction(own.total.max, max);
+    own.total = {max, own.total.sum * factor};
+#pragma unroll
+    for (f32 &sum : own.accum.at) sum *= factor;
+#pragma unroll 1
+    for (int apart = lanes; apart < WARP_THREADS; apart *= 2) {
+        own.total.sum += shuffle(own.total.sum, apart);
+#pragma unroll
+        for (f32 &sum : own.accum.at) sum += shuffle(sum, apart);
+    }
+    return own;
+}
+
 DEVICE void merge_piece(const Parameters &p, const Sequence &sequence, const Row &row, int piece) {
     const int lane = threadIdx.x % WARP_THREADS, splits = sequence.splits(p);
-    const int lanes = merge_team_lanes(splits), teams = WARP_THREADS / lanes;
+    const int bits = merge_team_bits(splits), lanes = 1 << bits, teams = WARP_THREADS >> bits;
     const int column = (piece * lanes + (lane & lanes - 1)) * 4;
     const i64 first = partial_index(p, sequence, row, 0);
+    const Online<f32> *const totals = (Online<f32> *)p.partial_totals + first;
+    const f32 *const values =
+        (f32 *)p.partial_values + first * p.dv + lesser(column, int(p.dv) - 4);
     Partial all = {Online<f32>::identity(), {}};
 #pragma unroll 1
-    for (int split = lane / lanes; split < splits; split += MERGE_LOADS * teams) {
-        Partial loaded[MERGE_LOADS];
+    for (int split = lane >> bits; split < splits; split += MERGE_LOADS * teams) {
+        Partial parts[MERGE_LOADS + 1];
 #pragma unroll
         for (int i = 0; i < MERGE_LOADS; i++) {
-            const i64 at = first + lesser(split + i * teams, splits - 1);
-            loaded[i] = {
-                load_one((Online<f32> *)p.partial_totals + at),
-                load<4>((f32 *)p.partial_values + at * p.dv + lesser(column, int(p.dv) - 4))};
+            const int at = split + i * teams;
+            parts[i] = {Online<f32>::identity(), {}};
+            if (at < splits) parts[i] = {load_one(totals + at), load<4>(values + at * int(p.dv))};
         }
-#pragma unroll
-        for (int i = 0; i < MERGE_LOADS; i++)
-            if (split + i * teams < splits) all = merge(all, loaded[i]);
+        parts[MERGE_LOADS] = all;
+        all = merge(parts);
     }
-#pragma unroll 1
-    for (int apart = lanes; apart < WARP_THREADS; apart *= 2) all = merge(all, shuffle(all, apart));
+    if (teams > 1) all = merge_teams(all, lanes);
     if (lane >= lanes) return;
     const f32 factor = conclude(p, sequence, row, all.total, column == 0);
     RowWriter<false>(p, Place{sequence}, row, factor).put(column, all.accum);
@@ -39,7 +57,9 @@ DEVICE void merge_listed(const Parameters &p, u32 warp) {
     int slot = warp - (late ? u32(p.lists[0].warps) : 0);
     const bool exists = slot < list.warps;
     const int own = divmod(slot, list.split_warps), pack = divmod(slot, list.packs);
-    pdl_sync();
+    // This kernel is shorter than a launch, so the next one must not wait to start.
+    pdl_launch_dependents();
+    pdl_wait();
     if (!exists) return;
     const WorkItem item = load_item(list.items, slot);
     if (item.splits < 2) return;

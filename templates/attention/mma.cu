@@ -132,12 +132,11 @@ DEVICE void merge_warps(const Parameters &p, const Work &work, const OnlineSoftm
 #pragma unroll 1
     for (int item = threadIdx.x; item < rows * HEAD_V / 4; item += THREADS) {
         const int r = item / (HEAD_V / 4), column = item % (HEAD_V / 4) * 4;
-        const auto share = [&](int w) {
-            return Partial{shared.totals[w][r], *(Vector<f32, 4> *)&shared.accum[w][r][column]};
-        };
-        Partial all = share(0);
+        Partial parts[KEY_WARPS];
 #pragma unroll
-        for (int w = 1; w < KEY_WARPS; w++) all = merge(all, share(w));
+        for (int w = 0; w < KEY_WARPS; w++)
+            parts[w] = {shared.totals[w][r], *(Vector<f32, 4> *)&shared.accum[w][r][column]};
+        const Partial all = merge(parts);
         const Row own = row_at(p, work, r);
         const f32 factor = settle(p, work, own, all.total, column == 0);
         if (work.sequence.splits(p) > 1)
@@ -210,12 +209,14 @@ DEVICE void attend(const Parameters &p, const Work &work, int index) {
 
 KERNEL(THREADS, 1) attention_mma(const __grid_constant__ Parameters p) {
     if constexpr (SHARES) {
+        Shares<THREADS> shares(p);
         // After the kernel for the longer sequences, it takes each SM as that leaves it.
         if (p.follows)
             pdl_overlap();
         else
             pdl_sync();
-        Shares<THREADS>(p).for_each<true>([&](const Work &work) { attend(p, work, 0); });
+        shares.start();
+        shares.for_each<true>([&](const Work &work) { attend(p, work, 0); });
         if (blockIdx.x == gridDim.x - 1) pdl_wait();
     } else if constexpr (SCHEDULED) {
         pdl_sync();

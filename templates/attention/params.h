@@ -73,14 +73,15 @@ typedef struct AttentionParams {
     i64 follows;     // decoding comes after the kernel for the other sequences
     i64 places;      // tiles that run at once for each pack of heads
     i64 least_keys, most_splits;
+    Divisor by_places, by_cuts;       // `places`, and one less than `most_splits`
     i64 first_partial, slot_partials; // decoding's, and those of each slot of `split_items`
-    void *items, *item_count;         // the work list: WorkItems, and an i32
+    void *items, *item_count;         // the work list: WorkItems, and an i32; or null
     void *split_items; // WorkItems that need merging, in slots of which the rest are zeros
 } AttentionParams;
 
 enum { PARTIAL_TOTAL_BYTES = 8 };
 
-// ---- schedule.cu and shares.cu ----
+// ---- schedule.cu, block_list.cu and shares.cu ----
 
 // One tile of a sequence's rows and one split of its keys, for every pack of heads.
 typedef struct WorkItem {
@@ -91,7 +92,15 @@ typedef struct WorkItem {
     short split, splits;
 } WorkItem;
 
+enum { LONGEST_LINE = 1 << 30 }; // of shares.cu, in blocks of keys
+
 enum { SCHEDULE_THREADS = 256, COST_BUCKETS = 256, SCHEDULE_SHARED_BYTES = 4 * COST_BUCKETS + 24 };
+
+enum {
+    LIST_BATCH = WARP_THREADS - 2, // two more lanes are for the padding
+    LIST_TURNS = WARP_THREADS,
+    BLOCK_LIST_BYTES = LIST_TURNS * sizeof(WorkItem) + VECTOR_BYTES,
+};
 
 // ---- general.cu ----
 
@@ -111,14 +120,13 @@ enum {
     SPLIT_LISTS = 2,
 };
 
-// The narrowest team still reads whole sectors.
-SHARED_FUNCTION int merge_team_lanes(int splits) {
-    int lanes = WARP_THREADS;
-    while (lanes > 2 && splits * lanes > MERGE_LOADS * WARP_THREADS) lanes /= 2;
-    return lanes;
+// A team has 2^this lanes. The narrowest still reads whole sectors.
+SHARED_FUNCTION int merge_team_bits(int splits) {
+    return 5 - (splits > MERGE_LOADS) - (splits > 2 * MERGE_LOADS) - (splits > 4 * MERGE_LOADS) -
+           (splits > 8 * MERGE_LOADS);
 }
 SHARED_FUNCTION int merge_pieces(int splits, int dv) {
-    return (dv / 4 + merge_team_lanes(splits) - 1) / merge_team_lanes(splits);
+    return (dv / 4 + (1 << merge_team_bits(splits)) - 1) >> merge_team_bits(splits);
 }
 
 // The array `lists` has the `split_items` of each kernel of a ragged or paged call.

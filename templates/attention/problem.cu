@@ -40,11 +40,14 @@ DEVICE Index tile_count(const Parameters &p) {
     return SCHEDULED ? item_count(p) * Index(p.packs.value) : Index(p.count);
 }
 
+DEVICE Place place_of(const Parameters &p, const WorkItem &item, Index pack) {
+    return {Sequence::of(item), pack * Index(p.pack.value), item.row, item.split};
+}
+
 template <int ROWS> DEVICE Place place_at(const Parameters &p, Index index) {
     if constexpr (SCHEDULED) {
         const Index pack = divmod(index, p.packs);
-        const WorkItem item = load_item(p.items, index);
-        return {Sequence::of(item), pack * Index(p.pack.value), item.row, item.split};
+        return place_of(p, load_item(p.items, index), pack);
     }
     Index outer = index;
     const Index inner = divmod(outer, p.inner), last = Index(p.stack_tiles) - 1;
@@ -85,12 +88,16 @@ template <int KEYS> DEVICE Work part_of(Work work, Index first, Index blocks) {
     return work;
 }
 
-template <int ROWS, int KEYS> DEVICE Work work_at(const Parameters &p, Index index) {
-    const Work work = whole_work<ROWS, KEYS>(p, place_at<ROWS>(p, index));
+template <int ROWS, int KEYS> DEVICE Work work_at(const Parameters &p, const Place &place) {
+    const Work work = whole_work<ROWS, KEYS>(p, place);
     const Index rounded = work.blocks + work.sequence.splits(p) - 1;
     const Index each =
         SCHEDULED ? Index(u32(rounded) / u32(work.sequence.splits(p))) : divide(rounded, p.splits);
     return part_of<KEYS>(work, work.split * each, each);
+}
+
+template <int ROWS, int KEYS> DEVICE Work work_at(const Parameters &p, Index index) {
+    return work_at<ROWS, KEYS>(p, place_at<ROWS>(p, index));
 }
 
 template <int I> DEVICE Stored<I> *row_of(const Parameters &p, Sequence sequence, const Row &row) {

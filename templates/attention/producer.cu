@@ -1,6 +1,6 @@
 // The Hopper kernel's producer, which fills three pipelines, with Q, K and V. One thread has TMA do
 // it all, or with BOXES a warp for each. With GATHERS, two warps copy K, and two V.
-#include "attention/scheduler.cu"
+#include "attention/block_list.cu"
 #include "attention/staging.cu"
 #include "attention/wgmma_gather.cu"
 #include "device/pipeline.cu"
@@ -29,7 +29,31 @@ struct Shared {
     u64 landed[2];
     Notice notices[NOTICES];
 };
-static_assert(sizeof(Shared) + STAGED_BYTES == SHARED_BYTES, "the host gives other shared memory");
+static_assert(sizeof(Shared) + SCHEDULED * sizeof(BlockList) + STAGED_BYTES == SHARED_BYTES,
+              "the host gives other shared memory");
+
+DEVICE bool plans_itself(const Parameters &p) { return SCHEDULED && !p.items; }
+DEVICE BlockList &block_list() { return *(BlockList *)(shared_memory() + sizeof(Shared)); }
+
+DEVICE bool has_turn(const Parameters &p, int turn) {
+    return tile_index(p, turn) < (SCHEDULED ? block_list().tiles : int(p.count));
+}
+
+DEVICE Place place_in_turn(const Parameters &p, int turn) {
+    int index = tile_index(p, turn);
+    if constexpr (!SCHEDULED) return place_at<TILE_Q>(p, index);
+    const int pack = divmod(index, p.packs);
+    WorkItem item = block_list().items[u32(turn) % LIST_TURNS];
+    if (!plans_itself(p)) item = load_item(p.items, index);
+    return place_of(p, item, pack);
+}
+
+// A tile that sees nothing takes one block of keys below 0, which keeps the pipeline regular.
+DEVICE Work work_in_turn(const Parameters &p, int turn) {
+    Work work = work_at<TILE_Q, TILE_KV>(p, place_in_turn(p, turn));
+    work.blocks = greater(work.blocks, 1);
+    return work;
+}
 
 template <int DEPTH, int SLABS, int BYTES, class Pipe>
 DEVICE void fetch(char (&stages)[DEPTH][SLABS][BYTES], Pipe &pipeline, PipelineState<DEPTH> &state,
@@ -41,9 +65,14 @@ DEVICE void fetch(char (&stages)[DEPTH][SLABS][BYTES], Pipe &pipeline, PipelineS
     state.advance();
 }
 
-DEVICE void fetch_queries(const Parameters &p, const Work &work, Shared &shared, int turn) {
+DEVICE void post_notice(const Parameters &p, const Work &work, Shared &shared, int turn) {
+    shared.notices[turn % NOTICES] = {work, !has_turn(p, turn + 1)};
+}
+
+// Of the tile whose notice this thread has posted.
+DEVICE void fetch_queries(const Parameters &p, Shared &shared, int turn) {
     PipelineState<1> state = {0, u32(turn % 2)};
-    shared.notices[turn % NOTICES] = {work, tile_index(p, turn + 1) >= tile_count(p)};
+    const Work &work = shared.notices[turn % NOTICES].work;
     fetch(shared.q, shared.q_pipeline, state, p.maps[Q],
           work.sequence.tma_coord(0, work.head, divide(work.row, p.pack)));
 }
@@ -53,14 +82,14 @@ DEVICE void produce_by_tma(const Parameters &p, Shared &shared) {
     PipelineState<STAGES> k, v;
     TmaCoord before = {};
 #pragma unroll 1
-    for (int turn = 0; tile_index(p, turn) < tile_count(p); turn++) {
+    for (int turn = 0; has_turn(p, turn); turn++) {
         const Work work = work_in_turn(p, turn);
 #pragma unroll 1
         for (int block = 0; block < work.blocks; block++) {
             const TmaCoord keys = work.kv().tma_coord(work.key - block * TILE_KV);
             fetch(shared.k, shared.k_pipeline, k, p.maps[K], keys);
             if (turn + block > 0) fetch(shared.v, shared.v_pipeline, v, p.maps[V], before);
-            if (block == 0) fetch_queries(p, work, shared, turn);
+            if (block == 0) post_notice(p, work, shared, turn), fetch_queries(p, shared, turn);
             before = keys;
         }
     }
@@ -71,18 +100,19 @@ template <int I, class Stages, class Pipe>
 DEVICE void gather_blocks(const Parameters &p, Shared &shared, Stages &stages, Pipe &pipeline) {
     PipelineState<STAGES> state;
     StageGather<I> gather;
+    const bool fetches_q = I == K && threadIdx.x % LOADERS == 0;
 #pragma unroll 1
-    for (int turn = 0; tile_index(p, turn) < tile_count(p); turn++) {
+    for (int turn = 0; has_turn(p, turn); turn++) {
         const Work work = work_in_turn(p, turn);
         gather.look_up(p, work, work.key);
+        if (fetches_q) post_notice(p, work, shared, turn);
 #pragma unroll 1
         for (int block = 0; block < work.blocks; block++, state.advance()) {
             pipeline.warp_fill(state, [&] {
                 const int key = work.key - block * TILE_KV;
                 gather.fill(p, work, key, key - TILE_KV, stages[state.stage]);
             });
-            if (I == K && block == 0 && threadIdx.x % LOADERS == 0)
-                fetch_queries(p, work, shared, turn);
+            if (fetches_q && block == 0) fetch_queries(p, shared, turn);
             __syncwarp();
         }
     }
@@ -94,7 +124,7 @@ DEVICE void load_boxes(const Parameters &p, Shared &shared, Stages &stages, Pipe
     PipelineState<STAGES> state;
     BoxLoader<I, I == V> loader;
 #pragma unroll 1
-    for (int turn = 0; tile_index(p, turn) < tile_count(p); turn++) {
+    for (int turn = 0; has_turn(p, turn); turn++) {
         const Work work = work_in_turn(p, turn);
 #pragma unroll 1
         for (int key = work.key, left = work.blocks; left > 0; left--, key -= TILE_KV) {
@@ -119,8 +149,10 @@ template <bool GATHERED> DEVICE void produce(const Parameters &p, Shared &shared
     if (GATHERED || threadIdx.x != CONSUMERS * WARPGROUP_THREADS) return;
     if constexpr (BOXES) {
 #pragma unroll 1
-        for (int turn = 0; tile_index(p, turn) < tile_count(p); turn++)
-            fetch_queries(p, work_in_turn(p, turn), shared, turn);
+        for (int turn = 0; has_turn(p, turn); turn++) {
+            post_notice(p, work_in_turn(p, turn), shared, turn);
+            fetch_queries(p, shared, turn);
+        }
     } else {
         produce_by_tma(p, shared);
     }

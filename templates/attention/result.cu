@@ -77,10 +77,18 @@ struct Partial {
     Vector<f32, 4> accum;
 };
 
-DEVICE Partial merge(Partial a, const Partial &b) {
-    const f32 max = fmax(a.total.max, b.total.max);
-    const f32 first = correction(a.total.max, max), second = correction(b.total.max, max);
+// The maximum comes first, so that no exponential waits for another.
+template <int N> DEVICE Partial merge(const Partial (&parts)[N]) {
+    Partial all = {{parts[0].total.max, 0}, {}};
 #pragma unroll
-    for (int i = 0; i < 4; i++) a.accum.at[i] = fma(a.accum.at[i], first, b.accum.at[i] * second);
-    return {{max, fma(a.total.sum, first, b.total.sum * second)}, a.accum};
+    for (int n = 1; n < N; n++) all.total.max = fmax(all.total.max, parts[n].total.max);
+#pragma unroll
+    for (const Partial &part : parts) {
+        const f32 factor = correction(part.total.max, all.total.max);
+        all.total.sum = fma(part.total.sum, factor, all.total.sum);
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            all.accum.at[i] = fma(part.accum.at[i], factor, all.accum.at[i]);
+    }
+    return all;
 }

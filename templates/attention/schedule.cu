@@ -17,10 +17,6 @@ struct Shared {
 };
 static_assert(sizeof(Shared) == SHARED_BYTES, "the host gives other shared memory");
 
-DEVICE u32 listed_tiles(const Parameters &p, const WorkItem &item) {
-    return item.queries > p.few_queries ? tiles_of(p, item, u32(p.rows)) : 0;
-}
-
 // Eight to each power of two of the keys that the item reads, with the most keys first.
 DEVICE int bucket_of(const Parameters &p, const WorkItem &item) {
     i64 keys = item.length;
@@ -41,22 +37,19 @@ struct Pass {
     const u32 split_keys;
     const bool writes;
 
-    DEVICE void list(WorkItem item, u32 index) const {
-        item.row = index / item.splits * u32(p.rows);
-        item.split = short(index % item.splits);
+    DEVICE void list(const WorkItem &sequence, u32 index) const {
+        const WorkItem item = nth_item(sequence, index, u32(p.rows));
         const u32 place = atomic_add_shared(&shared.buckets[bucket_of(p, item)], 1u);
         if (writes) store_item(p.items, place, item);
         if (writes && item.splits > 1)
             store_item(p.split_items, atomic_add_shared(&shared.split_items, 1u), item);
     }
 
-    // Rounding down keeps the splits of all sequences within `places` items, which is what the host
-    // has room for.
     DEVICE WorkItem split_sequence(int s) const {
-        WorkItem item = describe(p, s, shared.bad_starts);
+        bool bad_starts = shared.bad_starts;
+        WorkItem item = describe(p, s, bad_starts);
         if (item.queries <= p.few_queries) return {};
-        item.splits =
-            short(within(keys_of(p, item, int(p.rows)) / split_keys, 1u, u32(p.most_splits)));
+        item.splits = splits_of(p, item, split_keys);
         if (writes && item.splits > 1)
             item.first_partial =
                 atomic_add_shared(&shared.partials, item.queries * u32(p.heads) * item.splits);
@@ -72,17 +65,15 @@ struct Pass {
         for (int first = threadIdx.x / WARP_THREADS; first < sequence_count(p); first += THREADS) {
             const int s = first + lane * WARPS;
             const WorkItem own = s < sequence_count(p) ? split_sequence(s) : WorkItem{};
-            const u32 count = listed_tiles(p, own) * own.splits;
+            const u32 count = listed_tiles(p, own, u32(p.rows)) * own.splits;
 #pragma unroll 1
             for (u32 i = 0; i < count && count <= FEW_ITEMS; i++) list(own, i);
 #pragma unroll 1
             for (u32 lanes = __ballot_sync(~0u, count > FEW_ITEMS); lanes; lanes &= lanes - 1) {
-                auto words = bit_cast<Vector<i32, 8>>(own);
-#pragma unroll
-                for (i32 &word : words.at) word = __shfl_sync(~0u, word, __ffs(lanes) - 1);
-                const u32 items = __shfl_sync(~0u, count, __ffs(lanes) - 1);
+                const WorkItem sequence = from_lane(own, __ffs(lanes) - 1);
+                const u32 items = from_lane(count, __ffs(lanes) - 1);
 #pragma unroll 1
-                for (u32 i = lane; i < items; i += WARP_THREADS) list(bit_cast<WorkItem>(words), i);
+                for (u32 i = lane; i < items; i += WARP_THREADS) list(sequence, i);
             }
         }
         __syncthreads();
@@ -105,24 +96,25 @@ KERNEL(THREADS) attention_schedule(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)shared_memory();
     for (int i = threadIdx.x; i < SHARED_BYTES / 4; i += THREADS) ((u32 *)&shared)[i] = 0;
     __syncthreads();
+    prefetch_sequence(p, threadIdx.x);
     pdl_sync();
 
 #pragma unroll 1
     for (int s = threadIdx.x; s < sequence_count(p); s += THREADS) {
-        const WorkItem item = describe(p, s, false);
-        const u64 keys = u64(listed_tiles(p, item)) * keys_of(p, item, int(p.rows));
+        bool bad_starts = false;
+        const WorkItem item = describe(p, s, bad_starts);
+        const u64 keys = u64(listed_tiles(p, item, u32(p.rows))) * keys_of(p, item, int(p.rows));
         if (keys > 0) atomic_add_shared(&shared.keys, keys);
-        if (!check_starts(p, s)) atomic_add_shared(&shared.bad_starts, 1u);
+        if (bad_starts) atomic_add_shared(&shared.bad_starts, 1u);
     }
 #pragma unroll 1
     for (int i = threadIdx.x; i < p.places && p.most_splits > 1; i += THREADS)
         store_item(p.split_items, i, {});
     __syncthreads();
-    const u64 split_keys =
-        within((shared.keys + p.places - 1) / u64(p.places), u64(p.least_keys), u64(~0u));
+    const u32 keys_in_split = split_keys(p, shared.keys);
 #pragma unroll 1
     for (int pass = 0; pass < 2; pass++) {
-        Pass{p, shared, u32(split_keys), pass == 1}.run();
+        Pass{p, shared, keys_in_split, pass == 1}.run();
         if (pass == 0 && threadIdx.x < WARP_THREADS) place_buckets(p, shared.buckets);
         __syncthreads();
     }

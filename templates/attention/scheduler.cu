@@ -8,10 +8,3 @@ DEVICE int tile_index(const Parameters &p, int turn) {
     if (p.order == IN_PAIRS) return 2 * (turn / 2 * blocks + block) + turn % 2;
     return turn * blocks + (turn % 2 ? blocks - 1 - block : block);
 }
-
-// A tile that sees nothing takes one block of keys below 0, which keeps the pipeline regular.
-DEVICE Work work_in_turn(const Parameters &p, int turn) {
-    Work work = work_at<TILE_Q, TILE_KV>(p, tile_index(p, turn));
-    work.blocks = greater(work.blocks, 1);
-    return work;
-}

@@ -78,8 +78,9 @@ template <int KEYS> struct OnlineSoftmax {
         cut_edges(int(p.window), work.length, key, s);
     }
 
-    // Turns scores into weights.
-    DEVICE void step(const Parameters &p, f32 (&s)[SCORES]) {
+    // Turns scores into weights. It calls `early` as soon as `correction` is known.
+    template <class Early>
+    DEVICE void step(const Parameters &p, f32 (&s)[SCORES], const Early &early) {
         const f32 gain = SCORED ? LOG2_E : p.arguments[SCALE_AT].number * LOG2_E;
         f32 before[2], from[2], shift[2];
 #pragma unroll
@@ -104,9 +105,14 @@ template <int KEYS> struct OnlineSoftmax {
 #pragma unroll
         for (int r = 0; r < 2; r++)
             sum[r] *= correction[r] = ex2_approx((before[r] - from[r]) * gain);
+        early();
 #pragma unroll
         for (int i = 0; i < SCORES; i++)
             sum[i / 2 % 2] += s[i] = ex2_approx(fma(s[i], gain, shift[i / 2 % 2]));
+    }
+
+    DEVICE void step(const Parameters &p, f32 (&s)[SCORES]) {
+        step(p, s, [] {});
     }
 
     DEVICE bool has_risen() const { return correction[0] != 1 || correction[1] != 1; }

@@ -217,9 +217,18 @@ KERNEL(THREADS, SM_BLOCKS) attention_wgmma(const __grid_constant__ Parameters p)
         for (int i = Q; i <= (GATHERS ? Q : V); i++) prefetch_tensor_map(p.maps[i]);
         prefetch_tensor_map(p.out_map);
     }
+    if (plans_itself(p)) {
+        if (warp == 0) prefetch_sequence(p, threadIdx.x);
+        if (warp == 2) prefetch_pages(p, blockIdx.x);
+    }
     __syncthreads();
     pdl_sync();
-    if (SCHEDULED && tile_index(p, 0) >= tile_count(p)) return;
+    if constexpr (SCHEDULED) {
+        if (warp == 0 && plans_itself(p)) block_list().fill(p);
+        if (threadIdx.x == 0 && !plans_itself(p)) block_list().tiles = tile_count(p);
+        __syncthreads();
+        if (!has_turn(p, 0)) return;
+    }
 
     if (warp >= CONSUMERS * WARPGROUP_WARPS) {
         if constexpr (CONSUMERS * SM_BLOCKS > 1)

@@ -8,21 +8,29 @@ typedef Stored<OUT_AT> Element;
 constexpr int LOADERS = WARPGROUP_THREADS / 2;
 
 // A slab of fp8 has landed in the first of the two that it widens to. The eight threads that copied
-// a line read it before any of them writes.
+// a line read it before any of them writes. Each half of the line becomes a line of its own, and
+// neighbouring lines start with different halves, which lie in different banks.
 template <class Code, int SLABS> DEVICE void widen_slabs(char (*slabs)[KV_SLAB_BYTES]) {
-    const int half = threadIdx.x % 8 / 4, chunk = threadIdx.x % 4 * 2;
+    constexpr int PASS_BYTES = LOADERS / 8 * LINE_BYTES, PASSES = 2; // that are in flight
+    const int line = own_line<LOADERS>(), chunk = threadIdx.x % 8;
+    __syncwarp();
 #pragma unroll 2
-    for (int pass = 0; pass < TILE_KV / (LOADERS / 8); pass++)
+    for (int first = 0; first < KV_SLAB_BYTES; first += PASSES * PASS_BYTES)
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab += 2) {
-            const Fragment codes = *(const Fragment *)own_place<LOADERS>(slabs[slab], pass);
-            __syncwarp();
-            if (slab + half >= SLABS) continue;
-            char *const lines = slabs[slab + half] + pass * (LOADERS / 8) * LINE_BYTES;
+            const int halves = lesser(SLABS - slab, 2);
+            const auto half = [&](int i) { return (i / PASSES + line) % halves; };
+            Vector<u32, 2> codes[2 * PASSES];
 #pragma unroll
-            for (int i = 0; i < 2; i++)
-                *(Fragment *)(lines + swizzled(own_line<LOADERS>(), chunk + i)) =
-                    decode_words<Element, Code>(codes.at[2 * i], codes.at[2 * i + 1]);
+            for (int i = 0; i < halves * PASSES; i++)
+                codes[i] = *(const Vector<u32, 2> *)(slabs[slab] + first + i % PASSES * PASS_BYTES +
+                                                     swizzled(line, 4 * half(i) + chunk / 2) +
+                                                     chunk % 2 * 8);
+            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < halves * PASSES; i++)
+                *(Fragment *)own_place<LOADERS>(slabs[slab + half(i)] + first, i % PASSES) =
+                    decode_words<Element, Code>(codes[i].at[0], codes[i].at[1]);
         }
 }
 

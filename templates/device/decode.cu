@@ -112,17 +112,18 @@ template <class Half> DEVICE u32 decode_pair(i8, u32 word, int i) {
 template <class Half> DEVICE u32 decode_pair(f8_e4m3, u32 word, int i) {
 #if __CUDA_ARCH__ >= 900 ||                                                                        \
     (__CUDA_ARCH__ == 890 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201)
-    if constexpr (same<Half, f16>) {
-        u16 pairs[2];
-        asm("mov.b32 {%0, %1}, %2;" : "=h"(pairs[0]), "=h"(pairs[1]) : "r"(word));
-        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(pairs[i]));
-        return word;
-    }
-#endif
+    u16 parts[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(parts[0]), "=h"(parts[1]) : "r"(word));
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(word) : "h"(parts[i]));
+    if constexpr (same<Half, f16>) return word;
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(parts[0]), "=h"(parts[1]) : "r"(word));
+    return prmt(bit_cast<u32>(f16_to_f32(parts[0])), bit_cast<u32>(f16_to_f32(parts[1])), 0x7632);
+#else
     constexpr int SHIFT = FRACTION_BITS<Half> - 3;
     const u32 bits = sign_extended(word, i) << SHIFT & (0x8000 | 0x7f << SHIFT) * BOTH_HALVES;
     const u32 nan = top_bit_masks((word & 0x7f7f7f7f) + 0x01010101, i);
     return fma_pair<Half>(bits, POWER_PAIR<Half, EXPONENT_BIAS<Half> - 7>, nan);
+#endif
 }
 
 template <class Half> DEVICE u32 decode_pair(f8_e5m2, u32 word, int i) {

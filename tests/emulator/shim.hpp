@@ -108,6 +108,20 @@ inline unsigned __ballot_sync(unsigned all, bool holds) {
     return votes;
 }
 
+template <class Join> unsigned reduce_lanes(unsigned all, unsigned own, Join join) {
+    __shfl_sync(all, (unsigned long long)own, 0);
+    const unsigned long long *lanes = emulated->lanes + WARP_LANES * (*emulated->round % 2);
+    unsigned joined = 0;
+    for (int lane = 0; lane < WARP_LANES; lane++) joined = join(joined, unsigned(lanes[lane]));
+    return joined;
+}
+inline unsigned __reduce_add_sync(unsigned all, unsigned own) {
+    return reduce_lanes(all, own, [](unsigned a, unsigned b) { return a + b; });
+}
+inline unsigned __reduce_max_sync(unsigned all, unsigned own) {
+    return reduce_lanes(all, own, [](unsigned a, unsigned b) { return a > b ? a : b; });
+}
+
 // The primitives. The source defines Bits after this, so they take any type of the right size.
 
 inline void pdl_wait() { emulated->own->waited = 1; }
@@ -171,7 +185,8 @@ template <class T> inline T await_word(const T *from, T least = 1) {
     return word;
 }
 inline void await_count(const unsigned *counter, unsigned count) {
-    if (unsigned(load_bits<4>(counter)) != count) emulated->fail("waits for a count that earlier blocks do not reach");
+    if (unsigned(load_bits<4>(counter)) != count)
+        emulated->fail("waits for a count that earlier blocks do not reach");
 }
 
 inline float f16_to_f32(unsigned short bits) {

@@ -31,6 +31,11 @@ def _dense_attention() -> kiln.Op:
     return kiln.load("attention", causal=True)
 
 
+@functools.cache
+def _scratch() -> torch.Tensor:
+    return torch.zeros(FLASHINFER_SCRATCH_BYTES, dtype=torch.uint8, device=DEVICE)
+
+
 @dataclass(frozen=True)
 class Batch:
     queries: tuple[int, ...]
@@ -125,9 +130,8 @@ class Batch:
         q, q_starts, table, _, k, v, *_ = inputs
 
         def prepare() -> Any:
-            scratch = torch.zeros(FLASHINFER_SCRATCH_BYTES, dtype=torch.uint8, device=DEVICE)
             library = importlib.import_module("flashinfer")
-            peer = library.BatchPrefillWithPagedKVCacheWrapper(scratch, "NHD", backend=backend)
+            peer = library.BatchPrefillWithPagedKVCacheWrapper(_scratch(), "NHD", backend=backend)
             peer.plan(
                 q_starts,
                 _starts(self.pages),

@@ -28,6 +28,7 @@ typedef struct layout {
     address items, item_count, split_items;
     int64_t few_queries, places, first_partial, slot_partials;
     bool follows;
+    bool listed; /* schedule.cu writes `items` */
 } layout;
 
 static inline int64_t layout_group(const layout *cut) { return cut->n.heads / cut->n.kv_heads; }

@@ -322,6 +322,14 @@ static void round_heads(layout *cut, int kernel) {
         if (wider <= sizes[i] && sizes[i] < cut->head) cut->head = cut->head_v = sizes[i];
 }
 
+/* Of shares.cu, whose padding may double it. */
+static bool has_short_line(const layout *cut) {
+    const int64_t kv = cut->tile.values[AT_KV];
+    const int64_t tiles = cut->n.batch + 2 + cut->n.tokens * cut->pack / cut->rows;
+    return tiles < LONGEST_LINE / 2 /
+                       divide_up(cut->n.keys + least_split_keys(cut->tile.kernel) + 2 * kv, kv);
+}
+
 static const char *choose_tile(layout *cut, const target *gpu, tile wanted, int kernel) {
     const bool invariant = cut->call->spec->batch_invariant;
     tile *chosen = &cut->tile;
@@ -357,7 +365,8 @@ static const char *choose_tile(layout *cut, const target *gpu, tile wanted, int 
     /* Shares take all of a sequence's tiles to cost the same, which a prompt's do not. */
     const bool decodes =
         kernel == KERNEL_LATENT && !invariant && cut->n.tokens <= LATENT_QUERIES * cut->n.batch;
-    cut->shares = attention_is_scheduled(cut->call->spec) && (kernel == KERNEL_DECODE || decodes);
+    cut->shares = attention_is_scheduled(cut->call->spec) && (kernel == KERNEL_DECODE || decodes) &&
+                  has_short_line(cut);
     const int64_t merged = cut->splits > 1 ? cut->n.tokens * cut->n.heads *
                                                  merge_pieces((int)cut->splits, (int)cut->n.dv)
                                            : 0;
@@ -400,7 +409,7 @@ static bool choose_for_few(const layout *usual, const target *gpu, layout *few) 
         return false;
     *few = *usual;
     few->queries = average * group <= DECODE_ROWS ? average : 1;
-    return !choose_tile(few, gpu, (tile){0}, KERNEL_DECODE);
+    return !choose_tile(few, gpu, (tile){0}, KERNEL_DECODE) && few->shares;
 }
 
 static layout start_layout(const call *bound) {

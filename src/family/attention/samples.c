@@ -136,7 +136,8 @@ void attention_typical(sampler *from) {
 static void offer_usual_batches(sampler *from) {
     static const int64_t heads[] = {64, 96, 128, WIDEST_HEAD};
     for (size_t i = 0; i < COUNT_OF(heads); i++) {
-        offer(from, (attention_sample){SIZES(4096, 4096, heads[i]), .kv_heads = 32, .group = 4});
+        offer(from, (attention_sample){SIZES(4096, 4096, heads[i]), .batch = 2, .kv_heads = 32,
+                                       .group = 4});
         offer(from, (attention_sample){SIZES(1, 4096, heads[i]), .group = 4});
     }
     offer(from,

@@ -100,6 +100,9 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
         params.places = cut->places;
         params.least_keys = least_split_keys(cut->tile.kernel);
         params.most_splits = cut->splits;
+        params.splits = make_divisor(cut->splits, false);
+        params.by_places = make_divisor(cut->places, false);
+        params.by_cuts = make_divisor(max_i64(cut->splits - 1, 1), false);
         params.first_partial = cut->first_partial;
         params.slot_partials = cut->slot_partials;
     } else {
@@ -117,7 +120,7 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
         step_bind(made, at + offsetof(AttentionParams, partial_totals), cut->partial_totals);
     }
     if (scheduled) step_bind(made, at + offsetof(AttentionParams, split_items), cut->split_items);
-    if (scheduled && !cut->shares) {
+    if (cut->listed) {
         step_bind(made, at + offsetof(AttentionParams, items), cut->items);
         step_bind(made, at + offsetof(AttentionParams, item_count), cut->item_count);
     }
@@ -152,6 +155,7 @@ static int staged_bytes(const layout *cut, const int32_t *values) {
 static int hopper_bytes(const layout *cut, const int32_t *values, int buffers) {
     return wgmma_shared_bytes(values[AT_Q], values[AT_KV], values[AT_STAGES], cut->head,
                               cut->head_v, buffers) +
+           (attention_is_scheduled(cut->call->spec) ? BLOCK_LIST_BYTES : 0) +
            staged_bytes(cut, values);
 }
 
@@ -286,9 +290,11 @@ static int64_t count_blocks(const layout *cut, const target *gpu, int64_t tiles)
         return min_i64(tiles, (int64_t)GENERAL_BLOCKS_PER_SM * gpu->sm_count);
     const bool persistent =
         kernel == KERNEL_WGMMA || (kernel == KERNEL_MMA && attention_is_scheduled(cut->call->spec));
-    return persistent ? min_i64(divide_up(tiles, cut->order == IN_PAIRS ? 2 : 1),
-                                attention_resident_blocks(cut, gpu))
-                      : tiles;
+    if (!persistent) return tiles;
+    const int64_t blocks = min_i64(divide_up(tiles, cut->order == IN_PAIRS ? 2 : 1),
+                                   attention_resident_blocks(cut, gpu));
+    const bool lists_turns = attention_is_scheduled(cut->call->spec) && !cut->listed;
+    return lists_turns ? max_i64(blocks, divide_up(tiles, LIST_TURNS)) : blocks;
 }
 
 void attention_add_kernel(plan *made, const layout *cut, const target *gpu, int64_t tiles) {

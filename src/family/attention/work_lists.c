@@ -12,10 +12,35 @@ static int64_t most_tiles(const layout *cut) {
     return sequences + (cut->follows ? 0 : (cut->n.tokens * cut->pack - sequences) / cut->rows);
 }
 
+static int64_t most_places(const layout *cut, const target *gpu) {
+    return max_i64(attention_resident_blocks(cut, gpu) / layout_packs(cut), 1);
+}
+
+/* These two decide which kernels run, so they count the SMs that a build machine would. */
+
+static int64_t usual_places(const layout *cut, target gpu) {
+    gpu.sm_count = usual_sm_count(&gpu);
+    return most_places(cut, &gpu);
+}
+
+/* One sequence's tiles are in order of cost, and in one wave the order does not matter. */
+static bool plans_itself(const layout *cut, const target *gpu) {
+    const int64_t waves = cut->n.batch == 1 ? LIST_TURNS / 2 : 1;
+    return cut->tile.kernel == KERNEL_WGMMA && cut->n.batch <= LIST_BATCH &&
+           cut->batch * layout_stack_tiles(cut) <= waves * usual_places(cut, *gpu);
+}
+
+/* Where every sequence has a place of its own, a second kernel would only add its launch. */
+static bool serves_all(const layout *cut, const target *gpu) {
+    return plans_itself(cut, gpu) &&
+           (cut->n.batch == 1 ||
+            cut->n.batch - 1 + layout_stack_tiles(cut) <= usual_places(cut, *gpu));
+}
+
 /* Sets the places, makes room for the lists, and gives the count of partials. */
 static int64_t add_lists(plan *made, layout *cut, const target *gpu) {
     const int64_t tiles = most_tiles(cut), heads = cut->n.heads;
-    cut->places = max_i64(attention_resident_blocks(cut, gpu) / layout_packs(cut), 1);
+    cut->places = most_places(cut, gpu);
     cut->splits = min_i64(cut->splits, cut->places);
     cut->places = min_i64(cut->places, tiles * cut->splits);
     const int64_t slots = layout_split_slots(cut);
@@ -26,13 +51,16 @@ static int64_t add_lists(plan *made, layout *cut, const target *gpu) {
         cut->slot_partials = min_i64(queries, cut->n.queries) * heads;
         return slots * cut->slot_partials;
     }
-    cut->item_count = plan_add_scratch(made, sizeof(int32_t));
-    cut->items = plan_add_scratch(made, (size_t)(tiles + slots) * sizeof(WorkItem));
+    cut->listed = !plans_itself(cut, gpu);
+    if (cut->listed) {
+        cut->item_count = plan_add_scratch(made, sizeof(int32_t));
+        cut->items = plan_add_scratch(made, (size_t)(tiles + slots) * sizeof(WorkItem));
+    }
     return min_i64(slots * cut->rows * layout_packs(cut), cut->n.tokens * heads * cut->splits);
 }
 
 static void add_kernels(plan *made, const layout *cut, const target *gpu) {
-    if (!cut->shares) {
+    if (cut->listed) {
         plan_add_step(made, &schedule, cut->call, 1, SCHEDULE_THREADS);
         step_use_shared(made, SCHEDULE_SHARED_BYTES);
         attention_add_params(made, cut, KERNEL_END);
@@ -44,13 +72,18 @@ static void add_kernels(plan *made, const layout *cut, const target *gpu) {
 
 /* The lists divide the warps that the GPU holds at once. */
 static void add_merge(plan *made, layout *const cuts[SPLIT_LISTS], const target *gpu) {
-    const int64_t each = (int64_t)MERGE_WARPS * MERGE_BLOCKS_PER_SM * gpu->sm_count / SPLIT_LISTS;
+    const int64_t each =
+        (int64_t)MERGE_WARPS * MERGE_BLOCKS_PER_SM * gpu->sm_count / (cuts[1] ? 2 : 1);
     SplitList lists[SPLIT_LISTS] = {0};
     int64_t warps = 0;
     for (int i = 0; i < SPLIT_LISTS; i++) {
         const layout *cut = cuts[i] ? cuts[i] : cuts[0];
         const int64_t splits = cuts[i] ? layout_split_slots(cut) * layout_packs(cut) : 0;
-        const int64_t split_warps = max_i64(min_i64(each / max_i64(splits, 1), cut->rows), 1);
+        /* Two splits bring the fewest warps for a tile's pieces. */
+        const int64_t pieces =
+            min_i64(cut->rows, cut->queries * cut->pack) * merge_pieces(2, (int)cut->n.dv);
+        const int64_t split_warps =
+            max_i64(min_i64(each / max_i64(splits, 1), divide_up(pieces, 2)), 1);
         lists[i] = (SplitList){.warps = splits * split_warps,
                                .rows = cut->rows,
                                .split_warps = make_divisor(split_warps, false),
@@ -67,6 +100,7 @@ static void add_merge(plan *made, layout *const cuts[SPLIT_LISTS], const target 
 }
 
 void attention_add_scheduled(plan *made, layout *usual, layout *few, const target *gpu) {
+    if (serves_all(usual, gpu)) few = NULL;
     usual->few_queries = usual->shares ? INT32_MAX : 0;
     if (few) {
         usual->few_queries = few->few_queries = few->rows / few->pack;

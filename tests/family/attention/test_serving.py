@@ -41,6 +41,52 @@ def test_seeded_batches_of_shuffled_pages(launch, seed):
     check(launch, kiln.load("paged_attention", window=window), operands, batch.exact(window=window))
 
 
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.gpu) for n in range(2, 12))]
+)
+def test_seeded_batches_with_every_option(launch, seed):
+    is_latent, fp8 = seed % 2, seed % 3 == 0
+    d, dv, heads = (576, 512, (8, 1)) if is_latent else (64 << seed // 2 % 3, None, (4, 2))
+    sizes = random_sizes(seed // 2 + 8)
+    batch = Batch(seed, sizes, heads, d, dv, BF16, E4M3 if fp8 else None)
+    window = [100, 33, 2**20][seed % 5 % 3]
+    sinks = batch.normal(heads[0], np.float32)
+    batch.spoil_before(window)
+    if is_latent:
+        batch.v = [k[..., :dv] for k in batch.k]
+    operands = batch.paged([16, 64, 1, 24, 7][seed % 5]) | {"sinks": sinks, "window": window}
+    if is_latent:
+        operands["v"] = operands["k"][..., :dv]
+    scales = {name: 0.5 + batch.random.random((8, heads[1]), np.float32) for name in "kv" if fp8}
+    op = kiln.load(
+        "paged_attention",
+        sinks=True,
+        score="3 * tanh(s / 3)",
+        quantized={name: {"format": "f8_e4m3"} for name in scales},
+    )
+    expected = batch.exact(
+        window=window,
+        score=lambda s, *_place: 3 * np.tanh(s / 3),
+        sinks=sinks,
+        scales=[scales.get(name, 1) for name in "qkv"],
+    )
+    check(launch, op, operands | {f"{name}_scale": x for name, x in scales.items()}, expected)
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        [(300, 300)],  # several turns
+        [(20, 2100)],  # splits
+        [(9, 1300), (0, 7), (30, 30), (1, 1100)],
+        [(0, 1), *[(2, 40)] * 29],
+    ],
+)
+def test_blocks_list_their_own_tiles_in_a_small_call(launch, sizes):
+    batch = Batch(21, sizes, heads=(2, 1))
+    check(launch, kiln.load("paged_attention"), batch.paged(16), batch.exact())
+
+
 @pytest.mark.parametrize("page_size", [8, 48, 256, None])
 def test_tma_leaves_out_the_keys_that_no_query_sees(launch, page_size):
     batch = Batch(19, [(70, 411), (20, 139), (40, 3)])
@@ -81,6 +127,16 @@ def test_a_long_sequence_among_short_ones_is_split(launch, queries):
 def test_many_sequences_take_several_rounds_to_schedule(launch):
     batch = Batch(3, [(1, 1 + index % 5) for index in range(270)], heads=(1, 1))
     check(launch, kiln.load("paged_attention"), batch.paged(4), batch.exact())
+
+
+def test_a_page_table_may_be_too_wide_to_share(launch):
+    batch = Batch(3, [(1, 1 + index % 16) for index in range(260)], heads=(1, 1))
+    operands = batch.paged(16)
+    operands["page_table"] = np.broadcast_to(operands["page_table"][:, :1].copy(), (260, 2**24))
+    with kiln.Context("sm_90") as context:
+        steps = kiln.load("paged_attention", context=context).plan(operands)
+    assert [step.kernel for step in steps[:2]] == ["schedule", "decode"]
+    check(launch, kiln.load("paged_attention"), operands, batch.exact())
 
 
 def test_sequences_may_share_pages(launch):
@@ -396,9 +452,10 @@ def test_a_bad_field_is_refused(fails, spec, fields, words):
     ("arch", "codes", "queries", "d", "kernels"),
     [
         ("sm_90", None, 1, 128, "decode"),
-        ("sm_90", None, 300, 128, "schedule wgmma decode"),
+        ("sm_90", None, 300, 128, "wgmma"),
+        ("sm_90", None, 5000, 128, "schedule wgmma decode"),
         ("sm_90", None, 1, 576, "latent"),
-        ("sm_90", E4M3, 300, 128, "schedule wgmma decode"),
+        ("sm_90", E4M3, 5000, 128, "schedule wgmma decode"),
         ("sm_80", None, 300, 256, "schedule mma decode"),
         ("sm_80", E4M3, 300, 128, "schedule mma decode"),
     ],

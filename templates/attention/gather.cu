@@ -33,6 +33,8 @@ DEVICE void copy_query(const Parameters &p, const Work &work, char (&slabs)[SLAB
                               int(p.d));
 }
 
+template <int ROUNDS> struct KvRows { u64 at[ROUNDS]; };
+
 // A block of K or V whose rows may lie anywhere, as pages do. A line's eight threads each find the
 // row of another pass, and then take turns to show it to the rest.
 template <int I, int LOADERS, int SHORT = 1> struct KvGather {
@@ -45,25 +47,32 @@ template <int I, int LOADERS, int SHORT = 1> struct KvGather {
         return key + own_line<LOADERS>() + (8 * round + int(threadIdx.x % 8)) * APART;
     }
 
-    // Starts to load the page numbers of the block at `key`, which the next `copy` takes.
+    // Starts to load the page numbers of the block at `key`, for `rows`.
     DEVICE void look_up(const Parameters &p, const Work &work, int key) {
 #pragma unroll
         for (int round = 0; round < ROUNDS; round++)
             pages[round] = work.kv().page_of(p, own_key(key, round));
     }
 
+    typedef KvRows<ROUNDS> Rows;
+
+    // In K or in V, since both have the same pages.
+    template <int J = I> DEVICE Rows rows(const Parameters &p, const Work &work, int key) const {
+        Rows own;
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+            own.at[round] = u64(work.kv().row<J>(p, own_key(key, round), pages[round]));
+        return own;
+    }
+
     template <int BYTES>
-    DEVICE void copy(const Parameters &p, const Work &work, int key, char (*slabs)[BYTES]) const {
+    static DEVICE void copy(const Parameters &p, const Rows &own, char (*slabs)[BYTES]) {
 #pragma unroll
-        for (int round = 0; round < ROUNDS; round++) {
-            const u64 own = u64(work.kv().row<I>(p, own_key(key, round), pages[round]));
-#pragma unroll
-            for (int pass = 8 * round; pass < lesser(8 * round + 8, PASSES); pass++) {
-                const u64 row = __shfl_sync(~0u, own, pass % 8, 8);
-                copy_line<LOADERS, SLABS, SHORT>(slabs, pass,
-                                                 (const Stored<I> *)row + own_chunk<Stored<I>>(),
-                                                 row != 0, int(I == K ? p.d : p.dv));
-            }
+        for (int pass = 0; pass < PASSES; pass++) {
+            const u64 row = __shfl_sync(~0u, own.at[pass / 8], pass % 8, 8);
+            copy_line<LOADERS, SLABS, SHORT>(slabs, pass,
+                                             (const Stored<I> *)row + own_chunk<Stored<I>>(),
+                                             row != 0, int(I == K ? p.d : p.dv));
         }
     }
 };

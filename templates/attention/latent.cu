@@ -13,7 +13,7 @@
 
 static_assert(TILE_Q == WGMMA_M && HEAD_V % (2 * SLAB_COLUMNS) == 0, "a consumer has whole slabs");
 
-constexpr int THREADS = block_threads(2), HALF = HEAD_V / 2;
+constexpr int THREADS = block_threads(2), HALF = HEAD_V / 2, LOADERS = WARPGROUP_THREADS / 2;
 enum { FACTORS = 1, WEIGHTS, TAKEN, QUERIES }; // named barriers
 
 struct Shared {
@@ -40,7 +40,7 @@ template <int I> struct Loader {
     const int buffer, apart;
     int block = apart > 1 ? buffer : 0;
     PipelineState<2> state = {buffer};
-    Either<GATHERS, StageGather<I, I == K ? 1 : 2>, BoxLoader<I, true>> loader;
+    Either<GATHERS, StageGather<I, LOADERS, I == K ? 1 : 2>, BoxLoader<I, true>> loader;
 
     DEVICE void operator()(const Work &work) {
         if constexpr (GATHERS) loader.look_up(p, work, work.key - block * TILE_KV);
@@ -48,8 +48,11 @@ template <int I> struct Loader {
         for (; block < work.blocks; block += apart, state.parity ^= 1) {
             const int key = work.key - block * TILE_KV, next = key - apart * TILE_KV;
             if constexpr (GATHERS) {
-                shared.pipeline.warp_fill(
-                    state, [&] { loader.fill(p, work, key, next, shared.buffers[buffer]); });
+                shared.pipeline.warp_fill(state, [&] {
+                    loader.start(p, loader.rows(p, work, key), shared.buffers[buffer]);
+                    loader.look_up(p, work, next);
+                    loader.template finish<0>(shared.buffers[buffer]);
+                });
             } else {
                 loader.fill(p, work, key, p.maps[I], shared.buffers[buffer], shared.pipeline, state,
                             shared.landed + buffer);

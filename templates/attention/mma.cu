@@ -90,7 +90,7 @@ template <int I> struct KvBlocks<I, true> {
     }
 
     template <class Slabs> DEVICE void copy(const Parameters &p, const Work &work, Slabs &slabs) {
-        gather.copy(p, work, key, slabs);
+        gather.copy(p, gather.rows(p, work, key), slabs);
         gather.look_up(p, work, key -= TILE_KV);
     }
 };

@@ -1,5 +1,5 @@
 // The Hopper kernel's producer, which fills three pipelines, with Q, K and V. One thread has TMA do
-// it all, or with BOXES a warp for each. With GATHERS, two warps copy K, and two V.
+// it all, or with BOXES a warp for each. With GATHERS, all its threads copy K and V in turn.
 #include "attention/block_list.cu"
 #include "attention/staging.cu"
 #include "attention/wgmma_gather.cu"
@@ -8,9 +8,8 @@
 
 constexpr int CONSUMERS = TILE_Q / WGMMA_M, THREADS = block_threads(CONSUMERS);
 
-// With WARP_FILLS, a stage waits for two arrivals: those of the two warps that gather it.
 template <int DEPTH, bool GATHERED = false>
-using Stream = Pipeline<DEPTH, CONSUMERS * WARPGROUP_WARPS, 1, GATHERED>;
+using Stream = Pipeline<DEPTH, CONSUMERS * WARPGROUP_WARPS, 1, GATHERED ? WARPGROUP_WARPS - 1 : 0>;
 
 // What the producer tells the consumers of a tile, along with its queries. It is never more than
 // three tiles ahead of one that a consumer is still finishing.
@@ -96,25 +95,62 @@ DEVICE void produce_by_tma(const Parameters &p, Shared &shared) {
     fetch(shared.v, shared.v_pipeline, v, p.maps[V], before);
 }
 
-template <int I, class Stages, class Pipe>
-DEVICE void gather_blocks(const Parameters &p, Shared &shared, Stages &stages, Pipe &pipeline) {
-    PipelineState<STAGES> state;
-    StageGather<I> gather;
-    const bool fetches_q = I == K && threadIdx.x % LOADERS == 0;
+// Of K or V. A block is known by its count among all that the producer has loaded.
+template <int I> struct StreamGather : StageGather<I, WARPGROUP_THREADS> {
+    typedef StageGather<I, WARPGROUP_THREADS> Gather;
+
+    static DEVICE auto &pipeline(Shared &shared) {
+        return I == K ? shared.k_pipeline : shared.v_pipeline;
+    }
+    static DEVICE auto slabs(Shared &shared, u32 count) {
+        return I == K ? &shared.k[count % STAGES][0] : &shared.v[count % STAGES][0];
+    }
+
+    static DEVICE void start(const Parameters &p, Shared &shared, u32 count,
+                             const typename Gather::Rows &rows) {
+        mbarrier_wait(&pipeline(shared).empty[count % STAGES], count / STAGES % 2 ^ 1);
+        Gather::start(p, rows, slabs(shared, count));
+    }
+
+    template <int LATER> static DEVICE void finish(Shared &shared, u32 count) {
+        Gather::template finish<LATER>(slabs(shared, count));
+        pipeline(shared).warp_commit(count % STAGES);
+    }
+};
+
+// In the order of use, as above. While a block of K is on its way, one of V is widened, and the
+// other way round.
+template <class Keys, class Values> DEVICE void gather_blocks(const Parameters &p, Shared &shared) {
+    Keys k;
+    typename Values::Rows before = {};
+    u32 count = 0;
+    const bool fetches_q = threadIdx.x % WARPGROUP_THREADS == 0;
 #pragma unroll 1
     for (int turn = 0; has_turn(p, turn); turn++) {
         const Work work = work_in_turn(p, turn);
-        gather.look_up(p, work, work.key);
+        k.look_up(p, work, work.key);
         if (fetches_q) post_notice(p, work, shared, turn);
 #pragma unroll 1
-        for (int block = 0; block < work.blocks; block++, state.advance()) {
-            pipeline.warp_fill(state, [&] {
-                const int key = work.key - block * TILE_KV;
-                gather.fill(p, work, key, key - TILE_KV, stages[state.stage]);
-            });
+        for (int block = 0; block < work.blocks; block++, count++) {
+            const int key = work.key - block * TILE_KV;
+            Keys::start(p, shared, count, k.rows(p, work, key));
+            const auto values = k.template rows<V>(p, work, key);
+            k.look_up(p, work, key - TILE_KV);
+            if (count > 1) Values::template finish<1>(shared, count - 2);
+            if (count > 0)
+                Values::start(p, shared, count - 1, before);
+            else
+                cp_async_commit();
+            before = values;
+            Keys::template finish<1>(shared, count);
             if (fetches_q && block == 0) fetch_queries(p, shared, turn);
             __syncwarp();
         }
+    }
+#pragma unroll 1
+    for (u32 last = count - lesser(count, 2u); last < count; last++) {
+        if (last == count - 1) Values::start(p, shared, last, before);
+        Values::template finish<0>(shared, last);
     }
 }
 
@@ -141,10 +177,7 @@ template <bool GATHERED> DEVICE void produce(const Parameters &p, Shared &shared
         if (own == K) load_boxes<K>(p, shared, shared.k, shared.k_pipeline);
         if (own == V) load_boxes<V>(p, shared, shared.v, shared.v_pipeline);
     } else if constexpr (GATHERED) {
-        if (own < LOADERS / WARP_THREADS)
-            gather_blocks<K>(p, shared, shared.k, shared.k_pipeline);
-        else
-            gather_blocks<V>(p, shared, shared.v, shared.v_pipeline);
+        gather_blocks<StreamGather<K>, StreamGather<V>>(p, shared);
     }
     if (GATHERED || threadIdx.x != CONSUMERS * WARPGROUP_THREADS) return;
     if constexpr (BOXES) {

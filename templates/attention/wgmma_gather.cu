@@ -1,17 +1,18 @@
-// How a Hopper kernel's producer gathers K and V: two warps fill a stage, with 16-bit slabs.
+// How a Hopper kernel's producer gathers K and V: a team of LOADERS fills a stage, with 16-bit
+// slabs.
 #include "attention/boxes.cu"
 #include "attention/gather.cu"
 #include "device/decode.cu"
 
 typedef Stored<OUT_AT> Element;
 
-constexpr int LOADERS = WARPGROUP_THREADS / 2;
-
 // A slab of fp8 has landed in the first of the two that it widens to. The eight threads that copied
 // a line read it before any of them writes. Each half of the line becomes a line of its own, and
 // neighbouring lines start with different halves, which lie in different banks.
-template <class Code, int SLABS> DEVICE void widen_slabs(char (*slabs)[KV_SLAB_BYTES]) {
-    constexpr int PASS_BYTES = LOADERS / 8 * LINE_BYTES, PASSES = 2; // that are in flight
+template <class Code, int LOADERS, int SLABS>
+DEVICE void widen_slabs(char (*slabs)[KV_SLAB_BYTES]) {
+    constexpr int PASS_BYTES = LOADERS / 8 * LINE_BYTES;
+    constexpr int PASSES = KV_SLAB_BYTES / PASS_BYTES % 2 ? 1 : 2; // that are in flight
     const int line = own_line<LOADERS>(), chunk = threadIdx.x % 8;
     __syncwarp();
 #pragma unroll 2
@@ -34,17 +35,20 @@ template <class Code, int SLABS> DEVICE void widen_slabs(char (*slabs)[KV_SLAB_B
         }
 }
 
-template <int I, int SHORT = 1> struct StageGather : KvGather<I, LOADERS, SHORT> {
-    // Loads the block at `key`, and looks up the one at `next`. wgmma may then read the thread's
-    // part.
-    DEVICE void fill(const Parameters &p, const Work &work, int key, int next,
-                     char (*slabs)[KV_SLAB_BYTES]) {
-        this->copy(p, work, key, (char(*)[KV_SLAB_BYTES * 2 / sizeof(Stored<I>)]) slabs);
-        this->look_up(p, work, next);
+template <int I, int LOADERS, int SHORT = 1> struct StageGather : KvGather<I, LOADERS, SHORT> {
+    typedef KvGather<I, LOADERS, SHORT> Gather;
+
+    static DEVICE void start(const Parameters &p, const typename Gather::Rows &rows,
+                             char (*slabs)[KV_SLAB_BYTES]) {
+        Gather::copy(p, rows, (char(*)[KV_SLAB_BYTES * 2 / sizeof(Stored<I>)]) slabs);
         cp_async_commit();
-        cp_async_wait<0>();
+    }
+
+    // When so many copies have started since. wgmma may then read the thread's part.
+    template <int LATER> static DEVICE void finish(char (*slabs)[KV_SLAB_BYTES]) {
+        cp_async_wait<LATER>();
         if constexpr (sizeof(Stored<I>) == 1)
-            widen_slabs<Stored<I>, slab_count(I == K ? HEAD : HEAD_V, 2)>(slabs);
+            widen_slabs<Stored<I>, LOADERS, slab_count(I == K ? HEAD : HEAD_V, 2)>(slabs);
         fence_proxy_async();
     }
 };

@@ -19,9 +19,9 @@ template <int STAGES> struct PipelineState {
 // It lives in shared memory. In a cluster of several blocks, producers multicast into each other's
 // stages, so a stage is empty only when the consumers of all of them have released it.
 //
-// With WARP_FILLS, a warp also writes a part of each stage by ordinary stores. The hardware's
-// cluster may hold several such SETS of blocks.
-template <int STAGES, int CONSUMER_WARPS, int CLUSTER = 1, bool WARP_FILLS = false, int SETS = 1>
+// WARP_FILLS is the count of further warps that write a part of each stage by ordinary stores. The
+// hardware's cluster may hold several such SETS of blocks.
+template <int STAGES, int CONSUMER_WARPS, int CLUSTER = 1, int WARP_FILLS = 0, int SETS = 1>
 struct Pipeline {
     typedef PipelineState<STAGES> State;
 
@@ -46,8 +46,12 @@ struct Pipeline {
         static_assert(WARP_FILLS, "the stage counts this arrival");
         mbarrier_wait(&empty[at.stage], at.parity ^ 1);
         fill();
+        warp_commit(at.stage);
+    }
+
+    DEVICE void warp_commit(int stage) {
         __syncwarp();
-        if (threadIdx.x % WARP_THREADS == 0) mbarrier_arrive(&full[at.stage]);
+        if (threadIdx.x % WARP_THREADS == 0) mbarrier_arrive(&full[stage]);
     }
 
     // Keeps the block alive until every release has landed: one that finds it gone is a fault.

@@ -60,20 +60,20 @@ template <class T, int STRIPS, int KEYS> struct HalfProducts {
     }
 
     DEVICE void take_weights(int strip, const f32 (&s)[KEYS / 2]) {
-        to_operand<T>(weights[strip], s);
+        to_operand<Weight>(weights[strip], s);
     }
 
     // 16 columns of V in fp8. ldmatrix moves pairs of codes, so a word has two columns of two keys.
     // The even columns make one product, and the odd ones another.
     DEVICE void add_codes(int step, u32 early_keys, u32 late_keys, int j,
                           f32 (&accum)[STRIPS][HEAD_V / 2]) const {
-        const Fragment v =
-            decode_words<T, Stored<V>>(prmt(early_keys, 0, 0x3120), prmt(late_keys, 0, 0x3120));
+        const Fragment v = decode_words<Weight, Stored<V>>(prmt(early_keys, 0, 0x3120),
+                                                           prmt(late_keys, 0, 0x3120));
 #pragma unroll
         for (int turn = 0; turn < 2 * STRIPS; turn++) {
             const int i = turn / 2, odd = turn % 2;
             f32 *const own = accum[i] + 8 * j + odd, sums[] = {own[0], own[4], own[2], own[6]};
-            mma_sync<T>(sums, weights[i][step], v.at[odd], v.at[2 + odd]);
+            mma_sync<Weight>(sums, weights[i][step], v.at[odd], v.at[2 + odd]);
             own[0] = sums[0], own[4] = sums[1], own[2] = sums[2], own[6] = sums[3];
         }
     }

@@ -51,7 +51,7 @@ template <int I> struct Loader {
                 shared.pipeline.warp_fill(state, [&] {
                     loader.start(p, loader.rows(p, work, key), shared.buffers[buffer]);
                     loader.look_up(p, work, next);
-                    loader.template finish<0>(shared.buffers[buffer]);
+                    loader.template finish<Element, 0>(shared.buffers[buffer]);
                 });
             } else {
                 loader.fill(p, work, key, p.maps[I], shared.buffers[buffer], shared.pipeline, state,

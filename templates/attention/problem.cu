@@ -2,6 +2,10 @@
 #include "attention/kv.cu"
 #include "device/online.cu"
 
+// What the softmax's weights and V are multiplied in. fp8 widens to f16 with the fewest
+// instructions. latent.cu cannot use that, since its V may be its K.
+typedef Either<sizeof(Stored<V>) == 1, f16, Stored<OUT_AT>> Weight;
+
 // A tile of rows, and one split of its keys.
 struct Place {
     Sequence sequence;

@@ -113,7 +113,7 @@ template <int I> struct StreamGather : StageGather<I, WARPGROUP_THREADS> {
     }
 
     template <int LATER> static DEVICE void finish(Shared &shared, u32 count) {
-        Gather::template finish<LATER>(slabs(shared, count));
+        Gather::template finish<Either<I == K, Element, Weight>, LATER>(slabs(shared, count));
         pipeline(shared).warp_commit(count % STAGES);
     }
 };

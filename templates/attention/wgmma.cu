@@ -73,8 +73,8 @@ struct Consumer {
         wgmma_fence();
 #pragma unroll
         for (int i = 0; i < TILE_KV / 16; i++)
-            Wgmma<HEAD_V, Element, Element, true, false>::mma_async(
-                accum, weights[i], values + i * NEXT_STEP<false>, 1);
+            Wgmma<HEAD_V, Weight, Weight, true, false>::mma_async(accum, weights[i],
+                                                                  values + i * NEXT_STEP<false>, 1);
         wgmma_commit();
     }
 
@@ -155,7 +155,7 @@ struct Consumer {
         fence_operands(accum);
         shared.v_pipeline.consumer_release(v.stage, has_values);
         if (has_values) v.advance();
-        to_operand<Element>(weights, s);
+        to_operand<Weight>(weights, s);
     }
 
     DEVICE void take_queries(bool more) {

@@ -9,7 +9,7 @@ typedef Stored<OUT_AT> Element;
 // A slab of fp8 has landed in the first of the two that it widens to. The eight threads that copied
 // a line read it before any of them writes. Each half of the line becomes a line of its own, and
 // neighbouring lines start with different halves, which lie in different banks.
-template <class Code, int LOADERS, int SLABS>
+template <class Half, class Code, int LOADERS, int SLABS>
 DEVICE void widen_slabs(char (*slabs)[KV_SLAB_BYTES]) {
     constexpr int PASS_BYTES = LOADERS / 8 * LINE_BYTES;
     constexpr int PASSES = KV_SLAB_BYTES / PASS_BYTES % 2 ? 1 : 2; // that are in flight
@@ -31,7 +31,7 @@ DEVICE void widen_slabs(char (*slabs)[KV_SLAB_BYTES]) {
 #pragma unroll
             for (int i = 0; i < halves * PASSES; i++)
                 *(Fragment *)own_place<LOADERS>(slabs[slab + half(i)] + first, i % PASSES) =
-                    decode_words<Element, Code>(codes[i].at[0], codes[i].at[1]);
+                    decode_words<Half, Code>(codes[i].at[0], codes[i].at[1]);
         }
 }
 
@@ -45,10 +45,10 @@ template <int I, int LOADERS, int SHORT = 1> struct StageGather : KvGather<I, LO
     }
 
     // When so many copies have started since. wgmma may then read the thread's part.
-    template <int LATER> static DEVICE void finish(char (*slabs)[KV_SLAB_BYTES]) {
+    template <class Half, int LATER> static DEVICE void finish(char (*slabs)[KV_SLAB_BYTES]) {
         cp_async_wait<LATER>();
         if constexpr (sizeof(Stored<I>) == 1)
-            widen_slabs<Stored<I>, LOADERS, slab_count(I == K ? HEAD : HEAD_V, 2)>(slabs);
+            widen_slabs<Half, Stored<I>, LOADERS, slab_count(I == K ? HEAD : HEAD_V, 2)>(slabs);
         fence_proxy_async();
     }
 };

@@ -217,17 +217,18 @@ static void set_map(plan *made, size_t at, const call *bound, int index, int64_t
 }
 
 /* The products of Q by K, and of the weights by so many columns of V. */
-static void use_wgmmas(plan *made, int kv, bool holds_q, int columns) {
+static void use_wgmmas(plan *made, const layout *cut, bool holds_q, int columns) {
     const uint8_t dtype = (uint8_t)made->dtype;
-    step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)kv,
+    const uint8_t weight = cut->tile.kernel == KERNEL_WGMMA && cut->sizes.v == 1 ? KILN_F16 : dtype;
+    step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)cut->tile.values[AT_KV],
                                        .a_dtype = dtype,
                                        .b_dtype = dtype,
                                        .a_k_major = true,
                                        .b_k_major = true,
                                        .a_in_registers = holds_q});
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)columns,
-                                       .a_dtype = dtype,
-                                       .b_dtype = dtype,
+                                       .a_dtype = weight,
+                                       .b_dtype = weight,
                                        .a_k_major = true,
                                        .a_in_registers = true});
 }
@@ -252,7 +253,7 @@ static void describe_hopper(plan *made, const layout *cut, const target *gpu) {
                          wgmma_data_registers(q, cut->gathers, sm_blocks);
     STEP_CONSTANTS(made, HOPPER_CONSTANTS, .HOLDS_Q = holds_q, .SM_BLOCKS = sm_blocks,
                    .BUFFERS = hopper_buffers(cut, values, arch_facts_of(gpu->arch)->shared_bytes));
-    use_wgmmas(made, kv, holds_q, cut->head_v);
+    use_wgmmas(made, cut, holds_q, cut->head_v);
 
     const size_t at = add_kv_maps(made, cut);
     set_map(made, at + offsetof(TmaParams, maps[Q]), bound, Q, cut->pack, q);
@@ -306,7 +307,7 @@ void attention_add_kernel(plan *made, const layout *cut, const target *gpu, int6
     plan_add_step(made, &strategies[kernel], cut->call, count_blocks(cut, gpu, tiles), threads);
     if (kernel == KERNEL_WGMMA) describe_hopper(made, cut, gpu);
     if (kernel == KERNEL_LATENT) {
-        use_wgmmas(made, cut->tile.values[AT_KV], false, cut->head_v / 2);
+        use_wgmmas(made, cut, false, cut->head_v / 2);
         add_kv_maps(made, cut);
     }
     if (kernel == GENERAL_KERNEL)

@@ -42,7 +42,7 @@ def test_seeded_batches_of_shuffled_pages(launch, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.gpu) for n in range(2, 12))]
+    "seed", [0, 3, *(pytest.param(n, marks=pytest.mark.gpu) for n in (1, 2, *range(4, 12)))]
 )
 def test_seeded_batches_with_every_option(launch, seed):
     is_latent, fp8 = seed % 2, seed % 3 == 0

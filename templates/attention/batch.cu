@@ -94,9 +94,13 @@ DEVICE u32 split_keys(const Parameters &p, u64 keys) {
 }
 
 // Rounding down keeps the splits of all sequences within `places` items, which is what the host has
-// room for.
+// room for. The partials of chunks must fit in what the splits of full tiles would take.
 DEVICE short splits_of(const Parameters &p, const WorkItem &item, u32 split_keys) {
-    return short(within(keys_of(p, item, int(p.rows)) / split_keys, 1u, u32(p.most_splits)));
+    const u32 rows = u32(p.rows);
+    const u32 splits = within(keys_of(p, item, rows) / split_keys, 1u, u32(p.most_splits));
+    if (!INVARIANT) return short(splits);
+    const u64 partials = u64(item.queries * u32(p.pack.value)) * Sequence::of(item).partials(p);
+    return short(partials <= u64(tiles_of(p, item, rows)) * rows * splits ? splits : 1);
 }
 
 DEVICE WorkItem nth_item(WorkItem sequence, u32 index, u32 rows) {

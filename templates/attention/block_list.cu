@@ -20,8 +20,9 @@ struct alignas(VECTOR_BYTES) BlockList {
         const u64 keys = scan_lanes(u64(tiles) * keys_of(p, sequence, TILE_Q),
                                     [](u64 a, u64 b) { return a + b; });
         sequence.splits = splits_of(p, sequence, split_keys(p, from_lane(keys, WARP_THREADS - 1)));
-        const u32 parts = tiles > 0 && sequence.splits > 1 ? sequence.splits : 0;
-        const Counts own = {tiles * parts, sequence.queries * u32(p.heads) * parts};
+        Counts own = {tiles * sequence.splits,
+                      sequence.queries * u32(p.heads) * Sequence::of(sequence).partials(p)};
+        if (tiles == 0 || sequence.splits == 1) own = {};
         const Counts end = scan_lanes(own, [](Counts a, Counts b) {
             return Counts{a.items + b.items, a.partials + b.partials};
         });

@@ -64,7 +64,9 @@ typedef struct AttentionParams {
     Divisor group;       // query heads for each key head
     // With several splits: for each row of `out` and each split, dv f32 sums and an Online<f32>.
     void *partial_values, *partial_totals;
-    i64 box_keys; // for boxes.cu
+    i64 box_keys;   // for boxes.cu
+    i64 least_keys; // of a split; with INVARIANT, the keys of a chunk
+    void *folded;   // for chunks.cu
     // For a ragged or paged call.
     i64 kv_extent; // of the first axis of K: its pages, or the keys of all its sequences
     Divisor page_size;
@@ -72,7 +74,7 @@ typedef struct AttentionParams {
     i64 few_queries; // a sequence with no more goes to decoding
     i64 follows;     // decoding comes after the kernel for the other sequences
     i64 places;      // tiles that run at once for each pack of heads
-    i64 least_keys, most_splits;
+    i64 most_splits;
     Divisor by_places, by_cuts;       // `places`, and one less than `most_splits`
     i64 first_partial, slot_partials; // decoding's, and those of each slot of `split_items`
     void *items, *item_count;         // the work list: WorkItems, and an i32; or null
@@ -240,6 +242,18 @@ SHARED_FUNCTION int wgmma_data_registers(int q, int gathers, int sm_blocks) {
 // for its queries.
 SHARED_FUNCTION int wgmma_tile_registers(int kv, int head_v, int held_head) {
     return kv / 2 + kv / 4 + head_v / 2 + held_head / 4;
+}
+
+// ---- chunks.cu ----
+
+SHARED_FUNCTION int chunk_keys(int kv) { return 1024 / kv * kv; }
+
+// The most that so many neighbouring keys touch.
+SHARED_FUNCTION int most_chunks(int keys, int chunk) { return (keys - 1) / chunk + 2; }
+
+// A consumer's thread keeps its two totals, and then its sums.
+SHARED_FUNCTION int folded_bytes(int q, int head_v) {
+    return q / WGMMA_M * WARPGROUP_THREADS * (2 * PARTIAL_TOTAL_BYTES + 4 * head_v / 2);
 }
 
 // ---- latent.cu ----

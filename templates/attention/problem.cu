@@ -92,8 +92,24 @@ template <int KEYS> DEVICE Work part_of(Work work, Index first, Index blocks) {
     return work;
 }
 
+// With the whole chunks of its split. The highest chunk may be short, so the first split gets most.
+template <int KEYS> DEVICE Work chunks_of(const Work &work, u32 splits) {
+    constexpr u32 EACH = chunk_keys(KEYS) / KEYS;
+    const u32 end = u32(work.key + KEYS) / KEYS, lowest = (end - u32(work.blocks)) / EACH;
+    const u32 chunks = (end + EACH - 1) / EACH - lowest;
+    const auto top = [&](u32 split) {
+        return lesser((lowest + chunks * (splits - split) / splits) * EACH, end);
+    };
+    const u32 high = top(u32(work.split)), low = top(u32(work.split) + 1);
+    return part_of<KEYS>(work, end - high, high - low);
+}
+
 template <int ROWS, int KEYS> DEVICE Work work_at(const Parameters &p, const Place &place) {
     const Work work = whole_work<ROWS, KEYS>(p, place);
+    if constexpr (INVARIANT) {
+        const u32 splits = u32(work.sequence.splits(p));
+        return splits > 1 ? chunks_of<KEYS>(work, splits) : part_of<KEYS>(work, 0, work.blocks);
+    }
     const Index rounded = work.blocks + work.sequence.splits(p) - 1;
     const Index each =
         SCHEDULED ? Index(u32(rounded) / u32(work.sequence.splits(p))) : divide(rounded, p.splits);

@@ -92,3 +92,18 @@ template <int N> DEVICE Partial merge(const Partial (&parts)[N]) {
     }
     return all;
 }
+
+// Adds a chunk to those above it, in the one way that batch invariance allows.
+struct Fold {
+    Online<f32> total;
+    f32 above_factor, own_factor;
+
+    DEVICE Fold(Online<f32> above, Online<f32> own) {
+        total.max = fmax(above.max, own.max);
+        above_factor = correction(above.max, total.max);
+        own_factor = correction(own.max, total.max);
+        total.sum = add(above.sum, own.sum);
+    }
+
+    DEVICE f32 add(f32 above, f32 own) const { return fma(own, own_factor, above * above_factor); }
+};

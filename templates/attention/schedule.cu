@@ -51,8 +51,8 @@ struct Pass {
         if (item.queries <= p.few_queries) return {};
         item.splits = splits_of(p, item, split_keys);
         if (writes && item.splits > 1)
-            item.first_partial =
-                atomic_add_shared(&shared.partials, item.queries * u32(p.heads) * item.splits);
+            item.first_partial = atomic_add_shared(
+                &shared.partials, item.queries * u32(p.heads) * Sequence::of(item).partials(p));
         return item;
     }
 

@@ -68,10 +68,16 @@ struct Sequence {
         return {column, head, row, int(index)};
     }
 
-    // The partial of a row's first split.
+    // Of each row, where there are several splits: one for each, or with INVARIANT for each chunk.
+    DEVICE int partials(const Parameters &p) const {
+        if (!INVARIANT) return int(splits(p));
+        const int keys = int(lesser(SCHEDULED ? item.length : p.keys, p.window + queries(p)));
+        return most_chunks(keys, int(p.least_keys));
+    }
+
     DEVICE i64 first_partial(const Parameters &p, Index head, Index query) const {
         if (SCHEDULED)
-            return item.first_partial + (u32(query) * u32(p.heads) + u32(head)) * item.splits;
-        return ((index * p.heads + head) * p.queries + query) * p.splits.value;
+            return item.first_partial + (u32(query) * u32(p.heads) + u32(head)) * partials(p);
+        return ((index * p.heads + head) * p.queries + query) * partials(p);
     }
 };

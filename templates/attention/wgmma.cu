@@ -9,8 +9,8 @@
 // Blocks of one consumer may share an SM instead, and then hide each other's waits.
 #pragma slot constants
 
+#include "attention/chunks.cu"
 #include "attention/producer.cu"
-#include "attention/softmax.cu"
 #include "device/tma_store.cu"
 #include "device/wgmma.cu"
 
@@ -102,12 +102,24 @@ struct Consumer {
     DEVICE void finish_tile(int turn, const f32 (&factors)[2]) {
         const Place &done = notice(turn).work;
         const int row = SUBTILE_ROWS * warp;
-        if (done.sequence.splits(p) > 1)
+        if (!INVARIANT && done.sequence.splits(p) > 1)
             deliver<true>(p, done, row, factors, accum, accumulator_column);
         else if (Q_STARTS && !row_at(p, done, row + SUBTILE_ROWS - 1).exists) // the next sequence's
             deliver<false>(p, done, row, factors, accum, accumulator_column);
         else
             store_rows(done, factors);
+    }
+
+    // With `stays`, the tile has more chunks.
+    DEVICE void finish_chunk(int turn, int key, bool stays, Chunk &chunk) {
+        const Work &done = notice(turn).work;
+        const int row = SUBTILE_ROWS * warp;
+        if (done.sequence.splits(p) > 1) return chunk.store_partial(p, done, row, key, accum);
+        chunk.add_above(p, done, key, accum);
+        if (stays) return chunk.keep(p, accum);
+        f32 factors[2];
+        chunk.settle_rows(p, done, row, factors);
+        finish_tile(turn, factors);
     }
 
     // The first step has no values and the last no scores. They multiply whatever is there all the
@@ -175,29 +187,39 @@ struct Consumer {
             const Work first = work_in_turn(p, 0);
             fetch_staged(p, first, SUBTILE_ROWS * warp, first.key);
         }
+        // A pass takes a tile, or with INVARIANT a chunk. `stays` keeps to the tile before `turn`.
+        int lowest = 0;
 #pragma unroll 1
-        for (int turn = 0;; turn++) {
-            const bool more = turn == 0 || !uniform(notice(turn - 1).is_last);
-            take_queries(more);
+        for (int turn = 0;;) {
+            const bool stays = INVARIANT && turn > 0 && uniform(lowest > last_key);
+            const bool more = stays || turn == 0 || !uniform(notice(turn - 1).is_last);
+            if (!stays) take_queries(more);
             // Where a consumer need not wait for Q, the others need not wait for its change of
             // tile.
             start_step(more, turn > 0, !HOLDS_Q);
             f32 factors[2];
-            if (turn > 0) softmax.finish(p, notice(turn - 1).work, SUBTILE_ROWS * warp, factors);
-            work = notice(more ? turn : turn - 1).work;
+            Chunk chunk;
+            if (INVARIANT && turn > 0) chunk.close(p, softmax);
+            if (!INVARIANT && turn > 0)
+                softmax.finish(p, notice(turn - 1).work, SUBTILE_ROWS * warp, factors);
+            work = notice(more && !stays ? turn : turn - 1).work;
             last_key = work.key - (work.blocks - 1) * TILE_KV;
+            const int highest = stays ? lowest - TILE_KV : work.key;
             softmax.start(p, work, SUBTILE_ROWS * warp);
-            end_step(turn, work.key, true, more, turn > 0);
-            if (turn > 0) finish_tile(turn - 1, factors);
+            end_step(turn, highest, !stays, more, turn > 0);
+            if (INVARIANT && turn > 0) finish_chunk(turn - 1, lowest, stays, chunk);
+            if (!INVARIANT && turn > 0) finish_tile(turn - 1, factors);
             if (!more) break;
 #pragma unroll
             for (f32 &sum : accum) sum = 0;
+            lowest = INVARIANT ? within(highest / CHUNK * CHUNK, last_key, highest) : last_key;
 #pragma unroll 1
-            for (int key = work.key - TILE_KV; key >= last_key; key -= TILE_KV) {
+            for (int key = highest - TILE_KV; key >= lowest; key -= TILE_KV) {
                 start_step(true, true, true);
                 end_step(turn, key, false, true, true);
                 if (!HOLDS_Q || softmax.has_risen()) softmax.correct(accum);
             }
+            turn += !stays;
         }
         if (consumer == 0) await_turn(); // the last that was passed
         TmaStore<BUFFERS>::drain();

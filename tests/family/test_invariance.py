@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import kiln
 from attention.batches import BF16, E4M3, Batch
@@ -163,6 +164,28 @@ def test_a_prompt_cut_into_chunks(launch, large, dtype, d, window, invariant):
     op = kiln.load("paged_attention", window=window, batch_invariant=invariant)
     cut = in_chunks(launch, op, whole, [0, 37, 38, 129, length - 2, length - 1, length], 7)
     assert (cut == in_chunks(launch, op, whole, [0, length], 16)) == invariant
+
+
+@pytest.mark.parametrize(("window", "fp8"), [(None, False), (2100, True)])
+def test_a_long_sequence_has_the_same_bits_whether_its_keys_are_split_or_not(launch, window, fp8):
+    """Hopper splits them for a few queries, and not for a full tile of rows."""
+    whole = Batch(1, [(16, 4100)], (4, 1), dtype=BF16, codes=E4M3 if fp8 else None)
+    quantized = {name: {"format": "f8_e4m3"} for name in "kv" if fp8}
+    op = kiln.load("paged_attention", window=window, batch_invariant=True, quantized=quantized)
+    operands = whole.paged(16) | {f"{name}_scale": np.ones(1, np.float32) for name in quantized}
+
+    def attend(first, end):
+        own = {"q_starts": np.int32([0, end - first]), "kv_lengths": np.int32([4084 + end])}
+        lse = np.zeros((end - first, 4), np.float32)
+        return launch(op, **operands | own | {"q": whole.q[first:end], "lse": lse})
+
+    together = attend(0, 16)
+    exact = whole.exact(window=window)
+    assert_allclose(together[0].astype(float), exact[0], 8e-3, 1e-3, equal_nan=False)
+    assert_allclose(together[1], exact[1], 2e-5, 2e-5, equal_nan=False)
+    for first, end in (0, 1), (10, 14):  # the second crosses the edge of a chunk
+        for part, expected in zip(attend(first, end), together, strict=True):
+            assert part.tobytes() == expected[first:end].tobytes()
 
 
 def test_dense_attention_of_one_query(launch, large):

@@ -24,6 +24,7 @@ typedef struct layout {
     bool gathers, boxes, shares; /* as GATHERS, BOXES and SHARES */
     uint32_t staged;             /* a bit for each input that comes through shared memory */
     address partial_values, partial_totals; /* with several splits */
+    address folded;                         /* for chunks.cu */
     /* For a ragged or paged call, as in AttentionParams. */
     address items, item_count, split_items;
     int64_t few_queries, places, first_partial, slot_partials;
@@ -58,6 +59,18 @@ static inline int64_t least_split_keys(int kernel) {
     return kernel == KERNEL_DECODE ? 128 : kernel == KERNEL_LATENT ? 256 : 512;
 }
 
+static inline int64_t layout_least_keys(const layout *cut) {
+    return cut->call->spec->batch_invariant && cut->tile.kernel == KERNEL_WGMMA
+               ? chunk_keys(cut->tile.values[AT_KV])
+               : least_split_keys(cut->tile.kernel);
+}
+/* The most that a row has, with several splits. */
+static inline int64_t layout_partials(const layout *cut) {
+    if (!cut->call->spec->batch_invariant || cut->splits == 1) return cut->splits;
+    return most_chunks((int)min_i64(cut->n.keys, cut->n.window + cut->n.queries),
+                       (int)layout_least_keys(cut));
+}
+
 /* The inputs that staging.cu can copy, a bit for each. */
 uint32_t layout_stageable(const layout *cut);
 /* The bytes of the score's inputs that differ between heads, and that every sequence reads. */
@@ -72,7 +85,7 @@ int attention_sm_blocks(const layout *cut, const tile *chosen, int limit);
 /* Makes room for the partials of so many rows. */
 void attention_add_partials(plan *made, layout *cut, int64_t rows);
 /* The step of the layout's kernel, for at most so many tiles. */
-void attention_add_kernel(plan *made, const layout *cut, const target *gpu, int64_t tiles);
+void attention_add_kernel(plan *made, layout *cut, const target *gpu, int64_t tiles);
 /* Gives its array `lists`; NULL when there is no room. */
 SplitList *attention_add_merge(plan *made, const layout *cut, int64_t warps);
 /* The constants and structs that every step has, and after any other structs its arrays.

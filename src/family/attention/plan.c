@@ -272,14 +272,18 @@ static int splits_for(const layout *cut, const target *gpu, const tile *chosen, 
     const bool doubles =
         chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
     const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
-    const int64_t worthwhile =
-        max_i64(min_i64(keys / least_split_keys(chosen->kernel), MOST_SPLITS), 1);
-    if (cut->call->spec->batch_invariant) return 1;
+    const int64_t worthwhile = max_i64(min_i64(keys / layout_least_keys(cut), MOST_SPLITS), 1);
+    if (cut->call->spec->batch_invariant && chosen->kernel != KERNEL_WGMMA) return 1;
     if (keys <= 4 * (int64_t)chosen->values[AT_KV]) return 1; /* the merge would take longer */
     if (attention_is_scheduled(cut->call->spec)) return (int)worthwhile;
     /* Decoding's blocks draw all of Hopper's bandwidth from half its SMs. */
     if (chosen->kernel == KERNEL_DECODE && has_wgmma(gpu) &&
         (double)tiles >= arch_facts_of(gpu->arch)->fitted->decode_sm_share * (double)places)
+        return 1;
+    /* A partial for each chunk may take twice the memory of the splits that fill the GPU. */
+    if (cut->call->spec->batch_invariant &&
+        cut->n.tokens * cut->n.heads >
+            2 * places * chosen->values[AT_Q] / divide_up(keys, layout_least_keys(cut)))
         return 1;
     return (int)max_i64(min_i64((doubles ? 2 : 1) * places / tiles, worthwhile), 1);
 }
@@ -440,9 +444,10 @@ bool attention_plan(const call *bound, const target *gpu, plan *made) {
         attention_add_scheduled(made, &cut, choose_for_few(&cut, gpu, &few) ? &few : NULL, gpu);
         return true;
     }
-    if (cut.splits > 1) attention_add_partials(made, &cut, rows * cut.splits);
+    if (cut.splits > 1) attention_add_partials(made, &cut, rows * layout_partials(&cut));
     attention_add_kernel(made, &cut, gpu, layout_tiles(&cut));
+    const int shared_splits = bound->spec->batch_invariant ? 1 : (int)cut.splits;
     if (cut.splits > 1)
-        attention_add_merge(made, &cut, rows * merge_pieces((int)cut.splits, (int)cut.n.dv));
+        attention_add_merge(made, &cut, rows * merge_pieces(shared_splits, (int)cut.n.dv));
     return true;
 }

@@ -77,6 +77,7 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
     AttentionParams params = {
         .batch = n->batch,
         .box_keys = box_keys(cut),
+        .least_keys = layout_least_keys(cut),
         .heads = n->heads,
         .queries = n->queries,
         .keys = n->keys,
@@ -98,7 +99,6 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
         params.few_queries = cut->few_queries;
         params.follows = cut->follows;
         params.places = cut->places;
-        params.least_keys = least_split_keys(cut->tile.kernel);
         params.most_splits = cut->splits;
         params.splits = make_divisor(cut->splits, false);
         params.by_places = make_divisor(cut->places, false);
@@ -119,6 +119,8 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
         step_bind(made, at + offsetof(AttentionParams, partial_values), cut->partial_values);
         step_bind(made, at + offsetof(AttentionParams, partial_totals), cut->partial_totals);
     }
+    if (cut->folded.source == SOURCE_SCRATCH)
+        step_bind(made, at + offsetof(AttentionParams, folded), cut->folded);
     if (scheduled) step_bind(made, at + offsetof(AttentionParams, split_items), cut->split_items);
     if (cut->listed) {
         step_bind(made, at + offsetof(AttentionParams, items), cut->items);
@@ -298,13 +300,18 @@ static int64_t count_blocks(const layout *cut, const target *gpu, int64_t tiles)
     return lists_turns ? max_i64(blocks, divide_up(tiles, LIST_TURNS)) : blocks;
 }
 
-void attention_add_kernel(plan *made, const layout *cut, const target *gpu, int64_t tiles) {
+void attention_add_kernel(plan *made, layout *cut, const target *gpu, int64_t tiles) {
     const int kernel = cut->tile.kernel;
     const int threads = kernel == GENERAL_KERNEL  ? GENERAL_THREADS
                         : kernel == KERNEL_WGMMA  ? block_threads((int)cut->rows / WGMMA_M)
                         : kernel == KERNEL_LATENT ? block_threads(2)
                                                   : MMA_WARPS * WARP_THREADS;
-    plan_add_step(made, &strategies[kernel], cut->call, count_blocks(cut, gpu, tiles), threads);
+    const int64_t blocks = count_blocks(cut, gpu, tiles);
+    if (kernel == KERNEL_WGMMA && cut->call->spec->batch_invariant &&
+        cut->n.keys > layout_least_keys(cut))
+        cut->folded =
+            plan_add_scratch(made, (size_t)(blocks * folded_bytes((int)cut->rows, cut->head_v)));
+    plan_add_step(made, &strategies[kernel], cut->call, blocks, threads);
     if (kernel == KERNEL_WGMMA) describe_hopper(made, cut, gpu);
     if (kernel == KERNEL_LATENT) {
         use_wgmmas(made, cut, false, cut->head_v / 2);

@@ -56,10 +56,11 @@ static int64_t add_lists(plan *made, layout *cut, const target *gpu) {
         cut->item_count = plan_add_scratch(made, sizeof(int32_t));
         cut->items = plan_add_scratch(made, (size_t)(tiles + slots) * sizeof(WorkItem));
     }
-    return min_i64(slots * cut->rows * layout_packs(cut), cut->n.tokens * heads * cut->splits);
+    return min_i64(slots * cut->rows * layout_packs(cut),
+                   cut->n.tokens * heads * layout_partials(cut));
 }
 
-static void add_kernels(plan *made, const layout *cut, const target *gpu) {
+static void add_kernels(plan *made, layout *cut, const target *gpu) {
     if (cut->listed) {
         plan_add_step(made, &schedule, cut->call, 1, SCHEDULE_THREADS);
         step_use_shared(made, SCHEDULE_SHARED_BYTES);

@@ -18,6 +18,8 @@
 
 #define FP8(name, format) "'quantized': {'" name "': {'format': '" format "'}}"
 
+#define INVARIANT IN("bf16", CAUSAL "'window': 2100, 'batch_invariant': true")
+
 #define BIASED "'inputs': [{'name': 'bias'}], 'score': 's + bias'"
 #define ODD_ROWS                                                                                   \
     "{'dtype': 'bf16', 'shapes': {'q': [3, 2, 75, 16], 'k': [3, 1, 261, 16], 'v': [3, 1, 261, "    \
@@ -105,6 +107,14 @@ static const kernel_case cases[] = {
      NULL},
     {"serving: a dense batch over pages, top left and invariant", "attention",
      IN("f16", TOP_LEFT "'paged': true, 'batch_invariant': true"), NULL, NULL},
+    {"serving: invariant keys in chunks, split", "attention", INVARIANT,
+     "{'shapes': {'q': [2, 2, 3, 16], 'k': [2, 1, 4200, 16], 'v': [2, 1, 4200, 16], 'kv_lengths': "
+     "[2], 'lse': [2, 2, 3]}, 'values': {'kv_lengths': [4098, 1]}}",
+     "wgmma"},
+    {"serving: invariant keys in chunks, folded", "attention", INVARIANT,
+     "{'shapes': {'q': [1, 2, 70, 16], 'k': [1, 1, 2060, 16], 'v': [1, 1, 2060, 16]}, 'scalars': "
+     "{'window': 1100}}",
+     "wgmma"},
     {"serving: dense keys in fp8, split, with sinks", "attention",
      IN("f16", FP8("k", "f8_e4m3") ", 'sinks': true"),
      "{'shapes': {'q': [2, 4, 1, 64], 'k': [2, 1, 700, 64], 'v': [2, 1, 700, 64], 'k_scale': [2, "

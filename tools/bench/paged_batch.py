@@ -15,7 +15,7 @@ from results import WrongResultError
 from row import DEVICE, Maker, normal
 
 LATENT, LATENT_V = 576, 512
-FLASHINFER_SCRATCH_BYTES = 256 << 20
+FLASHINFER_SCRATCH_BYTES, FLASHINFER_HEADS = 256 << 20, (64, 128, 256)
 
 
 def _integers(values: Sequence[int]) -> torch.Tensor:
@@ -126,8 +126,9 @@ class Batch:
         return _dense_attention()(*kept(inputs[0], "dense", prepare))
 
     def flashinfer(self, backend: str, *inputs: torch.Tensor) -> torch.Tensor:
-        """Its planning on the host is outside the timing."""
+        """Outside the timing, it plans on the host, and other head sizes are padded to its own."""
         q, q_starts, table, _, k, v, *_ = inputs
+        d = min(size for size in FLASHINFER_HEADS if size >= self.d)
 
         def prepare() -> Any:
             library = importlib.import_module("flashinfer")
@@ -138,15 +139,21 @@ class Batch:
                 torch.cat([row[:pages] for row, pages in zip(table, self.pages, strict=True)]),
                 _integers([(keys - 1) % self.page_size + 1 for keys in self.keys]),
                 *self.heads,
-                self.d,
+                d,
                 self.page_size,
                 causal=True,
+                sm_scale=self.d**-0.5,
                 q_data_type=q.dtype,
                 kv_data_type=k.dtype,
             )
             return peer
 
+        def padded(x: torch.Tensor) -> torch.Tensor:
+            pad = functools.partial(torch.nn.functional.pad, x, (0, d - self.d))
+            return kept(x, "padded", pad) if d > self.d else x
+
         try:
-            return cast(torch.Tensor, kept(q, backend, prepare).run(q, (k, v)))
+            out = kept(q, backend, prepare).run(padded(q), (padded(k), padded(v)))
+            return cast(torch.Tensor, out[..., : self.d])
         except Exception as problem:
             raise RuntimeError(f"{type(problem).__name__}: {problem}") from problem

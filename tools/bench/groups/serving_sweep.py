@@ -1,4 +1,4 @@
-"""Paged attention, and what batch_invariant costs.
+"""Paged attention.
 
 FlashInfer races where it is installed, and compiles for minutes on first use. Without it, a row has
 no bar and races kiln's own dense attention on sequences of equal lengths.
@@ -13,14 +13,11 @@ from typing import Any
 
 import torch
 
-import kiln
-from call_row import row_of
-from corpus import Call
 from paged_batch import LATENT, LATENT_V, Batch
 from row import Peer, Row
 
 HAS_FLASHINFER = importlib.util.find_spec("flashinfer") is not None
-COUNT, SEEDED_BAR, INVARIANT_BAR = 30, 0.95, 0.75
+COUNT, SEEDED_BAR = 30, 0.95
 BUSY_ROWS = 64  # for each key head; with more, arithmetic is the limit
 
 
@@ -59,24 +56,6 @@ def decode(keys: Sequence[int], **options: Any) -> Batch:
     return Batch((1,) * len(keys), tuple(keys), **options)
 
 
-def invariant(row: Row) -> Row:
-    load = functools.cache(lambda: kiln.load(row.op, **row.fields))
-    return dataclasses.replace(
-        row,
-        name=f"batch_invariant: {row.name}",
-        bar=INVARIANT_BAR,
-        fields={**row.fields, "batch_invariant": True},
-        rivals={"default kiln": lambda *inputs: load()(row.arguments(inputs))},
-        compiles=False,
-        peer_races=False,
-    )
-
-
-def plain(op: str, fields: dict[str, Any] | None = None, **shapes: list[int]) -> Row:
-    call = Call(op, "bf16", {"shapes": shapes}, fields or {})
-    return row_of(call.title(), call)
-
-
 _random = random.Random(0)
 
 
@@ -94,13 +73,13 @@ def seeded(number: int) -> Row:
 
 _SPREAD = tuple(100 + 3900 * index // 63 for index in range(64))
 _PROMPTS = 1, 17, 64, 130, 256, 333, 512, 640, 777, 1024, 1100, 1400, 1768, 2048, 2800, 3514
-_DECODE = paged("decode, 64 of 100 to 4,000", decode(_SPREAD), 1.08)
-_PREFILL = paged("prefill, 16 of 1 to 3,514", Batch(_PROMPTS, _PROMPTS), 1.2)
+DECODE = paged("decode, 64 of 100 to 4,000", decode(_SPREAD), 1.08)
+PREFILL = paged("prefill, 16 of 1 to 3,514", Batch(_PROMPTS, _PROMPTS), 1.2)
 
 ROWS = [
-    _DECODE,
+    DECODE,
     paged("decode, 64 of 100 to 4,000, fp8", decode(_SPREAD, fp8=True), 1.6),
-    _PREFILL,
+    PREFILL,
     paged("prefill, 16 of 1 to 3,514, fp8", Batch(_PROMPTS, _PROMPTS, fp8=True)),
     paged(
         "that decode and 2,048 queries on 4,096", Batch((*[1] * 64, 2048), (*_SPREAD, 4096)), 1.4
@@ -121,15 +100,5 @@ ROWS = [
         )
         for heads in (16, 128)
     ),
-    invariant(_DECODE),
-    invariant(_PREFILL),
-    *(
-        invariant(plain("linear", x=[m, 4096], weight=[n, 4096]))
-        for m in (1, 64, 2048)
-        for n in (4096, 14336)
-    ),
-    *(invariant(plain("rms_norm", x=[rows, 4096], weight=[4096])) for rows in (8, 8192)),
-    invariant(plain("softmax", {"axis": -1}, x=[64, 128256])),
-    invariant(plain("sum", {"axes": [-1]}, x=[16, 2**20])),
     *map(seeded, range(COUNT)),
 ]

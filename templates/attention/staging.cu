@@ -69,9 +69,11 @@ struct StagedLine {
         const char *const end = (const char *)p.arguments[I].data + p.strides[I].end;
         const bool whole = from + BYTES + VECTOR_BYTES <= end;
         if (own == 0 && whole) cp_async(part<I>() + BYTES, from + BYTES, skew<I>() != 0);
+        if (own == 0 && !whole) {
+            char *to = part<I>() + BYTES;
 #pragma unroll 1
-        for (int at = BYTES; own == 0 && !whole && at < BYTES + skew<I>(); at++)
-            part<I>()[at] = load_one((const u8 *)from + at);
+            for (const char *at = from + BYTES; at < end; at++) *to++ = load_one((const u8 *)at);
+        }
     }
 };
 

@@ -161,7 +161,7 @@ static const mutation mutations[] = {
     {"a staged mask is read before it arrives", "attention", HOPPER_ATTENTION,
      "cp_async_wait<0>();\n            __syncwarp();", "", WRONG},
     {"a staged mask is copied past its end", "attention", HOPPER_ATTENTION,
-     "from + BYTES, skew<I>()", "from + BYTES, 16", BOUNDS},
+     "from + BYTES + VECTOR_BYTES <= end", "from + BYTES <= end", BOUNDS},
     {"a page may equal the count of pages", "paged_attention", PAGED_HALVES, "page >= p.kv_extent",
      "page > p.kv_extent", ""},
     {"a length past the page table is believed", "paged_attention", PAGED_HALVES,

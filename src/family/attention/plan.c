@@ -196,8 +196,10 @@ static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch)
     const int64_t batch = max_i64(n->batch, 1),
                   keys = attention_of(op)->kv_starts ? n->keys / batch : n->keys;
     const int64_t hidden = attention_of(op)->causal ? min_i64(n->tokens / batch, keys) / 2 : 0;
-    /* Along the diagonal, the large tiles of narrow heads waste about one more block of keys. */
-    const int64_t limit = narrow ? NARROW_KEYS + (hidden ? 128 : 0) : WIDE_KEYS;
+    /* The large tiles of narrow heads waste about one more block of keys along the diagonal, and
+     * otherwise the empty half of a last block. */
+    const bool half_empty = !attention_is_scheduled(op) && divide_up(keys, 64) % 2;
+    const int64_t limit = narrow ? NARROW_KEYS + (hidden || half_empty ? 128 : 0) : WIDE_KEYS;
     return keys - hidden <= limit ? short_shapes : NULL;
 }
 

@@ -1,5 +1,6 @@
 /* Every template compiles for each architecture, and the planners' own tiles spill no registers.
- * KILN_TEST_FULL tries every built-in; else a few stand for their families.
+ * KILN_TEST_FULL tries every built-in; else a few stand for their families, and only the usual
+ * NVRTC builds all their variants, for sm_90.
  *
  * `test_compiles VARIABLE` looks only for spills and serialised wgmmas, with the NVRTC that this
  * environment variable names. */
@@ -19,6 +20,8 @@ typedef struct compiler {
     int compiled, wasteful;
 } compiler;
 
+static const char *other_nvrtc;
+
 static bool first_sight(compiler *run, const variant *kernel) {
     for (size_t at = 0; at < run->seen.length; at += sizeof *kernel)
         if (memcmp(run->seen.data + at, kernel, sizeof *kernel) == 0) return false;
@@ -26,10 +29,22 @@ static bool first_sight(compiler *run, const variant *kernel) {
     return true;
 }
 
+/* For the variant seen last. A sample has a kernel's first two variants, and every fourth. */
+static bool is_sampled(const compiler *run, const variant *kernel) {
+    if (getenv("KILN_TEST_FULL") || (!other_nvrtc && run->gpu.arch == 90)) return true;
+    size_t alike = 0;
+    for (size_t at = 0; at < run->seen.length; at += sizeof *kernel) {
+        variant earlier;
+        memcpy(&earlier, run->seen.data + at, sizeof earlier);
+        alike += earlier.strategy == kernel->strategy;
+    }
+    return alike == 1 || alike % 4 == 2;
+}
+
 static void compile_plan(compiler *run, const workload *shapes, const plan *steps) {
     for (int s = 0; s < steps->step_count; s++) {
         const variant *kernel = &steps->steps[s].kernel;
-        if (!first_sight(run, kernel)) continue;
+        if (!first_sight(run, kernel) || !is_sampled(run, kernel)) continue;
         text source = {0}, report = {0};
         kernel_image image = {0};
         assert_ok(source_generate(run->spec, kernel, &source));
@@ -201,7 +216,7 @@ static void each_architecture_compiles(void **state) {
 }
 
 int main(int argc, char **argv) {
-    const char *other_nvrtc = argc > 1 ? getenv(argv[1]) : NULL;
+    other_nvrtc = argc > 1 ? getenv(argv[1]) : NULL;
     if (argc > 1 && !other_nvrtc) {
         printf("skipped: %s names no NVRTC\n", argv[1]);
         return EXIT_SKIPPED;

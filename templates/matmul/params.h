@@ -419,7 +419,7 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
     X(DYNAMIC)     /* blocks draw their tiles from a counter */                                    \
     X(COSTLY)      /* the epilogue has functions such as gelu */                                   \
     X(BUFFERS)     /* for each warp's epilogue subtiles */                                         \
-    X(PINGPONG)    /* two consumers take turns, each with tiles of its own */                      \
+    X(PINGPONG)    /* 0; or so many consumers take turns, with tiles of their own */               \
     X(TMA_OUT)     /* TMA stores the output */                                                     \
     X(VECTORS_OUT) /* it does not, but the output's rows are aligned vectors */                    \
     X(ROW_SCALES)  /* a bit for each outer scale that outer_scales.cu takes over from epilogue.cu  \

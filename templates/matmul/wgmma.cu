@@ -2,7 +2,7 @@
 // producer warpgroup loads them, and each of its consumer warpgroups multiplies and stores 64 or
 // 128 rows. The scheduler, the loader, the main loop and the epilogue each have a file.
 //
-// With PINGPONG, each of two consumers has every other tile to itself. They take turns at the main
+// With PINGPONG, each of two or three consumers has tiles to itself. They take turns at the main
 // loop, so one's epilogue runs while the other multiplies.
 #pragma slot constants
 
@@ -11,7 +11,7 @@
 #include "matmul/mainloop.cu"
 #include "matmul/spare_warps.cu"
 
-constexpr int WARPGROUPS = PINGPONG ? 2 : CONSUMERS;
+constexpr int WARPGROUPS = PINGPONG ? PINGPONG : CONSUMERS;
 typedef WarpRoles<WARPGROUPS, PARTS * TILE_N / 2> Roles;
 
 struct Shared {
@@ -80,10 +80,10 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
                                                                            warp * BUFFERS};
     Accumulators accum = {};
     pdl_sync();
-    if (own == 1) named_barrier_arrive(1);
+    if (own == WARPGROUPS - 1) named_barrier_arrive(1);
     int turn = 0;
 #pragma unroll 1
-    for (Tile tile; scheduler.next(tile); turn ^= 1) {
+    for (Tile tile; scheduler.next(tile); turn = turn == WARPGROUPS - 1 ? 0 : turn + 1) {
         if (uniform(turn != own)) {
             mainloop.skip(tile);
             continue;
@@ -91,7 +91,7 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
         epilogue.begin(tile, tile.row + first_row);
         named_barrier_sync(1 + own);
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) {
-            if (last) named_barrier_arrive(2 - own);
+            if (last) named_barrier_arrive(own == WARPGROUPS - 1 ? 1 : 2 + own);
         });
         epilogue.store(tile, tile.row + first_row, accum, true);
     }
@@ -106,7 +106,7 @@ KERNEL(THREADS, 1) matmul_wgmma(const __grid_constant__ Parameters p) {
         p, shared.pipeline, [&] { produce(p, shared); },
         [&](int warp) { fill<GATHERS>(p, shared, warp); },
         [&](int warp) {
-            if constexpr (PINGPONG)
+            if constexpr (PINGPONG != 0)
                 consume_in_turns(p, shared, warp);
             else
                 consume(p, shared, warp);

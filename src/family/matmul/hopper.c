@@ -262,8 +262,9 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     step_use_shared(made, config->shared_bytes + (cluster_k > 1) * CLUSTER_SUM_BYTES +
                               config->dynamic * TILE_RING_BYTES);
 
+    const int rows = config->pingpong ? config->pingpong * WGMMA_M : config->m;
     const bool two_buffers =
-        config->shared_bytes == wgmma_shared_bytes(config->m, own->stage_bytes, config->stages, 2);
+        config->shared_bytes == wgmma_shared_bytes(rows, own->stage_bytes, config->stages, 2);
     /* The output goes through shared memory, whether or not TMA stores it. */
     if (early_bias) added->kernel.access[bias_index(work.call->spec)] = ACCESS_GATHER;
     if (own->stage_bytes) added->kernel.access[work.out] = ACCESS_GATHER;
@@ -284,8 +285,8 @@ void hopper_add_plain_step(plan *made, const problem *work, const tile_config *c
     tile_config own = *config;
     own.dynamic = work->routing && config->cluster_m * config->cluster_n == 1 &&
                   config->shared_bytes + TILE_RING_BYTES <= arch_facts_of(gpu->arch)->shared_bytes;
-    hopper_add_step(made, work, &own, gpu,
-                    &(hopper_step){kernel, wgmma_consumers(config->m), stage, LINE_BYTES});
+    const int consumers = config->pingpong ? config->pingpong : wgmma_consumers(config->m);
+    hopper_add_step(made, work, &own, gpu, &(hopper_step){kernel, consumers, stage, LINE_BYTES});
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)config->n,
                                        .a_dtype = (uint8_t)a->dtype,
                                        .b_dtype = (uint8_t)b->dtype,

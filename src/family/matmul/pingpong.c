@@ -1,18 +1,23 @@
-/* The wgmma kernel with a tile for each consumer warpgroup. The two take turns on the tensor cores,
- * so one's epilogue runs while the other multiplies. Its smaller tiles need more loads, so it pays
+/* The wgmma kernel with a tile for each consumer warpgroup. They take turns on the tensor cores,
+ * so one's epilogue runs while another multiplies. Its smaller tiles need more loads, so it pays
  * only for a costly epilogue. */
 #include <math.h>
 
+#include "family/matmul/hopper.h"
 #include "family/matmul/schedule.h"
 
+/* Three, where their accumulators leave them registers to work in. */
+static int count_consumers(int m, int n) { return m * n <= 96 * WARPGROUP_THREADS ? 3 : 2; }
+
 static const char *limit(const int32_t *values, int size) {
-    if ((values[AT_M] && values[AT_M] != 2 * WGMMA_M) || values[AT_N] > 160)
-        return "for pingpong, m is 128, and n at most 160";
+    const int m = values[AT_M];
+    if (m % WGMMA_M != 0 || m > 2 * WGMMA_M || (m == 2 * WGMMA_M && values[AT_N] > 160))
+        return "for pingpong, m is 64, or 128 with an n of at most 160";
     if (values[AT_SPLIT_K] > 1) return "pingpong does not split k";
     return wgmma_kernel.limit(values, size);
 }
 
-/* Two consumers may release stages out of order, and the warps that gather count on that order. */
+/* Consumers may release stages out of order, and the warps that gather count on that order. */
 static const char *obstacle(const problem *work, const int32_t *values) {
     if (work->matrices[A].gathered && !matrix_im2col_axes(&work->matrices[A]))
         return "pingpong does not gather an expert's rows or a convolution's windows";
@@ -20,8 +25,11 @@ static const char *obstacle(const problem *work, const int32_t *values) {
 }
 
 static int complete(int32_t *values, const problem *work, int shared_limit) {
-    values[AT_SPLIT_K] = 1;
-    return wgmma_kernel.complete(values, work, shared_limit);
+    const int m = values[AT_M], stage = tile_stage_bytes(values, work);
+    values[AT_M] = count_consumers(m, values[AT_N]) * WGMMA_M; /* which has as many buffers */
+    const int bytes = hopper_complete(values, work, stage, shared_limit);
+    values[AT_M] = m, values[AT_SPLIT_K] = 1;
+    return bytes;
 }
 
 static void add_step(plan *made, const problem *work, const tile_config *config,
@@ -29,7 +37,7 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
     static const strategy pingpong = {"pingpong", "matmul/wgmma.cu", "matmul_wgmma", .pdl = true,
                                       .arch_specific = true};
     tile_config own = *config;
-    own.pingpong = true;
+    own.pingpong = count_consumers(config->m, config->n);
     hopper_add_plain_step(made, work, &own, gpu, &pingpong);
 }
 

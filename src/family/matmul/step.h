@@ -13,8 +13,8 @@ typedef struct tile_config {
     bool transposed;   /* the factors were swapped for this tile's sake, and the output was not */
     int halo;          /* as HALO */
     bool dynamic;      /* blocks draw their tiles from a counter */
-    bool pingpong;     /* each consumer warpgroup has tiles of its own */
     bool tma_codes;    /* as TMA_CODES */
+    int pingpong;      /* as PINGPONG */
     bool general;      /* the kernel's source must not depend on the call */
     bool row_by_row;   /* a routed product has no first step, and a row of tiles for each row */
     address partials;  /* with several splits */

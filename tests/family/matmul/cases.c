@@ -60,6 +60,9 @@ static const kernel_case cases[] = {
     {"matmul: small products, four warps each", "matmul", NULL,
      "{'dtype': 'f16', 'shapes': {'a': [133, 36, 44], 'b': [133, 44, 40]}}", "small"},
     {"matmul: pingpong", "linear", IN("bf16", GATE "," ON("pingpong")), NULL, NULL},
+    {"matmul: pingpong of three consumers", "linear",
+     "{'epilogue': 'gelu(acc)', 'tile': {'kernel': 'pingpong', 'm': 64, 'n': 192, 'cluster': 2}}",
+     MANY_TILES("1400", "264"), "pingpong"},
     {"matmul: pingpong in clusters, over an odd count of tiles", "linear",
      "{'epilogue': 'silu(acc)', 'tile': {'kernel': 'pingpong', 'n': 160, 'cluster': 2, 'stages': "
      "3}}",

@@ -15,7 +15,7 @@ static void print_plain_tile(text *out, const char *kernel, bool gated, bool may
     const int splits = may_split && !pingpong && one_in(seed, 3) ? 2 : 1;
     text_format(out, "'tile': {'kernel': '%s', 'split_k': %d", kernel, splits);
     if (pingpong || strcmp(kernel, "wgmma") == 0) {
-        const int m = pingpong ? 128 : PICK(seed, heights);
+        const int m = pingpong ? 64 << one_in(seed, 2) : PICK(seed, heights);
         const int n = widths[random_next(seed) % (gated ? 3 : COUNT_OF(widths))];
         text_format(out, ", 'm': %d, 'n': %d", m, n > 160 && (pingpong || m > 128) ? 128 : n);
         text_format(out, ", 'cluster': %d", PICK(seed, clusters));

@@ -24,13 +24,14 @@ static bool suits(const implicit *of, const problem *work) {
            down->rows % PATCH_EDGE == 0 && across->rows % PATCH_EDGE == 0;
 }
 
-/* Loads set the pace, so the best tile has the SMs load least. Its m is 0 when none fits. */
+/* Loads set the pace, so the best tile has the SMs load least, with a warpgroup for each patch. Its
+ * m is 0 when none fits. */
 static tile_config choose_tile(const problem *work, int height, const arch_facts *arch,
                                const int32_t *wanted) {
     const int n = wanted[AT_N] ? wanted[AT_N] : work->n > WGMMA_M ? WIDEST : WGMMA_M;
     tile_config best = {0};
     int64_t least = INT64_MAX;
-    for (int m = WGMMA_M; m <= 4 * WGMMA_M; m += WGMMA_M) {
+    for (int m = WGMMA_M; m <= max_i64(3 * WGMMA_M, wanted[AT_M]); m += WGMMA_M) {
         int32_t values[AT_SPLIT_K + 1] = {m, n, [AT_STAGES] = wanted[AT_STAGES]};
         const int stage = halo_stage_bytes(m, n, height);
         tile_config each = plain_config(m, n, height * LINE_BYTES / work->matrices[A].size);

@@ -24,8 +24,9 @@ typedef struct fitted_numbers {
     /* A cluster adds up its own splits in this time, and one more cycle for so many bytes that a
      * block sends. */
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
-    double read_bytes_a_cycle; /* of operands from memory, by the whole GPU */
-    double exposed_read_share; /* of the time by which reading outlasts multiplying */
+    double cached_bytes_a_cycle; /* that such clusters load from the L2 cache, in the whole GPU */
+    double read_bytes_a_cycle;   /* of operands from memory, by the whole GPU */
+    double exposed_read_share;   /* of the time by which reading outlasts multiplying */
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */

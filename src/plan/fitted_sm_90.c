@@ -35,6 +35,7 @@ const fitted_numbers fitted_sm_90 = {
     },
     .pingpong_tiles = {
         {128, 128, 128, 550, 300},
+        {128, 96, 128, 450, 300},
     },
     .mma_tiles = {
         {128, 128, 128, 850, 2500},
@@ -79,10 +80,11 @@ const fitted_numbers fitted_sm_90 = {
         {8, 16, 2048, 1500, 400},
     },
     .kernel_cycles = 3500,
-    .finish_cycles = 4500,
-    .partial_bytes_a_cycle = 850,
-    .cluster_sum_cycles = 1450,
-    .cluster_sum_bytes_a_cycle = 14,
+    .finish_cycles = 4700,
+    .partial_bytes_a_cycle = 1000,
+    .cluster_sum_cycles = 850,
+    .cluster_sum_bytes_a_cycle = 11,
+    .cached_bytes_a_cycle = 6200,
     .read_bytes_a_cycle = 1700,
     .exposed_read_share = 0.75,
     .tail_wave_factor = 1.05,

@@ -127,6 +127,15 @@ def cluster_sums(gpu: Gpu) -> Probe:
     return {"cluster_sum_cycles": [constant], "cluster_sum_bytes_a_cycle": [0.5 / each_byte]}
 
 
+def cached_loads(gpu: Gpu) -> Probe:
+    """Pairs of splits fill the GPU with tiles that load more than they multiply."""
+    (down, across), blocks = gpu.grid(1), [24, 72]
+    tile = pinned(gpu, 128, 64, split_k=2)
+    times = yield [linear(down // 2 * 128, across * 64, 2 * b * LINE, tile) for b in blocks]
+    each_block = fit([blocks], times)[0]
+    return {"cached_bytes_a_cycle": [gpu.sm_count * (128 + 64) * LINE_BYTES / each_block]}
+
+
 def reading(gpu: Gpu) -> Probe:
     """A wide weight is read by one row, which reaches the memory's own rate; by a tile of 64 rows;
     and by that tile from the L2 cache, which leaves only its multiplying."""
@@ -289,6 +298,7 @@ HOPPER_PROBES: list[Maker] = [
     multicast,
     clusters_of_four,
     cluster_sums,
+    cached_loads,
     unaligned_stores,
     costly_epilogue,
     attention_steps,

@@ -328,20 +328,24 @@ double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted) {
     return fitted->line_cycles[__builtin_ctzll(starts / TMA_ALIGNMENT)];
 }
 
-/* Lines that pass the operand's edge cost more, in one tile of each row. */
+/* A line that another block multicasts arrives no faster than an aligned one. Lines that pass the
+ * operand's edge cost more, in one tile of each row. */
 static double load_cycles(const problem *work, const tile_config *config,
                           const fitted_numbers *fitted, int64_t waves) {
+    const int edges[] = {config->m, config->n};
     const int shares[] = {config->m / config->cluster_n, config->n / config->cluster_m};
-    double cycles = 0;
+    double cycles = 0, arriving = 0;
     for (int side = A; side <= B; side++) {
         const matrix *which = &work->matrices[side];
         const bool k_major = matrix_runs_along_rows(which);
-        const int64_t lines = min_i64(shares[side], k_major ? problem_rows(work, side) : INT32_MAX);
-        cycles += (double)lines * hopper_line_cycles(which, fitted);
+        const int64_t rows = k_major ? problem_rows(work, side) : INT32_MAX;
+        cycles += (double)min_i64(shares[side], rows) * hopper_line_cycles(which, fitted);
+        arriving += (double)min_i64(edges[side], rows) * fitted->line_cycles[3];
         const int64_t missing = -problem_rows(work, side) & (WGMMA_M - 1);
         if (!k_major) cycles += fitted->zero_line_cycles * (double)missing / (double)waves;
     }
-    return cycles * config->k * work->matrices[A].size / LINE_BYTES;
+    return (cycles > arriving ? cycles : arriving) * config->k * work->matrices[A].size /
+           LINE_BYTES;
 }
 
 static const tile_cost *tiles(const fitted_numbers *fitted, int size) {

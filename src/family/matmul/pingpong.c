@@ -69,20 +69,31 @@ int count_costly_calls(const problem *work) {
 
 /* An SM runs all its main loops and then the last epilogue, unless one consumer's own main loops
  * and epilogues take longer. */
-void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
-    const int calls = count_costly_calls(work);
-    schedule other;
-    if (calls == 0 || best->config.splits > 1 ||
-        schedule_choose(work, gpu, &(tile){.kernel = KERNEL_PINGPONG}, &other))
-        return;
-    const arch_facts *arch = arch_facts_of(gpu->arch);
-    const tile_config *config = &other.config;
+static double add_epilogues(const problem *work, const arch_facts *arch, const schedule *loops,
+                            int calls) {
+    const double SIDE_BY_SIDE = 1.4; /* two epilogues at once slow each other so much */
+    const tile_config *config = &loops->config;
+    const int consumers = count_consumers(config->m, config->n);
     const int64_t tiles = divide_up(
         config_tiles(config, work) * config->cluster_m * config->cluster_n, arch->sm_count);
-    const double loop = other.cycles / (double)tiles;
-    const double epilogue =
-        calls * arch->fitted->function_cycles[0] * (config->m * config->n >> work->gated);
-    const double alone = (double)divide_up(tiles, 2) * (loop + epilogue) + (tiles % 2 ? 0 : loop);
-    other.cycles = fmax(other.cycles + epilogue, alone);
-    if (other.cycles < best->cycles) *best = other;
+    const double loop = loops->cycles / (double)tiles;
+    const double epilogue = calls * arch->fitted->function_cycles[0] *
+                            (config->m * config->n >> work->gated) *
+                            (consumers > 2 ? SIDE_BY_SIDE : 1);
+    const double own = (double)divide_up(tiles, consumers) * (loop + epilogue) +
+                       (double)((tiles - 1) % consumers) * loop;
+    return fmax(loops->cycles + epilogue, own);
+}
+
+void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
+    const int calls = count_costly_calls(work);
+    if (calls == 0 || best->config.splits > 1) return;
+    const arch_facts *arch = arch_facts_of(gpu->arch);
+    for (const tile_cost *each = arch->fitted->pingpong_tiles; each->m; each++) {
+        schedule other;
+        if (schedule_choose(work, gpu, &(tile){KERNEL_PINGPONG, {each->m, each->n}}, &other))
+            continue;
+        other.cycles = add_epilogues(work, arch, &other, calls);
+        if (other.cycles < best->cycles) *best = other;
+    }
 }

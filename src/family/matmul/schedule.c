@@ -110,6 +110,17 @@ static double with_reading(const model *of, double busy, double reading) {
     return busy + of->fitted->exposed_read_share * greater(reading - busy, 0);
 }
 
+/* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
+ * the splits of one tile have none in common. */
+static double unshared_load_cycles(const model *of, int64_t blocks, int64_t splits) {
+    const tile_config *config = &of->plain.config;
+    if (splits == 1 || !sums_in_clusters(of, blocks, splits)) return 0;
+    const int64_t bits =
+        min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
+        (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
+    return (double)(blocks * splits * bits * config->k) / 8 / of->fitted->cached_bytes_a_cycle;
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
     const problem *work = of->work;
@@ -120,7 +131,8 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
                         : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
                                                               : 0;
-    const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, lone) +
+    const double least = greater(lone, unshared_load_cycles(of, blocks, splits));
+    const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, least) +
                         (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
     return with_reading(of, busy, whole ? of->reading_cycles : reading_cycles(of, m, n)) +
@@ -219,8 +231,8 @@ static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t
     return least_cycles(of, of->tried, blocks, of->k_block_cycles) < of->best->cycles;
 }
 
-/* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, or a
- * k-block that waits for them. */
+/* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, a
+ * k-block that waits for them, or splits in a cluster. */
 static bool offer_cluster(model *of, int cluster) {
     const problem *work = of->work;
     const matmul_kernel *kernel = of->kernel;
@@ -247,7 +259,7 @@ static bool offer_cluster(model *of, int cluster) {
         offer_split(of, blocks, splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
-    return waits || long_run;
+    return waits || long_run || (of->winner == of->tried && of->best->config.cluster_sums);
 }
 
 static const char *offer_tile(model *of, const candidate *each, const tile *wanted, int size) {

@@ -26,7 +26,8 @@ typedef struct fitted_numbers {
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
     double cached_bytes_a_cycle; /* that such clusters load from the L2 cache, in the whole GPU */
     double read_bytes_a_cycle;   /* of operands from memory, by the whole GPU */
-    double exposed_read_share;   /* of the time by which reading outlasts multiplying */
+    double reread_factor; /* on that time, where several blocks ask for each line as it comes */
+    double exposed_read_share; /* of the time by which reading outlasts multiplying */
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */

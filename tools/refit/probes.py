@@ -155,6 +155,13 @@ def reading(gpu: Gpu) -> Probe:
     }
 
 
+def rereading(gpu: Gpu) -> Probe:
+    """A wide weight is read by one row of tiles, and by two."""
+    n, k = gpu.sm_count // 2 * 128, 8192
+    once, twice = yield [linear(128, n, k, pinned(gpu, m, 8192 // m), cold=1) for m in (128, 64)]
+    return {"reread_factor": [max(twice / once, 1)]}
+
+
 def last_wave(gpu: Gpu) -> Probe:
     """What a wave of one row of tiles costs, against a full one."""
     down, across = gpu.grid(4)
@@ -299,6 +306,7 @@ HOPPER_PROBES: list[Maker] = [
     clusters_of_four,
     cluster_sums,
     cached_loads,
+    rereading,
     unaligned_stores,
     costly_epilogue,
     attention_steps,

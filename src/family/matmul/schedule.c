@@ -110,6 +110,13 @@ static double with_reading(const model *of, double busy, double reading) {
     return busy + of->fitted->exposed_read_share * greater(reading - busy, 0);
 }
 
+/* Whether each line of both factors is loaded by several clusters. */
+static bool rereads(const model *of, int64_t m, int64_t n) {
+    const tile_config *config = &of->plain.config;
+    return of->kernel == &wgmma_kernel && !of->work->routing &&
+           m > (int64_t)config->m * config->cluster_m && n > (int64_t)config->n * config->cluster_n;
+}
+
 /* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
  * the splits of one tile have none in common. */
 static double unshared_load_cycles(const model *of, int64_t blocks, int64_t splits) {
@@ -135,7 +142,8 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, least) +
                         (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
-    return with_reading(of, busy, whole ? of->reading_cycles : reading_cycles(of, m, n)) +
+    const double reading = whole ? of->reading_cycles : reading_cycles(of, m, n);
+    return with_reading(of, busy, rereads(of, m, n) ? reading * fitted->reread_factor : reading) +
            summing_cycles(of, work->batches * m * n, blocks, splits);
 }
 

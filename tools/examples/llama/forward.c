@@ -184,7 +184,7 @@ static void make_qkv(const step *s, const decoder_layer *own, kiln_tensor cache,
     const input from = {sum, own->attention_norm};
     const kiln_tensor flat = reshape(qkv, SHAPE(rows, -1));
     if (own->qkv.count > 1 || is_present(own->cache_scales)) {
-        project("layer.json", &own->qkv, from, flat);
+        project("normed.json", &own->qkv, from, flat);
         rotate(own, qkv);
         store(s, own, cache, qkv);
         return;
@@ -249,7 +249,7 @@ static void add_mlp(const decoder_layer *own, kiln_tensor sum, kiln_tensor out) 
         multiply("gated.json", own->gate_up.parts, x, inner, (extras){0});
     } else {
         const kiln_tensor both = view(room.gate_up, SHAPE(rows, 2 * width));
-        project("layer.json", &own->gate_up, x, both);
+        project("normed.json", &own->gate_up, x, both);
         RUN("swiglu", T("gate", slice(both, 1, 0, width)), T("x", slice(both, 1, width, width)),
             T("out", inner));
     }

@@ -331,10 +331,9 @@ enum { GEMV_QUAD_BYTES = 4 * VECTOR_BYTES, GEMV_ROW_BYTES = WARP_THREADS * GEMV_
 typedef struct GemvParams {
     Divisor k_blocks;
     i32 block_pairs, larger_blocks; // so many of the first blocks have one pair more
-    i32 partials_at, squares_at, sums_of_a_at, barriers_at, ring_at;
+    i32 partials_at, squares_at, barriers_at, ring_at;
     i32 stages;
     i32 prefetched; // the units that the L2 cache gets before pdl_wait
-    i32 unused;
 } GemvParams;
 
 // ---- quantized_mma.cu ----

@@ -16,9 +16,6 @@ typedef struct mutation {
 #define FEW_QUANTIZED_ROWS                                                                         \
     "{'dtypes': ['f16'], 'tile': {'kernel': 'few_rows', 'n': 32, 'k': 256, 'split_k': 1},"         \
     " 'quantized': {'weight': {'format': 'u4', 'block': [1, 32], 'zero': true}}}"
-#define ONE_QUANTIZED_ROW                                                                          \
-    "{'dtypes': ['f16'], 'constant_weight': true,"                                                 \
-    " 'quantized': {'weight': {'format': 'u4', 'block': [1, 128], 'zero': true}}}"
 #define HOPPER_PRODUCT                                                                             \
     "{'dtypes': ['f16'], 'tile': {'m': 128, 'n': 256, 'cluster': 1, 'split_k': 1}}"
 #define HOPPER_FP8                                                                                 \
@@ -112,8 +109,9 @@ static const mutation mutations[] = {
     {"a weight that is not constant is read early", "linear",
      "{'dtypes': ['f16'], 'tile': {'kernel': 'few_rows'}}", "if constexpr (EARLY) b.fetch",
      "b.fetch", "before pdl_wait"},
-    {"gemv keeps the sums past the end of k", "linear", ONE_QUANTIZED_ROW,
-     "if (!unit.is_inside(p))", "if (false)", WRONG},
+    {"gemv keeps the sums past the end of k", "linear",
+     "{'dtypes': ['f16'], 'constant_weight': true}", "if (!unit.is_inside(p))", "if (false)",
+     WRONG},
     {"scales are read before they land", "linear", FEW_QUANTIZED_ROWS,
      "cp_async_wait<STAGES - 2>();", "cp_async_wait<STAGES - 1>();", WRONG},
     {"a fraction of a zero point is dropped", "linear", FEW_QUANTIZED_ROWS, "if (any_offset)",

@@ -2,8 +2,7 @@
  * so it has no values. */
 #include "family/matmul/kernels.h"
 
-static const strategy gemv = {"gemv", "matmul/gemv.cu", "matmul_gemv", quantized_slots,
-                              .pdl = true};
+static const strategy gemv = {"gemv", "matmul/gemv.cu", "matmul_gemv", .pdl = true};
 
 enum { MOST_UNITS = 1024, LEAST_STAGES = 8, STAGE_BYTES = 2 * GEMV_ROW_BYTES };
 enum { WARPS = 8, THREADS = WARPS * WARP_THREADS };
@@ -21,27 +20,17 @@ static bool is_in_runs(const matrix *which) {
     return which->columns.count == 1 && matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
 }
 
-/* The codes of a quad share their scale and their zero point. */
-static bool takes_format(const problem *work) {
-    const quantization *of = problem_quantization(work, B);
-    if (problem_quantization(work, A)->format || of->format == FORMAT_E2M1 || of->tensors[OFFSET] ||
-        of->zero != whole_zero_point((int)of->format, (float)of->zero) ||
-        (of->tensors[ZERO] && of->format != FORMAT_U4))
-        return false;
-    return of->block_k * factor_bits(work, B) % (8 * GEMV_QUAD_BYTES) == 0;
-}
-
 static const char *find_obstacle(const problem *work, const target *gpu) {
     const matrix *x = &work->matrices[A], *weight = &work->matrices[B];
     if (!arch_facts_of(gpu->arch)->pdl) return "its kernel needs sm_90 or later";
     if (work->batches != 1 || (work->routing ? !suits_row_by_row(work) : work->m != 1))
         return "its kernel takes only one row, or a few among many experts";
     if (problem_is_invariant(work)) return NOT_INVARIANT;
-    if (x->size != 2 || problem_accumulator(work) != KILN_F32 || !takes_format(work) ||
-        (!has_quantized_factor(work->call->spec) && weight->dtype != x->dtype))
+    if (has_quantized_factor(work->call->spec) || x->size != 2 || weight->dtype != x->dtype ||
+        problem_accumulator(work) != KILN_F32)
         return "its kernel does not multiply these types";
     if (!is_in_runs(x) || !is_in_runs(weight) || work->k == 0 ||
-        work->k * factor_bits(work, B) % (8 * GEMV_QUAD_BYTES) != 0)
+        work->k * x->size % GEMV_QUAD_BYTES != 0)
         return "its kernel cannot read an operand in this layout";
     return problem_is_small(work) ? NULL : TOO_LARGE;
 }
@@ -49,7 +38,7 @@ static const char *find_obstacle(const problem *work, const target *gpu) {
 bool suits_gemv(const problem *work) {
     const bool has_rows =
         work->routing ? suits_row_by_row(work) : work->m == 1 && work->matrices[B].constant;
-    return has_rows && work->k * factor_bits(work, B) / 8 >= GEMV_ROW_BYTES / 2;
+    return has_rows && work->k * work->matrices[B].size >= GEMV_ROW_BYTES / 2;
 }
 
 /* Gives where the next part of shared memory starts. */
@@ -63,7 +52,7 @@ bool plan_gemv(problem *work, const target *gpu, plan *made) {
     const char *obstacle = find_obstacle(work, gpu);
     if (obstacle) return plan_pass_over(made, obstacle);
 
-    const int tile_k = GEMV_ROW_BYTES * 8 / factor_bits(work, B);
+    const int tile_k = GEMV_ROW_BYTES / 2;
     const int64_t k_blocks = divide_up(work->k, tile_k), pairs = divide_up(work->n, 2);
     const int64_t most_pairs = max_i64(min_i64(MOST_UNITS / k_blocks, THREADS), 1);
     const int64_t wave = max_i64(gpu->sm_count / work->m, 1);
@@ -76,8 +65,6 @@ bool plan_gemv(problem *work, const target *gpu, plan *made) {
     int64_t used = k_blocks * tile_k * 2;
     params.partials_at = take_lines(&used, max_i64(8 * units, work->normalizes ? 2 * work->k : 0));
     params.squares_at = take_lines(&used, 4 * WARPS);
-    params.sums_of_a_at = take_lines(
-        &used, problem_quantization(work, B)->tensors[ZERO] ? 4 * WARP_THREADS * k_blocks : 0);
     params.barriers_at = take_lines(&used, 8 * units);
     params.ring_at = take_lines(&used, 0);
     const int64_t room = (arch_facts_of(gpu->arch)->shared_bytes - RESERVED_SHARED_BYTES) / 2;

@@ -6,7 +6,6 @@ const matmul_kernel *const quantized_kernels[KERNEL_END] = {
     [KERNEL_MMA] = &quantized_mma_kernel,
     [KERNEL_FEW_ROWS] = &quantized_few_rows_kernel,
     [KERNEL_WGMMA] = &quantized_wgmma_kernel,
-    [KERNEL_GEMV] = &gemv_kernel,
 };
 
 static const char *broken_limit(int kernel, const int32_t *values) {

@@ -132,15 +132,6 @@ static const kernel_case cases[] = {
      "{'dtype': 'bf16', 'shapes': {'x': [3104], 'weight': [2201, 3104], 'norm_weight': [3104], "
      "'bias': [2201]}}",
      "gemv"},
-    {"matmul: gemv in 4 bits, with zero points", "linear",
-     "{" CONSTANT ", 'gated': true, 'quantized': {'weight': {" U4_128 ", 'zero': true}}}",
-     CALL("bf16", "5120", "70, 2560", "70, 40", ", 'weight_zero': [70, 40]"), "gemv"},
-    {"matmul: gemv in fp8 by blocks", "linear",
-     "{" CONSTANT ", 'quantized': {'weight': {" CODES("f8_e4m3", "16, 128") "}}}",
-     CALL("f16", "1, 2560", "40, 2560", "3, 20", ""), "gemv"},
-    {"matmul: gemv in i8", "linear",
-     "{" CONSTANT ", " NORM ", 'quantized': {'weight': {" CODES("i8", "1, 0") "}}}",
-     CALL("bf16", "1, 1088", "41, 1088", "41, 1", ", 'norm_weight': [1088]"), "gemv"},
     {"matmul: gemv for each of a token's experts", "moe_linear", "{" NORM ", 'gated': true}",
      "{'dtype': 'bf16', 'shapes': {'x': [2, 1, 1056], 'weight': [12, 90, 1056], 'norm_weight': "
      "[1056], 'expert_ids': [2, 3]}}",

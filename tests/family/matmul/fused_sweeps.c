@@ -53,7 +53,7 @@ static void make_up_call(workload *call, const spec *op, const char *kernel, uin
     const int64_t outer = up_to(seed, min_i64(most_rows, 2)),
                   inner = up_to(seed, most_rows / outer);
     const int64_t k = one_in(seed, 8) ? 2 * up_to(seed, 100)
-                      : is_gemv       ? 128 * up_to(seed, 56)
+                      : is_gemv       ? 32 * up_to(seed, 160)
                                       : 32 * up_to(seed, 80);
     kiln_tensor x = {.rank = 3, .shape = {outer, inner, k}}, rows = x;
     rows.rank--;
@@ -94,7 +94,7 @@ static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
     if (one_in(seed, 2)) text_add(fields, "'constant_weight': true, ");
     if (!gated && one_in(seed, 4))
         text_add(fields, "'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip + index() % 5', ");
-    if (one_in(seed, 2))
+    if (!is_gemv && one_in(seed, 2))
         text_format(fields, "'quantized': {'weight': {%s}}, ", PICK(seed, weights));
     text_format(fields, "'tile': {'kernel': '%s', 'split_k': %s}}", kernel,
                 is_gemv                      ? "null"

@@ -232,6 +232,17 @@ def test_a_precompiled_cache_needs_no_compiler(llama, tmp_path):
     check_logits(done, saved, 0.02)
 
 
+def test_compiling_the_specs_covers_every_call(llama, tmp_path):
+    fake, cache = os.environ["KILN_FAKE_NVRTC"], {"KILN_CACHE_DIR": tmp_path / "kernels"}
+    command = [os.environ["KILN_CLI"], "compile", SPECS, "embedding", "--arch", "sm_90"]
+    subprocess.run(
+        [*command, "--dtype", "f16,f32"], env=os.environ | cache | {"KILN_NVRTC": fake}, check=True
+    )
+    machine = {"LD_LIBRARY_PATH": Path(fake).parent, "KILN_NVRTC": tmp_path / "absent"}
+    done = llama("--tokens", 3, *PROMPT, environment=cache | machine)
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_run_recorded_on_the_cpu_replays_with_no_fallback(llama, tmp_path):
     calls, words = tmp_path / "calls", ["--dtype", "f16", "--tokens", 3, *PROMPT]
     assert not llama("--device", "cpu", *words, environment={"KILN_RECORD": calls}).returncode

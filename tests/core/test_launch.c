@@ -66,7 +66,9 @@ static void whatever_a_plan_depends_on_makes_another_choice(void **state) {
         assert_ok(launch_json(calls[i].workload, 0, NULL));
         assert_int_equal(choices_made() - before, calls[i].is_new);
     }
-    assert_true(latest_launch_has(0x40000000)); /* 2 in f32 */
+    const float threshold = 2;
+    assert_non_null(
+        memmem(gpu->latest.words, sizeof gpu->latest.words, &threshold, sizeof threshold));
 }
 
 static void an_op_never_gets_the_choice_of_a_freed_one(void **state) {

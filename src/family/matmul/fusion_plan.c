@@ -111,9 +111,14 @@ static bool fuse(problem *work, bool with_norm) {
     return (work->normalizes || work->rotates) && problem_is_small(work);
 }
 
-/* With a quantised weight, a tile has one row of x, which lies in the stages' idle rows. */
-static bool may_normalize(const problem *work) {
-    return !has_quantized_factor(work->call->spec) || work->m == 1 || suits_row_by_row(work);
+/* With a quantised weight, a tile has one row of x, which lies in the stages' idle rows. Otherwise
+ * every block normalises x again, which in a long product costs more than a launch. */
+static bool may_normalize(const problem *work, const target *gpu) {
+    enum { LAUNCHES = 16 };
+    if (has_quantized_factor(work->call->spec)) return work->m == 1 || suits_row_by_row(work);
+    const fitted_numbers *fitted = arch_facts_of(gpu->arch)->fitted;
+    const double bytes = (double)work->n * (double)work->k * work->matrices[B].size;
+    return bytes / fitted->read_bytes_a_cycle < LAUNCHES * fitted->kernel_cycles;
 }
 
 static bool has_room_for_row(const problem *work, const tile *chosen) {
@@ -158,8 +163,8 @@ bool plan_with_fusions(const call *bound, const target *gpu, plan *made,
     }
     const bool fuses =
         (settings->norm_weight || settings->rotary) && suits_few_rows(&work, &wanted);
-    for (int with_norm = settings->norm_weight && may_normalize(&work); fuses && with_norm >= 0;
-         with_norm--) {
+    for (int with_norm = settings->norm_weight && may_normalize(&work, gpu);
+         fuses && with_norm >= 0; with_norm--) {
         made->tile.kernel = KERNEL_FEW_ROWS;
         made->tile.values[AT_M] = LOWEST_TILE;
         if (fuse(&work, with_norm) && plan_steps(&work, gpu, made, plan_problem) &&

@@ -23,10 +23,10 @@ extern "C" {
 #define KILN_API __attribute__((visibility("default")))
 
 #define KILN_VERSION_MAJOR 0
-#define KILN_VERSION_MINOR 1
+#define KILN_VERSION_MINOR 2
 #define KILN_VERSION_PATCH 0
 
-/* The version of the library in use, such as "0.1.0". */
+/* The version of the library in use, such as "0.2.0". */
 KILN_API const char *kiln_version(void);
 
 /* ---- Errors ---------------------------------------------------------------------------------- */

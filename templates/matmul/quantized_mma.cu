@@ -94,7 +94,7 @@ DEVICE Tile own_tile(const Parameters &p) {
 template <int BLOCKS = CLUSTER_K>
 DEVICE void store_tile(const Parameters &p, const Tile &tile, const Offsets &batch,
                        const TileSums *parts, Inbox &inbox) {
-    constexpr bool ASKS_EARLY = LOADER_WARPS && !SPLIT;
+    constexpr bool ASKS_EARLY = LOADER_WARPS && !SPLIT && !ROTARY;
     constexpr int TURNS = ASKS_EARLY ? (TILE_M * RUNS_ACROSS + LOADERS - 1) / LOADERS : 1;
     const int rank = blockIdx.x % BLOCKS, runs = CodeLoader<A>::rows_in(p, tile) * RUNS_ACROSS;
     const auto column_of = [](int run) { return run % RUNS_ACROSS * QUANTIZED_OUT_WIDTH; };

@@ -124,6 +124,11 @@ static const kernel_case cases[] = {
      NULL, NULL},
     {"matmul: a norm and qkv with head norms, on the general kernel", "linear",
      IN("f32", NORM ", " QKV ", 'head_norm': 'rms', " ON("general")), NULL, NULL},
+    {"matmul: qkv of a quantised weight", "linear",
+     "{" QKV ", 'quantized': {'weight': {" U4_128 "}}}",
+     "{'dtype': 'f16', 'shapes': {'x': [3, 256], 'weight': [64, 128], 'weight_scale': [64, 2],"
+     " 'cos': [3, 8], 'sin': [3, 8], 'slots': [3], 'cache': [2, 4, 2, 1, 16]}}",
+     "few_rows"},
     {"matmul: a norm before a quantised weight", "linear",
      "{" NORM ", 'quantized': {'weight': {" U4_128
      "}}, 'tile': {'k': 256, 'stages': 3, 'cluster': 2}}",

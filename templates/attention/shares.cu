@@ -203,10 +203,12 @@ template <int THREADS> struct Shares {
             at = own.next;
             if (lists && own.item.splits > 1)
                 store_item(p.split_items, 2 * place + (own.item.split == 0), own.item);
-            const Place tile = place_of(p, own.item, pack);
+            // A tile's last split takes all that is left: a window that straddles the edge of a
+            // block has one more than the line counts.
+            const Work whole = whole_work<TILE_Q, TILE_KV>(p, place_of(p, own.item, pack));
+            const bool ends = own.item.split == own.item.splits - 1;
             if (own.blocks > 0)
-                attend(
-                    part_of<TILE_KV>(whole_work<TILE_Q, TILE_KV>(p, tile), own.first, own.blocks));
+                attend(part_of<TILE_KV>(whole, own.first, ends ? whole.blocks : own.blocks));
             __syncthreads();
         }
     }

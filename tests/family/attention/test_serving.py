@@ -111,6 +111,14 @@ def test_decoding_shares_the_keys_among_its_blocks(launch, sizes, splits):
     check(launch, op, batch.paged(16), batch.exact())
 
 
+@pytest.mark.parametrize("window", [2, 33, 63, 700])
+def test_a_latent_window_may_straddle_blocks(launch, window):
+    batch = Batch(22, [(1, 129), (2, 1031), (1, 65)], (8, 1), 576, 512, BF16)
+    batch.spoil_before(window)
+    operands = batch.paged(64) | {"window": window}
+    check(launch, kiln.load("paged_attention"), operands, batch.exact(window=window))
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_a_ragged_sequence_is_safe_from_its_neighbours(launch, causal):
     batch = Batch(1, MIXED)

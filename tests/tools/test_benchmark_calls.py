@@ -24,8 +24,8 @@ CALLS = [
     *barred_calls(),
     decoding("layer", 3072, 2048),
     *(decoding("residual", 2048, k, skip=[1, 2048]) for k in (2048, 8192)),
-    decoding("gated", 16384, 2048),
-    decoding("logits", 128256, 2048),
+    decoding("gated", 16384, 2048, norm_weight=[2048]),
+    decoding("logits", 128256, 2048, norm_weight=[2048]),
 ]
 
 

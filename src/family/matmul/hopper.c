@@ -57,8 +57,6 @@ const char *wgmma_gather_obstacle(const problem *work) {
     return bytes / VECTOR_BYTES > INT32_MAX ? "x is too large for its kernel to gather" : NULL;
 }
 
-static int wgmma_rows(int m, int n) { return wgmma_swaps(m) ? n : m; }
-
 static const char *limit(const int32_t *values, int size) {
     const int m = wgmma_rows(values[AT_M], values[AT_N]), n = values[AT_M] + values[AT_N] - m;
     const int bytes = values[AT_K] * size;

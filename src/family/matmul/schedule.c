@@ -297,8 +297,9 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
 
 /* Of a wgmma tile. Warpgroups hide each other's latencies, unless sums crowd their registers. */
 static double function_cycles(const problem *work, const fitted_numbers *fitted, int m, int n) {
-    const int rows = wgmma_swaps(m) ? n : m, outputs = m * n >> work->gated;
-    const int consumers = wgmma_consumers(rows);
+    const int rows = wgmma_rows(m, n), outputs = m * n >> work->gated;
+    /* A pinned tile may have too few rows for one warpgroup: offer_tile refuses it later. */
+    const int consumers = (int)max_i64(wgmma_consumers(rows), 1);
     return outputs *
            fitted->function_cycles[consumers - 1 - (consumers == 3 && m * n > rows * 128)];
 }

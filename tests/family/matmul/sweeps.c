@@ -339,6 +339,19 @@ static const char *on_tensor_cores(const tile *wanted) {
     return wanted->kernel == KERNEL_CORES ? NULL : on_any_kernel(wanted);
 }
 
+/* The planner prices the epilogue on this tile before it finds that the tile suits no kernel. */
+static void a_tile_too_small_for_a_warpgroup_is_passed_over(void **state) {
+    (void)state;
+    kiln_op *op =
+        load_op(context, "linear", "{'epilogue': 'gelu(acc)', 'tile': {'m': 16, 'n': 32}}");
+    const char *call = "{'dtype': 'bf16', 'shapes': {'x': [512, 512], 'weight': [512, 512]}}";
+    kiln_workload *shapes;
+    assert_ok(kiln_workload_parse(op, json(call), &shapes));
+    assert_true(plans_kernel(op, &shapes->call, "wgmma"));
+    kiln_workload_free(shapes);
+    kiln_op_free(op);
+}
+
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
     check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, on_gpu ? 8 : 60, true});
@@ -367,6 +380,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(random_wgmma_tiles_match_the_reference),
         cmocka_unit_test(unaligned_rows_are_peeled),
         cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
+        cmocka_unit_test(a_tile_too_small_for_a_warpgroup_is_passed_over),
         cmocka_unit_test(each_tile_is_right_or_refused),
         cmocka_unit_test(each_tile_is_right_or_refused_in_f32),
         cmocka_unit_test(each_tile_is_right_or_refused_in_f64),

@@ -84,11 +84,12 @@ static bool is_swapped(const model *of, int m) {
     return of->kernel == &wgmma_kernel && wgmma_swaps(m);
 }
 
-static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, int64_t splits) {
+static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, int64_t splits,
+                             bool in_clusters) {
     const fitted_numbers *fitted = of->fitted;
     const double each = accumulator_size(of->work);
     if (splits == 1) return 0;
-    if (sums_in_clusters(of, blocks, splits))
+    if (in_clusters)
         return fitted->cluster_sum_cycles + each * (double)(outputs * (splits - 1)) /
                                                 (double)(blocks * splits) /
                                                 fitted->cluster_sum_bytes_a_cycle;
@@ -121,7 +122,6 @@ static bool rereads(const model *of, int64_t m, int64_t n) {
  * the splits of one tile have none in common. */
 static double unshared_load_cycles(const model *of, int64_t blocks, int64_t splits) {
     const tile_config *config = &of->plain.config;
-    if (splits == 1 || !sums_in_clusters(of, blocks, splits)) return 0;
     const int64_t bits =
         min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
         (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
@@ -138,13 +138,14 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
                         : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
                                                               : 0;
-    const double least = greater(lone, unshared_load_cycles(of, blocks, splits));
+    const bool in_clusters = sums_in_clusters(of, blocks, splits);
+    const double least = greater(lone, in_clusters ? unshared_load_cycles(of, blocks, splits) : 0);
     const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, least) +
                         (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
     const double reading = whole ? of->reading_cycles : reading_cycles(of, m, n);
     return with_reading(of, busy, rereads(of, m, n) ? reading * fitted->reread_factor : reading) +
-           summing_cycles(of, work->batches * m * n, blocks, splits);
+           summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters);
 }
 
 /* Earlier rows of the table win ties. */

@@ -9,9 +9,7 @@ enum { WARPS = 8, THREADS = WARPS * WARP_THREADS };
 
 static const char *gemv_limit(const int32_t *values, int size) {
     (void)size;
-    for (int i = AT_M; i <= AT_SPLIT_K; i++)
-        if (values[i]) return "gemv has no tile values";
-    return NULL;
+    return has_any_value(values) ? "gemv has no tile values" : NULL;
 }
 
 const matmul_kernel gemv_kernel = {.limit = gemv_limit};

@@ -22,6 +22,16 @@ bool plans_kernel(kiln_op *op, const workload *shapes, const char *kernel) {
     return false;
 }
 
+bool finish_random_call(kiln_op *op, text *fields, workload *call, const char *kernel,
+                        uint64_t seed, bool run) {
+    assert_ok(call_complete_workload(op->spec, call));
+    const bool taken = plans_kernel(op, call, kernel);
+    if (run) check_workload(op, fields->data, call, seed);
+    text_free(fields);
+    kiln_op_free(op);
+    return taken;
+}
+
 void check_random_calls(random_call *make_call, const char *const *kernels, size_t kernel_count,
                         uint64_t count, uint64_t least_percent) {
     for (size_t i = 0; i < kernel_count; i++) {

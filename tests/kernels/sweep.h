@@ -21,6 +21,10 @@ bool plans_kernel(kiln_op *op, const workload *shapes, const char *kernel);
  * the plan has that kernel, since a pin that does not suit the call is passed over. */
 typedef bool random_call(const char *kernel, uint64_t seed, bool run);
 
+/* The end of a random_call whose inputs have their shapes. It frees the op and its `fields`. */
+bool finish_random_call(kiln_op *op, text *fields, workload *call, const char *kernel,
+                        uint64_t seed, bool run);
+
 /* Deals the seeds below `count` to the kernels in turn, and each kernel must take `least_percent`
  * of its own. A shard runs only its part of the calls, but plans them all. */
 void check_random_calls(random_call *make_call, const char *const *kernels, size_t kernel_count,

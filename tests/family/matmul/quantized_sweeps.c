@@ -39,13 +39,7 @@ static bool quantized_call(const char *kernel, uint64_t seed, bool run) {
     const int64_t out[] = {batches, m, n};
     for (int i = FACTORS + (linear && one_in(&seed, 2)); i < matmul_of(read)->first_companion; i++)
         workload_shape(&call, read, i, i == FACTORS ? 1 : 3, i == FACTORS ? out + 2 : out);
-    assert_ok(call_complete_workload(read, &call));
-
-    const bool taken = plans_kernel(op, &call, kernel);
-    if (run) check_workload(op, fields.data, &call, first);
-    text_free(&fields);
-    kiln_op_free(op);
-    return taken;
+    return finish_random_call(op, &fields, &call, kernel, first, run);
 }
 
 static void quantized_calls_match_the_reference(void **state) {

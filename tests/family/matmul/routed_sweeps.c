@@ -128,13 +128,7 @@ static bool try_call(const char *kernel, bool quantized, uint64_t seed, bool run
     workload call;
     workload_start(&call, op->spec, dtypes[random_next(&seed) % kinds]);
     make_up_call(&call, op->spec, strcmp(kernel, "few_rows") ? MOST_ROWS : 40, routing, &seed);
-    assert_ok(call_complete_workload(op->spec, &call));
-
-    const bool taken = plans_kernel(op, &call, kernel);
-    if (run) check_workload(op, fields.data, &call, first);
-    text_free(&fields);
-    kiln_op_free(op);
-    return taken;
+    return finish_random_call(op, &fields, &call, kernel, first, run);
 }
 
 static bool plain_call(const char *kernel, uint64_t seed, bool run) {

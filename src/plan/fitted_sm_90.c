@@ -1,4 +1,4 @@
-/* Measured on an H100 80GB HBM3. fitted.h says what each number means. */
+/* Measured on an H100 80GB HBM3 and an H200. fitted.h says what each number means. */
 #include "plan/fitted.h"
 
 /* clang-format off */

@@ -12,6 +12,8 @@ static const strategy strategies[] = {
     [KERNEL_SELECT] = {"select", "sorting/select.cu", "sorting_select", .pdl = true},
     [KERNEL_WARP] = {"warp", "sorting/warp.cu", "sorting_warp", .pdl = true},
 };
+static const strategy general_select = {"general", "sorting/select.cu", "sorting_select",
+                                        .pdl = true};
 static const strategy adding = {"add", "sorting/scatter_add.cu", "sorting_scatter_add",
                                 .pdl = true};
 
@@ -52,8 +54,8 @@ static void start_step(plan *made, const sorter *work, const strategy *kernel, l
     step_bind(made, at + offsetof(SortParams, counters), work->counters);
 }
 
-static void add_step(plan *made, const sorter *work, int kernel, launch_shape shape) {
-    start_step(made, work, &strategies[kernel], shape);
+static void add_step(plan *made, const sorter *work, const strategy *kernel, launch_shape shape) {
+    start_step(made, work, kernel, shape);
     step_add_arguments(made, work->call, work->axes->data);
     step_add_axes(made, work->axes, NULL, KILN_MAX_RANK, true);
 }
@@ -83,7 +85,7 @@ static bool plan_radix(plan *made, sorter *work, const target *gpu) {
     work->entries = plan_add_scratch(made, (size_t)(buffers * p->rows * p->length * bytes));
     made->tile =
         (tile){.kernel = made->tile.kernel == GENERAL_KERNEL ? GENERAL_KERNEL : KERNEL_RADIX};
-    add_step(made, work, made->tile.kernel,
+    add_step(made, work, &strategies[made->tile.kernel],
              (launch_shape){tiles * grids, 1, most, RADIX_SHARED_BYTES, false});
     return true;
 }
@@ -96,7 +98,7 @@ static bool plan_bitonic(plan *made, sorter *work) {
     const int64_t blocks = divide_up(p->rows, SORT_ENTRIES >> p->shift);
     if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
     made->tile = (tile){.kernel = KERNEL_BITONIC};
-    add_step(made, work, KERNEL_BITONIC,
+    add_step(made, work, &strategies[KERNEL_BITONIC],
              (launch_shape){blocks, 1, UNROLL, SORT_ENTRIES * entry_bytes(key_bytes(work)), false});
     return true;
 }
@@ -127,7 +129,26 @@ static bool plan_warp(plan *made, sorter *work) {
         return plan_pass_over(made, "it needs more blocks than a grid has");
     shape.shared_bytes = WARP_SHARED_BYTES;
     made->tile = (tile){.kernel = KERNEL_WARP};
-    add_step(made, work, KERNEL_WARP, shape);
+    add_step(made, work, &strategies[KERNEL_WARP], shape);
+    return true;
+}
+
+static launch_shape selecting(const sorter *work, int width) {
+    return (launch_shape){.blocks = work->params.rows,
+                          .width = width,
+                          .unroll = HELD_BYTES / 2 / entry_bytes(key_bytes(work)),
+                          .shared_bytes = select_shared_bytes(key_bytes(work))};
+}
+
+/* Sorting every row whole would need scratch memory of several times the size of x. */
+static bool plan_general_top_k(plan *made, sorter *work) {
+    if (work->params.rows > MAX_BLOCKS) {
+        error_set("top_k has more rows than a grid has blocks");
+        return plan_refuse(made, KILN_ERROR_UNSUPPORTED);
+    }
+    work->params.splits = 1;
+    made->tile = (tile){.kernel = GENERAL_KERNEL};
+    add_step(made, work, &general_select, selecting(work, 1));
     return true;
 }
 
@@ -136,8 +157,8 @@ static bool plan_select(plan *made, sorter *work, const target *gpu) {
     enum { UNSPLIT_CHUNKS = 2, MOST_JOINED = 8192 /* entries */ };
     SortParams *p = &work->params;
     if (p->k > MOST_SELECTED) return plan_pass_over(made, "k is over 1,024");
-    launch_shape shape = {.width = p->strides[KEYS] == 1 ? VECTOR_BYTES / key_bytes(work) : 1,
-                          .unroll = HELD_BYTES / 2 / entry_bytes(key_bytes(work))};
+    launch_shape shape =
+        selecting(work, p->strides[KEYS] == 1 ? VECTOR_BYTES / key_bytes(work) : 1);
     const int64_t chunk = (int64_t)SORT_THREADS * shape.width * shape.unroll,
                   chunks = divide_up(p->length, chunk);
     /* Splits bring a second kernel, so no GPU has them where a build machine would not. */
@@ -156,10 +177,9 @@ static bool plan_select(plan *made, sorter *work, const target *gpu) {
         work->entries = plan_add_scratch(
             made, (size_t)(p->rows * p->splits * p->k * entry_bytes(key_bytes(work))));
     shape.blocks = p->rows * p->splits;
-    shape.shared_bytes = select_shared_bytes(key_bytes(work));
-    add_step(made, work, KERNEL_SELECT, shape);
+    add_step(made, work, &strategies[KERNEL_SELECT], shape);
     if (p->splits > 1)
-        add_step(made, work, KERNEL_SELECT,
+        add_step(made, work, &strategies[KERNEL_SELECT],
                  (launch_shape){p->rows, 1, shape.unroll, shape.shared_bytes, true});
     return true;
 }
@@ -253,6 +273,9 @@ bool sorting_plan(const call *bound, const target *gpu, plan *made) {
                        : selects                      ? KERNEL_SELECT
                        : is_short                     ? KERNEL_BITONIC
                                                       : KERNEL_RADIX;
+    if (kernel == GENERAL_KERNEL && sorting_of(bound->spec)->op == OP_TOP_K &&
+        p->k <= MOST_SELECTED)
+        return plan_general_top_k(made, &work);
     if (kernel == KERNEL_WARP) return plan_warp(made, &work);
     if (kernel == KERNEL_BITONIC) return plan_bitonic(made, &work);
     return kernel == KERNEL_SELECT ? plan_select(made, &work, gpu) : plan_radix(made, &work, gpu);

@@ -25,6 +25,7 @@ static const kernel_case cases[] = {
      "bitonic"},
     {"sort: one digit, over several blocks", "sort", IN("f8_e5m2", "'descending': true"),
      X("[3, 9000]"), "radix"},
+    {"top_k: general", "top_k", IN("bf16", "'k': 7, " ON("general")), NULL, NULL},
     {"sort: general", "sort", IN("u32", ON("general")), NULL, NULL},
     {"scatter_add: general, and quiet", "scatter_add",
      IN("bf16", "'out_of_range': 'zero', " ON("general")), NULL, NULL},

@@ -232,6 +232,8 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
     if (chosen->kernel == KERNEL_HELD && !fits)
         return plan_pass_over(made, "a row does not fit the registers of its threads");
     if (!chosen->kernel) chosen->kernel = fits ? KERNEL_HELD : KERNEL_PASSES;
+    if (load.transposes || load.lanes)
+        rows_interleave_invariant(space, groups->most_threads, layout, groups);
     row_tile_record(chosen, groups);
     made->passed_over = find_obstacle(layout, groups, made->arch);
     return !made->passed_over;

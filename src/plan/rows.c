@@ -57,11 +57,15 @@ void row_space_build(row_space *space, const call *bound, const row_axes *axes) 
     build_part(space, &space->outer, ~axes->inner, axes->ordered_rows);
 }
 
-bool row_tensor_runs_across(const row_space *space, int tensor) {
-    if (space->call->spec->batch_invariant) return false; /* a row that is alone never does */
+static bool lies_across(const row_space *space, int tensor) {
     const int64_t across = abs_i64(space->outer.axes[0].strides[tensor]);
     const int64_t along = abs_i64(space->inner.axes[0].strides[tensor]);
     return !space->axes->segment && across != 0 && (space->inner.count == 1 || across < along);
+}
+
+/* A row that is alone never does. */
+bool row_tensor_runs_across(const row_space *space, int tensor) {
+    return !space->call->spec->batch_invariant && lies_across(space, tensor);
 }
 
 row_layout row_layout_general(const row_space *space) {
@@ -139,6 +143,23 @@ row_layout row_layout_choose(const row_space *space, bool across, bool vectors) 
     return chosen;
 }
 
+void rows_interleave_invariant(const row_space *space, int most_threads, row_layout *layout,
+                               row_groups *groups) {
+    enum { LEAST_THREADS = 128, ROOMY_BLOCK = 512, BYTES_ACROSS = 64 };
+    const int lead = space->axes->lead;
+    if (!space->call->spec->batch_invariant || layout->general || groups->clustered ||
+        !lies_across(space, lead) || 2 * groups->group > most_threads)
+        return;
+    const int64_t rows = min_i64(space->outer.count, BYTES_ACROSS / space->outer.sizes[lead]);
+    int threads = groups->group;
+    while (2 * threads <= most_threads &&
+           (threads < rows * groups->group || threads < LEAST_THREADS))
+        threads *= 2;
+    layout->transposes = true;
+    groups->threads = threads;
+    groups->most_threads = threads > ROOMY_BLOCK ? most_threads : ROOMY_BLOCK;
+}
+
 static bool is_interleaved(const row_layout *layout) {
     return layout->across || layout->transposes;
 }
@@ -180,7 +201,8 @@ bool rows_add_step(plan *made, const strategy *kernel, const row_space *space,
                    .UNROLL = groups->unroll, .INNER_RANK = layout->general ? 0 : space->inner.rank,
                    .OUTER_RANK = layout->general ? 0 : space->outer.rank, .WIDE = wide,
                    .RAGGED = layout->ragged, .ACROSS = layout->across,
-                   .INTERLEAVED = is_interleaved(layout), .CLUSTERED = groups->clustered);
+                   .INTERLEAVED = is_interleaved(layout), .CLUSTERED = groups->clustered,
+                   .SAME_ORDER = layout->transposes && space->call->spec->batch_invariant);
     const RowGroups shared = {.count = layout->groups,
                               .group = groups->group,
                               .per_block = per_block,

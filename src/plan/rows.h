@@ -55,6 +55,11 @@ typedef struct row_groups {
     int most_threads; /* which bounds a thread's registers */
 } row_groups;
 
+/* For a batch_invariant op whose rows lie side by side in memory: gives a block of up to so many
+ * threads neighbouring rows, so that its loads coalesce. No row's order of sums changes. */
+void rows_interleave_invariant(const row_space *space, int most_threads, row_layout *layout,
+                               row_groups *groups);
+
 /* Adds the step, its ROW_CONSTANTS and its RowParams. False, with the plan passed over, when the
  * row groups do not suit the layout or the grid. */
 bool rows_add_step(plan *made, const strategy *kernel, const row_space *space,

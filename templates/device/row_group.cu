@@ -40,7 +40,9 @@ struct RowGroup {
         // Turns take alternate slots, so one barrier is enough for each.
         constexpr int PITCH = BYTES ? BYTES / sizeof(T) : 1;
         T *const slots = (T *)(shared_memory() + ROW_BARRIER_BYTES) + turn % 2 * PITCH;
-        if constexpr (INTERLEAVED)
+        if constexpr (SAME_ORDER)
+            value = merged_as_along<2 * PITCH>(value, slots);
+        else if constexpr (INTERLEAVED)
             value = merged_across<2 * PITCH>(value, slots);
         else
             value = merged_along<2 * PITCH>(value, slots);
@@ -105,6 +107,25 @@ struct RowGroup {
         for (int other = lane + 32; CLUSTERED && other < warps; other += 32)
             value = merge(value, slots[STEP * other]);
         return merge_lanes(value, 1, 32);
+    }
+
+    // The pairs of merged_along, whose members are 16, 8, 4, 2 and 1 apart, and then 512 down
+    // to 32.
+    template <int STEP, class T> DEVICE T merged_as_along(T value, T *slots) {
+        T *const own = slots + STEP * threadIdx.x;
+        bool merges = true;
+        *own = value;
+#pragma unroll 1
+        for (int level = 0; level < (group > 32 ? 10 : 5); level++) {
+            const int apart = (level < 5 ? 16 : 512 << 5) >> level;
+            if (apart < group) __syncthreads();
+            merges &= !(member & apart);
+            if (merges && (apart < group || level >= 5))
+                *own = value = merge(value, member + apart < group ? own[STEP * (apart << shift)]
+                                                                   : T::identity());
+        }
+        __syncthreads();
+        return own[-STEP * (member << shift)];
     }
 
     template <int STEP, class T> DEVICE T merged_across(T value, T *slots) {

@@ -14,6 +14,7 @@
     X(RAGGED)      /* rows start and end at any alignment */                                       \
     X(ACROSS)      /* a vector's lanes lie in neighbouring rows */                                 \
     X(INTERLEAVED) /* neighbouring threads work on neighbouring rows */                            \
+    X(SAME_ORDER)  /* they merge in the order that they would without INTERLEAVED */               \
     X(CLUSTERED)   /* the blocks that share a row form a cluster */
 
 typedef enum reduction_op {

@@ -26,6 +26,11 @@ def rows_differ(launch, op, batched, cuts, **shared):
     return any(result(cut).tobytes() != whole[cut].tobytes() for cut in cuts)
 
 
+def weights_of(op, length):
+    names = {"weight", "bias"} & set(op.inputs)
+    return {name: normal(length, dtype=np.float32) for name in names}
+
+
 @pytest.fixture
 def large(device):
     """What sizes are multiplied by: the emulator is slow."""
@@ -88,13 +93,8 @@ def test_quantized_linear(launch, large, left, right):
 )
 def test_rows(launch, large, name, length, rows):
     length *= 4 * large if name == "sum" and rows == 16 else 1
-    x = normal(rows * large, length, dtype=np.float32)
-    shared = {
-        each: normal(length, dtype=np.float32)
-        for each in kiln.load(name).inputs
-        if each in ("weight", "bias")
-    }
-    assert not rows_differ(launch, kiln.load(name, batch_invariant=True), {"x": x}, CUTS, **shared)
+    op, x = kiln.load(name, batch_invariant=True), normal(rows * large, length, dtype=np.float32)
+    assert not rows_differ(launch, op, {"x": x}, CUTS, **weights_of(op, length))
 
 
 @pytest.mark.parametrize("invariant", [False, True])
@@ -110,10 +110,15 @@ def test_a_row_off_alignment_differs_by_default(launch):
     assert rows_differ(launch, kiln.load("sum"), {"x": normal(40, 1001, dtype=np.float32)}, CUTS)
 
 
-def test_the_layout_of_a_batch_changes_no_row(launch):
-    op, x = kiln.load("sum", batch_invariant=True), normal(40, 1027, dtype=np.float32)[:, 3:]
-    results = {launch(op, x=each).tobytes() for each in (x, x.copy(), x.T.copy().T)}
-    assert len(results) == 1
+@pytest.mark.parametrize(
+    ("name", "length"),
+    [("sum", 1024), ("sum", 40), ("sum", 20000), ("softmax", 1400), ("layer_norm", 333)],
+)
+def test_the_layout_of_a_batch_changes_no_row(launch, name, length):
+    op, x = kiln.load(name, batch_invariant=True), normal(41, length + 3, dtype=np.float32)[:, 3:]
+    shared = weights_of(op, length)
+    results = [launch(op, x=each, **shared) for each in (x, x.copy(), x.T.copy().T)]
+    assert len({each.tobytes() for each in results}) == 1
 
 
 def test_a_row_of_several_axes(launch):

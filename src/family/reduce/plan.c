@@ -179,10 +179,10 @@ bool reduce_plan(const call *bound, const target *gpu, plan *made) {
         return plan_pass_over(made, "across rows, the order of a sum depends on the batch");
     if (!chosen->kernel)
         chosen->kernel = row_space_runs_across(&space) ? KERNEL_ACROSS : KERNEL_ALONG;
-    const row_layout layout =
-        general ? row_layout_general(&space)
-                : row_layout_choose(&space, chosen->kernel == KERNEL_ACROSS, true);
-    const row_groups groups = choose_groups(chosen, &space, &layout);
+    row_layout layout = general ? row_layout_general(&space)
+                                : row_layout_choose(&space, chosen->kernel == KERNEL_ACROSS, true);
+    row_groups groups = choose_groups(chosen, &space, &layout);
+    rows_interleave_invariant(&space, MAX_THREADS, &layout, &groups);
     if (!general) row_tile_record(chosen, &groups);
 
     if (!rows_add_step(made, &folds[chosen->kernel], &space, &layout, &groups)) return false;

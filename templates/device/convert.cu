@@ -29,6 +29,10 @@ template <class To, class From> DEVICE To saturate_to(From value) {
     constexpr bool is_signed = To(-1) < To(0);
     constexpr i64 highest = i64(~0ull >> (64 - 8 * sizeof(To) + is_signed));
     constexpr i64 lowest = is_signed ? -highest - 1 : 0;
+    if constexpr (same<From, f32> && highest <= 0x7fffffff) {
+        const i32 whole = cvt_rzi_s32(value), raised = whole < i32(lowest) ? i32(lowest) : whole;
+        return To(raised > i32(highest) ? i32(highest) : raised);
+    }
     if (value != value) return 0;
     return value <= From(lowest) ? To(lowest) : value >= From(highest) ? To(highest) : To(value);
 }

@@ -103,6 +103,13 @@ DEVICE f32 f16_to_f32(u16 bits) {
     return value;
 }
 
+// It truncates and saturates, and NaN gives 0.
+DEVICE i32 cvt_rzi_s32(f32 value) {
+    i32 whole;
+    asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(whole) : "f"(value));
+    return whole;
+}
+
 // Two values rounded to nearest, `low` in the low half.
 DEVICE u32 pack_f16(f32 low, f32 high) {
     u32 bits;

@@ -214,6 +214,10 @@ inline unsigned pack_f16(float low, float high) {
     return nearest_f16(low) | nearest_f16(high) << 16;
 }
 
+inline int cvt_rzi_s32(float x) {
+    return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : x < -0x1p31f ? -0x7fffffff - 1 : int(x);
+}
+
 inline float ex2_approx(float x) { return x < -126 ? 0 : exp2(x); }
 inline float reciprocal(float x) { return 1 / x; }
 inline float quotient(float a, float b) { return a * (1 / b); }

@@ -13,6 +13,7 @@
     X(UNROLL)    /* vectors for each thread */                                                     \
     X(RANK)      /* of `axes` */                                                                   \
     X(WIDE)      /* indices have 64 bits */                                                        \
+    X(LONG_ROWS) /* some input is gathered, and a vector spans at most two rows */                 \
     X(HEAD_TAIL) /* some elements lie before the first vector or after the last */
 
 typedef struct StreamParams {

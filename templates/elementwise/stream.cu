@@ -19,6 +19,21 @@ template <int I> DEVICE Index offset_of(const Parameters &p, Index index) {
         return offset_at<RANK>(p.axes, I, index);
 }
 
+// With LONG_ROWS, only a vector's first lane and the start of the next row need divisions.
+template <int I, int N> DEVICE Index lane_offset(const Parameters &p, Index index, int lane) {
+    if constexpr (LONG_ROWS && Tensor<I>::access == ACCESS_GATHER) {
+        const Index length = Index(p.axes[0].extent.value),
+                    column = divmod(index, p.axes[0].extent);
+        const bool wraps = lane >= length - column;
+        const Index own = offset_at<RANK - 1>(p.axes + 1, I, index);
+        const Index next = offset_at<RANK - 1>(p.axes + 1, I, index + (N > length - column));
+        return (wraps ? next : own) +
+               ((wraps ? column - length : column) + lane) * Index(p.axes[0].strides[I]);
+    } else {
+        return offset_of<I>(p, index + lane);
+    }
+}
+
 // These two recurse, because lambdas would add a twentieth to the time that a new spec compiles in.
 template <int I = 0, int N>
 DEVICE void read_inputs(const Parameters &p, Index index, Values<N> &values) {
@@ -26,8 +41,8 @@ DEVICE void read_inputs(const Parameters &p, Index index, Values<N> &values) {
         if constexpr (Tensor<I>::access == ACCESS_DENSE)
             get<I>(values) = load<N>(data<I>(p.arguments) + index);
         else
-            get<I>(values) =
-                read<I, N>(p.arguments, [&](int lane) { return offset_of<I>(p, index + lane); });
+            get<I>(values) = read<I, N>(
+                p.arguments, [&](int lane) { return lane_offset<I, N>(p, index, lane); });
         if constexpr (I + 1 < INPUTS) read_inputs<I + 1>(p, index, values);
     }
 }

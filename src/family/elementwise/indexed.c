@@ -84,9 +84,11 @@ static int find_stack_axis(const spec *op, const walk *space) {
     return 0;
 }
 
-/* Enough vectors for 16 bytes of the first output, so that each thread keeps as much in flight. */
+/* Enough vectors for 16 bytes of the first output, so that each thread keeps as much in flight. One
+ * that widens a lone input takes twice as many, as a cast does in stream.c. */
 static int usual_unroll(const walk *space, int lead, int width) {
-    return (int)min_i64(VECTOR_BYTES / (width * space->sizes[lead]), 4);
+    const int bytes = VECTOR_BYTES << (lead == 1 && space->sizes[0] < space->sizes[lead]);
+    return (int)min_i64(bytes / (width * space->sizes[lead]), 4);
 }
 
 bool elementwise_plan_indexed(const call *bound, walk *space, plan *made) {

@@ -55,10 +55,12 @@ static bool choose_layout(const walk *space, int lead, int width, layout *chosen
 }
 
 /* 16 bytes of each tensor a thread: a full SM then has enough in flight, and more only
- * spreads the accesses over more pages of memory. */
+ * spreads the accesses over more pages of memory. But a GPU starts under one block a nanosecond, so
+ * a cast, which has one narrow tensor, needs twice that to keep up with memory. */
 static vector_tile usual_tile(const walk *space, int width) {
     const int elements = full_width(space) / (space->tensors > 6 ? 2 : 1);
-    return (vector_tile){256, width, width > 1 ? 1 : elements};
+    const bool casts = space->tensors == 2 && space->sizes[0] != space->sizes[1];
+    return (vector_tile){256, width, width > 1 ? 1 + casts : elements};
 }
 
 bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
@@ -82,11 +84,14 @@ bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
     if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
 
     const bool wide = needs_wide_index(bound, space->count);
+    const bool long_rows = split.width > 1 && space->rank > 1 &&
+                           space->axes[0].extent >= split.width &&
+                           memchr(chosen.access, ACCESS_GATHER, (size_t)space->tensors);
     step *added = plan_add_step(made, &stream, bound, blocks, split.threads);
     memcpy(added->kernel.access, chosen.access, (size_t)space->tensors);
     STEP_CONSTANTS(made, STREAM_CONSTANTS, .THREADS = split.threads, .WIDTH = split.width,
                    .UNROLL = split.unroll, .RANK = space->rank, .WIDE = wide,
-                   .HEAD_TAIL = head_tail > 0);
+                   .LONG_ROWS = long_rows, .HEAD_TAIL = head_tail > 0);
     STEP_PARAMS(made, StreamParams, .head = head, .vectors = vectors, .head_tail = head_tail);
     step_add_arguments(made, bound, space->data);
     step_add_axes(made, space, NULL, space->rank, wide);

@@ -97,6 +97,16 @@ static void hold_across(const tile *chosen, const row_layout *layout, row_groups
  */
 enum { TRANSPOSED_ROWS = 8, TRANSPOSED_GROUP = WARP_THREADS / TRANSPOSED_ROWS };
 
+/* The least that leaves a row the fewest threads, but so many that each block writes whole sectors
+ * of a row of f32. A small block has the registers for one more vector. */
+static int transposed_unroll(const row_layout *layout, int64_t most) {
+    const int64_t roomy = min_i64(most * 5 / 4, MAX_UNROLL);
+    const int64_t group = max_i64(power_of_two_up(divide_up(layout->vectors, roomy)),
+                                  TRANSPOSED_GROUP << (layout->width <= 4));
+    return (int)min_i64(divide_up(layout->vectors, group),
+                        group * TRANSPOSED_ROWS <= ROOMY_BLOCK ? roomy : most);
+}
+
 static void hold_transposed(const tile *chosen, const row_layout *layout, row_groups *groups) {
     const int64_t needed = power_of_two_up(divide_up(layout->vectors, groups->unroll));
     const int64_t group =
@@ -154,10 +164,7 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
 static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
-    if (layout->transposes) { /* the least that leaves a row the fewest threads */
-        const int64_t group = power_of_two_up(divide_up(vectors, most));
-        return (int)(most >= 4 && vectors <= group * (most * 3 / 4) ? most * 3 / 4 : most);
-    }
+    if (layout->transposes) return transposed_unroll(layout, most);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
     if (row_is_tiny(layout)) return 1;
     /* While all threads run at once, a call's time is that of one thread. A second warp
@@ -167,8 +174,10 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
             (vectors <= unroll * (int64_t)WARP_THREADS || vectors >= 2L * WARP_THREADS) &&
             layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors))
             return unroll;
-    if (most >= 3 && vectors > 2L * WARP_THREADS && vectors <= 3L * WARP_THREADS && !layout->ragged)
-        return 3; /* which fills a warp */
+    const int64_t thirds = power_of_two_up(divide_up(vectors, 3));
+    if (most >= 3 && vectors > 2 * thirds && thirds >= LINE_VECTORS && thirds <= WARP_THREADS &&
+        !layout->ragged)
+        return 3; /* which fills a warp, or a part of one */
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);

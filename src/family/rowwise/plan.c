@@ -88,7 +88,7 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
     const int held = __builtin_popcount(rowwise_of(bound->spec)->reduced_inputs & ~axes.per_row);
     const row_load load = {.values = held ? held : 1, .transposes = true};
     if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups)) return false;
-    /* The planner gives three vectors only to a row's one warp, which can use more registers. */
+    /* The planner gives three vectors only to rows within a warp, which can use more registers. */
     if (groups.unroll == 3 && groups.threads <= MAX_THREADS / 2 && !layout.transposes)
         groups.most_threads = MAX_THREADS / 2;
     if (!rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &groups))

@@ -88,9 +88,12 @@ DEVICE u32 listed_tiles(const Parameters &p, const WorkItem &item, u32 rows) {
     return item.queries > p.few_queries ? tiles_of(p, item, rows) : 0;
 }
 
+// With INVARIANT, half a chunk, so that a last chunk which is not full gets a split too.
+DEVICE u32 least_split_keys(const Parameters &p) { return u32(p.least_keys) >> INVARIANT; }
+
 // The fewest keys in a split, when the listed tiles read so many in all.
 DEVICE u32 split_keys(const Parameters &p, u64 keys) {
-    return u32(within((keys + p.places - 1) / u64(p.places), u64(p.least_keys), u64(~0u)));
+    return u32(within((keys + p.places - 1) / u64(p.places), u64(least_split_keys(p)), u64(~0u)));
 }
 
 // Rounding down keeps the splits of all sequences within `places` items, which is what the host has

@@ -41,7 +41,7 @@ struct alignas(VECTOR_BYTES) BlockList {
         bad_starts = __ballot_sync(~0u, bad_starts);
         if (bad_starts) sequence = describe(p, s, bad_starts);
         const u32 count = lane == s ? listed_tiles(p, sequence, TILE_Q) : 0;
-        const bool is_long = count > 0 && sequence.length >= 2 * int(p.least_keys);
+        const bool is_long = count > 0 && sequence.length >= 2 * int(least_split_keys(p));
         const bool splits = p.most_splits > 1 && __ballot_sync(~0u, is_long);
         const u32 merged = splits ? split(p, sequence, count) : 0;
 

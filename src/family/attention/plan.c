@@ -78,6 +78,8 @@ static const tile_shape decode_shapes[] = {{32, 128, 3, 128},
                                            {16, 64, 3, ANY},
                                            {16, 64, 1, ANY},
                                            {0}};
+static const tile_shape brief_decode_shapes[] = {{32, 64, 2, ANY}, {16, 64, 2, ANY}, {0}};
+static const tile_shape crowded_decode_shapes[] = {{32, 64, 3, ANY}, {16, 128, 2, ANY}, {0}};
 static const tile_shape wgmma_shapes[] = {{192, 128, 3, 128},
                                           {128, 128, 2, ANY},
                                           {128, 96, 2, ANY},
@@ -203,6 +205,19 @@ static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch)
     return keys - hidden <= limit ? short_shapes : NULL;
 }
 
+/* With narrow heads, more blocks on an SM are worth more than their stages: where a few keys would
+ * leave those empty, and where blocks outnumber the SMs. NULL for any other call. */
+static const tile_shape *light_decode_shapes(const layout *cut, const arch_facts *arch) {
+    enum { BRIEF_KEYS = 256 };
+    const spec *op = cut->call->spec;
+    if (cut->sizes.q != 2 || cut->head + cut->head_v > 2 * SLAB_COLUMNS || op->batch_invariant ||
+        attention_is_scheduled(op))
+        return NULL;
+    if (cut->n.keys <= BRIEF_KEYS) return brief_decode_shapes;
+    const bool crowded = arch->wgmma && cut->batch * cut->n.heads / cut->pack > arch->sm_count;
+    return crowded ? crowded_decode_shapes : NULL;
+}
+
 /* A later tile wins by leaving fewer rows or keys empty, or on Hopper fewer SMs. */
 static bool is_better(const layout *cut, const arch_facts *arch, const tile *later,
                       const tile *held) {
@@ -248,6 +263,7 @@ static const char *choose_shape(const layout *cut, const arch_facts *arch, const
     bool found = false;
     const bool may_be_small = wanted->kernel == KERNEL_WGMMA && wanted->values[AT_Q] <= WGMMA_M;
     const tile_shape *shapes = may_be_small ? small_shapes(cut, arch) : NULL;
+    if (wanted->kernel == KERNEL_DECODE) shapes = light_decode_shapes(cut, arch);
     if (!shapes) shapes = shapes_of(wanted->kernel, cut->sizes.q);
     for (const tile_shape *shape = shapes; shape->q; shape++) {
         if (width > shape->widest) continue;
@@ -274,7 +290,9 @@ static int splits_for(const layout *cut, const target *gpu, const tile *chosen, 
     const bool doubles =
         chosen->kernel == KERNEL_MMA || (chosen->kernel == KERNEL_DECODE && !fills);
     const int64_t keys = min_i64(cut->n.keys, cut->n.window + cut->n.queries);
-    const int64_t worthwhile = max_i64(min_i64(keys / layout_least_keys(cut), MOST_SPLITS), 1);
+    const int64_t parts = cut->call->spec->batch_invariant ? divide_up(keys, layout_least_keys(cut))
+                                                           : keys / layout_least_keys(cut);
+    const int64_t worthwhile = max_i64(min_i64(parts, MOST_SPLITS), 1);
     if (cut->call->spec->batch_invariant && chosen->kernel != KERNEL_WGMMA) return 1;
     if (keys <= 4 * (int64_t)chosen->values[AT_KV]) return 1; /* the merge would take longer */
     if (attention_is_scheduled(cut->call->spec)) return (int)worthwhile;

@@ -47,12 +47,7 @@ struct Consumer {
 
     DEVICE const Notice &notice(int turn) const { return shared.notices[u32(turn) % NOTICES]; }
 
-    DEVICE void await_turn() const {
-        if (CONSUMERS > 1) named_barrier_sync(1 + consumer);
-    }
-    DEVICE void pass_turn() const {
-        if (CONSUMERS > 1) named_barrier_arrive(consumer + 1 < CONSUMERS ? consumer + 2 : 1);
-    }
+    DEVICE Turns<CONSUMERS> turns() const { return {consumer}; }
 
     DEVICE void start_scores() {
         const u64 rows = make_smem_desc(shared.q[0][0] + consumer * BOX_BYTES);
@@ -126,11 +121,11 @@ struct Consumer {
     // same, and drop it, since a product under a condition would make the compiler serialise all.
     DEVICE void start_step(bool has_scores, bool has_values, bool in_turn) {
         if (has_scores) shared.k_pipeline.consumer_wait(k);
-        if (in_turn) await_turn();
+        if (in_turn) turns().wait();
         start_scores();
         if (has_values) shared.v_pipeline.consumer_wait(v);
         start_values();
-        if (in_turn) pass_turn();
+        if (in_turn) turns().pass();
     }
 
     // For the block after the one at `key`, which may be the first of the next turn's tile.
@@ -182,7 +177,7 @@ struct Consumer {
     }
 
     DEVICE void run() {
-        if (consumer == CONSUMERS - 1) pass_turn();
+        turns().begin();
         if constexpr (STAGED_BYTES > 0) {
             const Work first = work_in_turn(p, 0);
             fetch_staged(p, first, SUBTILE_ROWS * warp, first.key);
@@ -221,7 +216,7 @@ struct Consumer {
             }
             turn += !stays;
         }
-        if (consumer == 0) await_turn(); // the last that was passed
+        if (consumer == 0) turns().wait(); // the last that was passed
         TmaStore<BUFFERS>::drain();
     }
 };

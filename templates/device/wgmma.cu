@@ -50,6 +50,22 @@ template <int N, class TypeA, class TypeB, bool A_K_MAJOR, bool B_K_MAJOR> struc
 
 #endif
 
+// COUNT warpgroups take turns at the tensor cores, from number 0 on. Named barrier 1 + w tells
+// warpgroup w that its turn has come. Before a block ends, some warpgroup must wait for each pass.
+template <int COUNT> struct Turns {
+    int own;
+
+    DEVICE void begin() const {
+        if (own == COUNT - 1) pass();
+    }
+    DEVICE void wait() const {
+        if constexpr (COUNT > 1) named_barrier_sync(1 + own);
+    }
+    DEVICE void pass() const {
+        if constexpr (COUNT > 1) named_barrier_arrive(own == COUNT - 1 ? 1 : 2 + own);
+    }
+};
+
 // The lines of one wgmma's rows.
 constexpr int BOX_BYTES = WGMMA_M * LINE_BYTES;
 

@@ -1,6 +1,7 @@
 // The main loop for two 8-bit factors whose sums are promoted. A consumer warpgroup multiplies 64
 // rows by WGMMA_N columns over one group of k, waits, and adds that partial sum, times the group's
-// inner scales, to its f32 accumulators. Another consumer has the tensor cores meanwhile.
+// inner scales, to its f32 accumulators. Another consumer has the tensor cores meanwhile: they take
+// turns, or their wgmmas would interleave, end together, and leave the tensor cores idle.
 #include "matmul/quantized_wgmma_params.h"
 #include "matmul/scale_loader.cu"
 #include "matmul/tma_loader.cu"
@@ -61,9 +62,11 @@ template <int FIRST> struct PartialScales {
             of_columns[i] = SCALE_COLUMNS > 1 ? columns[FIRST / SHARING + i] : 1;
     }
 
-    // Once the wgmmas have ended.
-    template <class Partial, class Sums> DEVICE void promote(Partial &partial, Sums &accum) const {
+    // Once the wgmmas have ended. It calls done() as soon as it has read the last of their stage.
+    template <class Partial, class Sums, class Done>
+    DEVICE void promote(Partial &partial, Sums &accum, const Done &done) const {
         wgmma_wait<0>();
+        if constexpr (SCALE_COLUMNS != 1) done();
         fence_operands(partial);
 #pragma unroll
         for (int i = 0; i < WGMMA_N / 2; i += 4) {
@@ -82,6 +85,7 @@ template <int FIRST> struct PartialScales {
             }
         }
         fence_operands(accum);
+        if constexpr (SCALE_COLUMNS == 1) done();
     }
 };
 
@@ -92,6 +96,7 @@ struct ScaledMainloop {
     const Stages &stages;
     const StageScales *const scales; // by stage
     const int consumer;              // which warpgroup this is
+    const Turns<CONSUMERS> turns = {consumer};
     OperandPipeline::State state;
 
     // A k-block's last wgmmas run on while the loop turns, and so does after_k_block(last).
@@ -110,25 +115,28 @@ struct ScaledMainloop {
         for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, state.advance()) {
             const Slab &first = stages[state.stage][0];
             const u64 a = make_smem_desc(first.a[consumer * PARTS]), b = make_smem_desc(first.b);
-            pipeline.consumer_wait(state);
-            last.promote(partial, accum[PARTS - 1]);
+            // Even the first promotion, of zeros, reads scales of its columns' own from the stage.
+            if constexpr (SCALE_COLUMNS == 1) pipeline.consumer_wait(state);
+            last.promote(partial, accum[PARTS - 1],
+                         [&] { release(pipeline, previous, k > tile.k_begin); });
+            if constexpr (SCALE_COLUMNS != 1) pipeline.consumer_wait(state);
             for_each<0, PRODUCTS>([&](auto i) {
                 constexpr int FIRST = i.value % PIECES * WGMMA_N, PART = i.value / PIECES % PARTS;
                 constexpr int GROUP = i.value / PIECES / PARTS;
+                turns.wait();
                 multiply(a + PART * BOX_BYTES / 16, b + FIRST * LINE_BYTES / 16, GROUP, partial);
-                if constexpr (i.value == 0) release(pipeline, previous, k > tile.k_begin);
+                turns.pass();
                 PartialScales<FIRST> own;
                 own.read(scales[state.stage].groups[GROUP], row + PART * WGMMA_M);
                 if constexpr (i.value + 1 < PRODUCTS)
-                    own.promote(partial, accum[PART]);
+                    own.promote(partial, accum[PART], [] {});
                 else
                     last = own;
             });
             previous = state.stage;
             after_k_block(k + TILE_K >= tile.k_end);
         }
-        last.promote(partial, accum[PARTS - 1]);
-        release(pipeline, previous, true);
+        last.promote(partial, accum[PARTS - 1], [&] { release(pipeline, previous, true); });
     }
 
     static DEVICE void release(OperandPipeline &pipeline, int stage, bool due) {

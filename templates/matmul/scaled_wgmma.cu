@@ -50,6 +50,7 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
     EpilogueStore<PARTS, Roles::SPARE_REGISTERS - 16> epilogue = {p,
                                                                   shared.subtiles + warp * BUFFERS};
     pdl_sync();
+    mainloop.turns.begin();
 #pragma unroll 1
     for (Tile tile; scheduler.next(tile);) {
         Accumulators accum = {};
@@ -61,6 +62,7 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
                 continue;
         epilogue.store(tile, tile.row + first_row, accum, scheduler.done());
     }
+    if (consumer == 0) mainloop.turns.wait(); // for the last turn that was passed
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
 }
 

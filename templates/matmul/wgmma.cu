@@ -69,8 +69,7 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
 }
 
-// Named barrier 1 + c tells consumer c that its turn has come. The turns also keep a consumer from
-// waiting for a stage that is more than one lap ahead.
+// The turns also keep a consumer from waiting for a stage that is more than one lap ahead.
 template <bool HOLDS = false>
 DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
     const int own = warp / WARPGROUP_WARPS, first_row = warp % WARPGROUP_WARPS * SUBTILE_ROWS;
@@ -80,7 +79,8 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
                                                                            warp * BUFFERS};
     Accumulators accum = {};
     pdl_sync();
-    if (own == WARPGROUPS - 1) named_barrier_arrive(1);
+    const Turns<WARPGROUPS> turns = {own};
+    turns.begin();
     int turn = 0;
 #pragma unroll 1
     for (Tile tile; scheduler.next(tile); turn = turn == WARPGROUPS - 1 ? 0 : turn + 1) {
@@ -89,13 +89,13 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
             continue;
         }
         epilogue.begin(tile, tile.row + first_row);
-        named_barrier_sync(1 + own);
+        turns.wait();
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) {
-            if (last) named_barrier_arrive(own == WARPGROUPS - 1 ? 1 : 2 + own);
+            if (last) turns.pass();
         });
         epilogue.store(tile, tile.row + first_row, accum, true);
     }
-    if (turn == own) named_barrier_sync(1 + own); // the last turn that was passed
+    if (turn == own) turns.wait(); // the last turn that was passed
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
 }
 

@@ -106,7 +106,9 @@ static double work_cycles(const problem *work, int m, int n, int k) {
     const double promoting = instructions * columns / 2.0;
     const double multiplying = (double)(WGMMA_M * columns * group_k) / (2 * HALF_PRODUCTS_A_CYCLE);
     const double turns = (double)(m * n * k) / (consumers * WGMMA_M * columns * group_k);
-    return turns * fmax(multiplying + WGMMA_LATENCY + promoting, consumers * promoting);
+    /* The wgmmas take about as long to start as to end, and so does passing a turn. */
+    const double waiting = (consumers > 1 ? 3 : 2) * WGMMA_LATENCY;
+    return turns * fmax(multiplying + waiting + promoting, consumers * promoting);
 }
 
 static double load_cycles(const problem *work, const tile_config *config,

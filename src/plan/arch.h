@@ -34,6 +34,9 @@ extern const arch_facts arch_table[];
 /* The row of this architecture, or else of the newest one before it. */
 const arch_facts *arch_facts_of(int arch);
 
+/* How many clusters of this size run at once, where so many blocks share an SM. */
+int arch_clusters_at_once(const arch_facts *arch, int size, int sm_blocks);
+
 /* What a plan is made for. */
 typedef struct target {
     int arch;     /* 0 for a device that runs the reference */

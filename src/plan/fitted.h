@@ -11,7 +11,7 @@ typedef struct tile_cost {
 
 typedef struct fitted_numbers {
     /* Matmul's tiles, by kernel. Each list ends with an m of 0, and earlier rows win ties. */
-    tile_cost wgmma_tiles[48], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
+    tile_cost wgmma_tiles[56], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
     tile_cost pingpong_tiles[4];
     tile_cost exact_mma_tiles[12], f64_mma_tiles[8]; /* mma on the f64 tensor cores: f32, and f64 */
     tile_cost across_few_rows_tiles[4];              /* few_rows by a B that is not K-major */
@@ -24,17 +24,20 @@ typedef struct fitted_numbers {
     /* A cluster adds up its own splits in this time, and one more cycle for so many bytes that a
      * block sends. */
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
-    double cached_bytes_a_cycle; /* that such clusters load from the L2 cache, in the whole GPU */
+    double cached_bytes_a_cycle; /* that clusters load from the L2 cache, in the whole GPU */
     double read_bytes_a_cycle;   /* of operands from memory, by the whole GPU */
     double reread_factor; /* on that time, where several blocks ask for each line as it comes */
     double exposed_read_share; /* of the time by which reading outlasts multiplying */
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;
+    double idle_sm_refund; /* of the time that SMs idle, the share that their power gives back */
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */
     double line_cycles[4];
-    double zero_line_cycles; /* to fill a line past the operand's edge with zeros */
-    /* Blocks that multicast wait for each other, and save power, which tells in a long run. These
-     * are added to a k-block's cycles in a short run and in one of over `long_run_waves`. */
+    double multicast_line_cycles; /* for a line to arrive, whichever block asked for it */
+    double zero_line_cycles;      /* to fill a line past the operand's edge with zeros */
+    /* Blocks that multicast wait for each other at the start, and in each k-block that one
+     * warpgroup runs alone. They save power, which tells in a run of over `long_run_waves`. */
+    double multicast_start_cycles;
     double short_multicast_cycles, long_multicast_cycles, long_run_waves;
     double blocks_in_fours; /* that run at once in clusters of 4, which leave some SMs idle */
     /* An SM's stores add a cycle for so many bytes: when warps shift them into alignment, and when
@@ -43,8 +46,9 @@ typedef struct fitted_numbers {
     /* Of an SM, for each call of gelu or the like in the epilogue of 1, 2 and 3 warpgroups. */
     double function_cycles[3];
     double lone_cores_cycles; /* for a k-block on the CUDA cores, with no block to hide its waits */
-    double lone_f64_mma_cycles; /* the same on the f64 tensor cores */
-    double deep_few_rows_k;     /* from which a constant weight is read in deeper k-blocks */
+    double lone_f64_mma_cycles;   /* the same on the f64 tensor cores */
+    double deep_few_rows_k;       /* from which a constant weight is read in deeper k-blocks */
+    double streamed_weight_bytes; /* from which wgmma takes even one row */
 
     /* Attention. */
     double step_rows;       /* a step over a block of keys costs as much as so many more rows */

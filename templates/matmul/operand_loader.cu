@@ -68,8 +68,9 @@ template <int I, int ROW_BYTES = LINE_BYTES, int PACKED = 1> struct OperandLoade
     DEVICE void load(char *slab, u64 *full) const {
         if constexpr (I == A && GATHERS) return;
         // Ranks run down first. In a cluster of 2 by 2, ranks 0 and 2 share A, and 0 and 1 share B.
-        const u32 sharers = I == A ? (1 | 1 << CLUSTER_M) << rank() % CLUSTER_M
-                                   : 3 << rank() / CLUSTER_M * CLUSTER_M;
+        constexpr u32 COLUMN = (1 << CLUSTER_M) - 1, ROW = ((1 << CLUSTER) - 1) / COLUMN;
+        const u32 sharers =
+            I == A ? ROW << rank() % CLUSTER_M : COLUMN << rank() / CLUSTER_M * CLUSTER_M;
         const u32 blocks = sharers << blockIdx.x / CLUSTER % CLUSTER_K * CLUSTER;
 #pragma unroll
         for (int i = 0; i < OWN; i++) {

@@ -78,6 +78,7 @@ typedef struct TileOrder {
     i64 count;
     i64 split_k_extent;  // of k in each split but the last
     i64 last_group;      // the number of a batch's last raster group
+    i64 across;          // rows and columns change places in all this
     Divisor interleaved; // batches that take turns at each tile: all of them, or 1
     Divisor batch_tiles, batches;
     Divisor group_tiles, group_rows, last_group_rows; // of tiles, in a raster group

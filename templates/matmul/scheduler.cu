@@ -1,8 +1,9 @@
 // Which tile a block works on.
 //
 // Tiles are numbered by raster group: a few rows of tiles, which are taken column by column. So the
-// blocks that run together share both operands in the L2 cache. Batches come one after another,
-// unless they are interleaved and take turns at each tile. The splits of k come last.
+// blocks that run together share both operands in the L2 cache. The host may ask for groups of
+// columns instead. Batches come one after another, unless they are interleaved and take turns at
+// each tile. The splits of k come last.
 //
 // In a routed product, the kernel before has listed each group's rows of tiles. So asking for a
 // tile waits for that kernel.
@@ -79,9 +80,11 @@ DEVICE Tile tile_at(const Parameters &p, Index index, int rank = 0) {
     tile.split = index;
     Index column = divmod(group, tiles.group_tiles);
     const Index row =
+        group * Index(tiles.group_rows.value) +
         divmod(column, group == Index(tiles.last_group) ? tiles.last_group_rows : tiles.group_rows);
-    tile.row = ((group * Index(tiles.group_rows.value) + row) * DOWN + rank % DOWN) * TILE_M;
-    tile.column = (column * ACROSS + rank / DOWN) * TILE_N;
+    const bool across = i32(tiles.across);
+    tile.row = ((across ? column : row) * DOWN + rank % DOWN) * TILE_M;
+    tile.column = ((across ? row : column) * ACROSS + rank / DOWN) * TILE_N;
     tile.k_begin = SPLITS ? tile.split * Index(tiles.split_k_extent) : 0;
     const bool last = !SPLITS || Index(p.k) - tile.k_begin < Index(tiles.split_k_extent);
     tile.k_end =

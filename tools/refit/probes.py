@@ -170,6 +170,15 @@ def last_wave(gpu: Gpu) -> Probe:
     return {"tail_wave_factor": [max(full * 5 / 4 / longer, 1)]}
 
 
+def idle_sms(gpu: Gpu) -> Probe:
+    """One long wave has every SM, or half of them."""
+    (down, across), tile = gpu.grid(1), pinned(gpu, 128, 256)
+    full, half = yield [
+        linear(rows * 128, across * 256, 128 * LINE, tile) for rows in (down, down // 2)
+    ]
+    return {"idle_sm_refund": [min(max(2 * (1 - half / full), 0), 1)]}
+
+
 def deep_few_rows(gpu: Gpu) -> Probe:
     depths, n = [2048, 4096, 8192, 16384], 16 * (gpu.sm_count * 7 // 8)
     times = yield [
@@ -178,6 +187,16 @@ def deep_few_rows(gpu: Gpu) -> Probe:
         for each in (512, 1024)
     ]
     return {"deep_few_rows_k": [crossing(depths, times[::2], times[1::2])]}
+
+
+def streamed_weights(gpu: Gpu) -> Probe:
+    k, widths = 4096, [gpu.sm_count * each for each in (16, 24, 32, 48, 64, 96, 128)]
+    times = yield [
+        linear(4, n, k, {"kernel": kernel}, cold=1)
+        for n in widths
+        for kernel in ("few_rows", "wgmma")
+    ]
+    return {"streamed_weight_bytes": [2 * k * crossing(widths, times[::2], times[1::2])]}
 
 
 def costly_epilogue(gpu: Gpu) -> Probe:
@@ -201,6 +220,13 @@ def line_loads(gpu: Gpu) -> Probe:
         for count in blocks
     ]
     return {"line_cycles": [fit([blocks], times[i : i + 2])[0] / 128 for i in range(0, 8, 2)]}
+
+
+def multicast_lines(gpu: Gpu) -> Probe:
+    """The smallest tile again, in clusters that load each of its lines once."""
+    tile, blocks = pinned(gpu, 64, 64, cluster=4, k=2 * LINE), [24, 72]
+    times = yield [linear(256, gpu.sm_count // 5 * 64, count * LINE, tile) for count in blocks]
+    return {"multicast_line_cycles": [fit([blocks], times)[0] / 128]}
 
 
 def zero_lines(gpu: Gpu) -> Probe:
@@ -228,10 +254,22 @@ def multicast(gpu: Gpu) -> Probe:
     ]
     added = [(times[2 * i + 1] - times[2 * i]) / (each * blocks) for i, each in enumerate(waves)]
     return {
-        "short_multicast_cycles": [added[0]],
         "long_multicast_cycles": [added[-1]],
         "long_run_waves": [crossing(waves, times[::2], times[1::2]) / 2],
     }
+
+
+def short_multicast(gpu: Gpu) -> Probe:
+    """One wave of a tile that has one warpgroup."""
+    (down, across), blocks = gpu.grid(1), [4, 16, 64]
+    times = yield [
+        linear(down * 64, across * 128, count * LINE, pinned(gpu, 64, 128, cluster=cluster))
+        for count in blocks
+        for cluster in (1, 2)
+    ]
+    added = [shared - alone for alone, shared in zip(times[::2], times[1::2], strict=True)]
+    each_block, start = fit([blocks], added)
+    return {"short_multicast_cycles": [each_block], "multicast_start_cycles": [max(start, 0)]}
 
 
 def clusters_of_four(gpu: Gpu) -> Probe:
@@ -300,14 +338,18 @@ TENSOR_CORE_PROBES: list[Maker] = [
     cached_keys,
 ]
 HOPPER_PROBES: list[Maker] = [
+    idle_sms,
     line_loads,
+    multicast_lines,
     zero_lines,
     multicast,
+    short_multicast,
     clusters_of_four,
     cluster_sums,
     cached_loads,
     rereading,
     unaligned_stores,
+    streamed_weights,
     costly_epilogue,
     attention_steps,
     lone_f64_mma,

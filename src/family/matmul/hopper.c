@@ -60,8 +60,8 @@ const char *wgmma_gather_obstacle(const problem *work) {
 static const char *limit(const int32_t *values, int size) {
     const int m = wgmma_rows(values[AT_M], values[AT_N]), n = values[AT_M] + values[AT_N] - m;
     const int bytes = values[AT_K] * size;
-    if (m % WGMMA_M != 0 || n % 16 != 0 || (n && n < 64))
-        return "for wgmma, m and n are multiples of 16 from 64 on, and one is a multiple of 64";
+    if (m % WGMMA_M != 0 || (n && n < 64))
+        return "for wgmma, m and n are at least 64, and one is a multiple of 64";
     if (m > 128 && n > (m == 192 ? 192 : 160))
         return "accumulators of more than 192 by 192 or 256 by 160 pass the registers";
     if (bytes && bytes != LINE_BYTES && bytes != 2 * LINE_BYTES)
@@ -82,7 +82,7 @@ static bool make_out_map(const problem *work, bool transposed, tensor_map *map) 
     return true;
 }
 
-static bool can_swap(const problem *work) {
+bool wgmma_can_swap(const problem *work) {
     const matrix *a = &work->matrices[A], *out = &work->matrices[work->out];
     tensor_map map;
     return problem_can_transpose(work) && !has_quantized_factor(work->call->spec) &&
@@ -95,7 +95,7 @@ static bool can_swap(const problem *work) {
 static const char *obstacle(const problem *work, const int32_t *values) {
     const matrix *b = &work->matrices[B], *out = &work->matrices[work->out];
     if (wgmma_swaps(values[AT_M]))
-        return can_swap(work)
+        return wgmma_can_swap(work)
                    ? NULL
                    : "an m that is no multiple of 64 needs a plain product with a K-major "
                      "a, and aligned rows of 16-bit outputs";
@@ -229,6 +229,14 @@ static bool has_early_bias(const problem *work, const plan *made, bool transpose
            shared->inner.stride == 0;
 }
 
+/* Neighbouring SMs that ask for the same lines at about the same time are served as one. So they
+ * should have in common the factor that each loads more of, once multicast has had its share. */
+static bool walks_across(const problem *work, const tile_config *config) {
+    return !work->routing && !work->interleaved &&
+           config->m / config->cluster_n * factor_bits(work, A) >
+               config->n / config->cluster_m * factor_bits(work, B);
+}
+
 /* Clusters of 4 leave an unknown count of SMs idle, so their kernel is not persistent. */
 void hopper_add_step(plan *made, const problem *given, const tile_config *config, const target *gpu,
                      const hopper_step *own) {
@@ -255,7 +263,9 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
                              out->columns.count == 1 &&
                              matrix_has_vectors(out, true, VECTOR_BYTES / out->size);
-    step_add_problem(made, &work, config, 2);
+    tile_config ordered = *config;
+    ordered.walks_across = walks_across(&work, config);
+    step_add_problem(made, &work, &ordered, 2);
     step_add_matrices(made, &work, config);
     step_use_shared(made, config->shared_bytes + (cluster_k > 1) * CLUSTER_SUM_BYTES +
                               config->dynamic * TILE_RING_BYTES);
@@ -326,8 +336,7 @@ double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted) {
     return fitted->line_cycles[__builtin_ctzll(starts / TMA_ALIGNMENT)];
 }
 
-/* A line that another block multicasts arrives no faster than an aligned one. Lines that pass the
- * operand's edge cost more, in one tile of each row. */
+/* Lines that pass the operand's edge cost more, in one tile of each row. */
 static double load_cycles(const problem *work, const tile_config *config,
                           const fitted_numbers *fitted, int64_t waves) {
     const int edges[] = {config->m, config->n};
@@ -338,7 +347,7 @@ static double load_cycles(const problem *work, const tile_config *config,
         const bool k_major = matrix_runs_along_rows(which);
         const int64_t rows = k_major ? problem_rows(work, side) : INT32_MAX;
         cycles += (double)min_i64(shares[side], rows) * hopper_line_cycles(which, fitted);
-        arriving += (double)min_i64(edges[side], rows) * fitted->line_cycles[3];
+        arriving += (double)min_i64(edges[side], rows) * fitted->multicast_line_cycles;
         const int64_t missing = -problem_rows(work, side) & (WGMMA_M - 1);
         if (!k_major) cycles += fitted->zero_line_cycles * (double)missing / (double)waves;
     }

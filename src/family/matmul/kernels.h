@@ -163,6 +163,7 @@ int count_costly_calls(const problem *work);
 /* A wgmma has 64 rows, and nearly any count of columns. So a tile whose m is no multiple of 64 runs
  * with its factors swapped. It leaves no partials. */
 static inline bool wgmma_swaps(int m) { return m % WGMMA_M != 0; }
+bool wgmma_can_swap(const problem *work);
 static inline int wgmma_rows(int m, int n) { return wgmma_swaps(m) ? n : m; }
 /* Whether the wgmma kernels can read this operand where it lies. */
 bool wgmma_reads(const matrix *which);

@@ -118,15 +118,19 @@ static const char *window_obstacle(const matrix *x, int kernel) {
     return reach * x->size / VECTOR_BYTES > INT32_MAX ? TOO_LARGE : NULL;
 }
 
-/* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. On the
- * CUDA cores, it may beat the general tiles up to 32 rows, but k must be long
- * enough to give each warp some. */
+/* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. TMA is
+ * slower to start, but then reads a large weight faster. On the CUDA cores, few_rows may beat the
+ * general tiles up to 32 rows, but k must be long enough to give each warp some. */
 static bool has_few_rows(const problem *work, const target *gpu) {
     const int size = work->matrices[B].size;
     const int64_t rows = problem_height(work);
     if (size > 2 && work->k * size < FEW_ROWS_WARPS * 4 * VECTOR_BYTES) return false;
     if (is_exact_f32(work)) return rows <= 2 * FEW_ROWS;
-    return rows <= (has_wgmma(gpu) && wgmma_reads(&work->matrices[B]) ? FEW_ROWS / 2 : FEW_ROWS);
+    if (!has_wgmma(gpu) || !wgmma_reads(&work->matrices[B])) return rows <= FEW_ROWS;
+    const bool streams = !work->routing && !work->matrices[B].constant && size == 2 &&
+                         (double)work->n * (double)work->k * size >=
+                             arch_facts_of(gpu->arch)->fitted->streamed_weight_bytes;
+    return rows <= FEW_ROWS / 2 && !streams;
 }
 
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {

@@ -6,9 +6,12 @@ enum {
     MOST_WAVES_SPLIT = 2,
     MOST_SLOW_WAVES_SPLIT = 8,
     MOST_TAIL_SPLITS = 16,
-    LARGEST_CLUSTER = 4,
+    MOST_MULTICAST = 4,                             /* blocks that share loads */
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
+
+/* Of the best time so far: the model cannot tell smaller gains. */
+#define WORTH_TRYING 0.99
 
 /* A row of the kernel's table of tiles, with the values that the call pins. */
 typedef struct candidate {
@@ -22,11 +25,14 @@ typedef struct candidate {
 typedef struct model {
     const problem *work;
     const matmul_kernel *kernel;
+    const arch_facts *arch;
     const fitted_numbers *fitted;
     int64_t sm_count, pinned_splits;
     int shared_limit, cluster_limit, most_waves_split;
-    bool may_have_tail;
-    double reading_cycles; /* of the whole problem */
+    bool may_have_tail, may_swap;
+    double idle_refund;
+    double reading_cycles;   /* of the whole problem */
+    double half_sums_cycles; /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */
     const candidate *tried;
@@ -40,18 +46,6 @@ typedef struct model {
 static double lesser(double a, double b) { return a < b ? a : b; }
 static double greater(double a, double b) { return a > b ? a : b; }
 
-/* A cluster of two shares the operand that has more rows in a tile, unless that would leave one of
- * its blocks with no tile. Rows that are gathered cannot be shared. */
-static void shape_cluster(const problem *work, int cluster, tile_config *config) {
-    const int m = config->m, n = config->n;
-    const bool uneven = work->routing || divide_up(work->m, m) % 2 != 0;
-    const bool across =
-        cluster == 2 && !work->matrices[A].gathered &&
-        (problem_height(work) <= m || (work->n > n && (m > n || (m == n && uneven))));
-    config->cluster_m = cluster == 1 || across ? 1 : 2;
-    config->cluster_n = cluster == 4 || across ? 2 : 1;
-}
-
 static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
     const tile_config *config = &of->plain.config;
     return likely_tile_rows(of->work, m, (int64_t)config->m * config->cluster_m) *
@@ -64,10 +58,36 @@ static int64_t useful_splits(const model *of, int64_t wanted) {
     return wanted == 1 ? 1 : divide_up(of->tried->k_blocks, divide_up(of->tried->k_blocks, wanted));
 }
 
-/* Clusters of more than two leave some SMs idle, and those of three one more in every sixteen. */
 static int64_t blocks_at_once(const model *of, int64_t cluster) {
-    const int64_t in_fours = (int64_t)of->fitted->blocks_in_fours;
-    return cluster <= 2 ? of->sm_count : cluster == 3 ? in_fours * 15 / 16 : in_fours;
+    return cluster <= 2 ? of->sm_count : cluster * arch_clusters_at_once(of->arch, (int)cluster, 1);
+}
+
+/* The blocks of a cluster lie down, across or both ways. Of the shapes whose blocks can each load
+ * whole swizzle patterns, it takes the one with the fewest waves, and then the fewest loads. A line
+ * that blocks ask for while it is still on its way from memory counts for more. Rows that are
+ * gathered cannot be shared. Gives the count of blocks. */
+static int64_t shape_cluster(model *of, int cluster) {
+    enum { SWIZZLE_ROWS = 8, FRESH_LINE = 4 };
+    const problem *work = of->work;
+    tile_config *config = &of->plain.config;
+    const bool two_down = work->matrices[A].gathered || (work->routing && cluster > 2);
+    int64_t blocks = 0, least_waves = INT64_MAX, least_loads = 0;
+    int best = cluster == 1 ? 1 : 2;
+    for (int down = cluster; down > 0 && cluster > 1 && !two_down; down /= 2) {
+        const int across = cluster / down;
+        if (config->m % (across * SWIZZLE_ROWS) != 0 || config->n % (down * SWIZZLE_ROWS) != 0)
+            continue;
+        config->cluster_m = down, config->cluster_n = across;
+        const int64_t own = count_blocks(of, work->m, work->n);
+        const int64_t waves = divide_up(own, blocks_at_once(of, cluster));
+        const int64_t loads =
+            own * (config->m / across + config->n / down) +
+            (work->routing ? 0 : FRESH_LINE * (work->m / across + work->n / down));
+        if (waves < least_waves || (waves == least_waves && loads < least_loads))
+            best = down, blocks = own, least_waves = waves, least_loads = loads;
+    }
+    config->cluster_m = best, config->cluster_n = cluster / best;
+    return blocks ? blocks : count_blocks(of, work->m, work->n);
 }
 
 /* Whether each tile's splits will be a cluster, which needs no second kernel. */
@@ -119,33 +139,44 @@ static bool rereads(const model *of, int64_t m, int64_t n) {
 }
 
 /* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
- * the splits of one tile have none in common. */
-static double unshared_load_cycles(const model *of, int64_t blocks, int64_t splits) {
+ * the blocks of a cluster ask for none in common. */
+static double unshared_load_cycles(const model *of, int64_t blocks) {
     const tile_config *config = &of->plain.config;
     const int64_t bits =
         min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
         (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
-    return (double)(blocks * splits * bits * config->k) / 8 / of->fitted->cached_bytes_a_cycle;
+    return (double)(blocks * bits * config->k) / 8 / of->fitted->cached_bytes_a_cycle;
+}
+
+/* The power that idle SMs leave makes the others faster. */
+static double effective_waves(const model *of, int64_t blocks, int64_t waves) {
+    return (double)waves -
+           of->idle_refund * ((double)waves - (double)blocks / (double)of->sm_count);
 }
 
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
     const problem *work = of->work;
     const fitted_numbers *fitted = of->fitted;
-    const int64_t waves = divide_up(blocks * splits, of->sm_count);
+    const int64_t waves =
+        divide_up(blocks * splits, blocks_at_once(of, of->plain.tile.values[AT_CLUSTER]));
     const int64_t k_blocks =
         splits == 1 ? of->tried->k_blocks : divide_up(of->tried->k_blocks, splits);
     const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
                         : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
                                                               : 0;
     const bool in_clusters = sums_in_clusters(of, blocks, splits);
-    const double least = greater(lone, in_clusters ? unshared_load_cycles(of, blocks, splits) : 0);
-    const double busy = (double)k_blocks * greater((double)waves * of->k_block_cycles, least) +
-                        (double)waves * of->tried->tile_cycles;
+    const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
+    const bool clustered = in_clusters || multicasts;
+    const double least = greater(lone, clustered ? unshared_load_cycles(of, blocks * splits) : 0);
+    const double k_block = effective_waves(of, blocks * splits, waves) * of->k_block_cycles;
+    const double busy =
+        (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
     const double reading = whole ? of->reading_cycles : reading_cycles(of, m, n);
     return with_reading(of, busy, rereads(of, m, n) ? reading * fitted->reread_factor : reading) +
-           summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters);
+           summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
+           (multicasts ? fitted->multicast_start_cycles : 0);
 }
 
 /* Earlier rows of the table win ties. */
@@ -195,6 +226,13 @@ static void offer_tail(model *of, int64_t blocks, int side) {
     of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
 }
 
+static double least_summing_cycles(const model *of, int64_t blocks) {
+    const fitted_numbers *fitted = of->fitted;
+    if (!of->kernel->can_sum_in_cluster) return fitted->finish_cycles;
+    return lesser(fitted->finish_cycles,
+                  fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks);
+}
+
 /* No split or tail brings the time of so many blocks, or of more, below this. A launch of a new
  * shape pays for the search, and this spares it most tiles and clusters. Unsplit, the blocks take
  * whole waves. Otherwise their work is at best spread evenly, and has to be added up. */
@@ -202,15 +240,17 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
                            double k_block_cycles) {
     const fitted_numbers *fitted = of->fitted;
     const double share = (double)blocks / (double)of->sm_count, k_blocks = (double)each->k_blocks;
-    const double unsplit =
-        (double)divide_up(blocks, of->sm_count) * (k_blocks * k_block_cycles + each->tile_cycles);
-    const double spread = with_reading(
-        of, greater(share * k_blocks, 1) * k_block_cycles + greater(share, 1) * each->tile_cycles,
-        of->reading_cycles);
+    const int64_t waves = divide_up(blocks, of->sm_count);
+    const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
+                           (double)waves * each->tile_cycles;
+    const double spread =
+        with_reading(of,
+                     greater(share * k_blocks, 1 - of->idle_refund) * k_block_cycles +
+                         greater(share, 1) * each->tile_cycles,
+                     of->reading_cycles);
     double least = with_reading(of, unsplit, of->reading_cycles);
     if (of->pinned_splits > 1 || (!of->pinned_splits && 2 * share <= of->most_waves_split))
-        least = lesser(least, spread + (of->kernel->can_sum_in_cluster ? fitted->cluster_sum_cycles
-                                                                       : fitted->finish_cycles));
+        least = lesser(least, spread + least_summing_cycles(of, blocks));
     if (of->may_have_tail)
         least = lesser(least, (spread + fitted->kernel_cycles) * fitted->tail_wave_factor);
     return least - 1; /* for rounding */
@@ -226,13 +266,13 @@ static double in_cluster(const model *of, double k_block_cycles, int cluster, in
     const tile_config *config = &of->plain.config;
     if (cluster == 1) return k_block_cycles;
     /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
-    if (cluster == 4 && ((double)blocks > fitted->blocks_in_fours || of->pinned_splits > 1))
-        k_block_cycles *= 2;
+    if (cluster == 4 && blocks > blocks_at_once(of, cluster)) k_block_cycles *= 2;
     /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
     const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
-    return k_block_cycles + (shares_more && is_long_run(of, blocks)
-                                 ? fitted->long_multicast_cycles
-                                 : fitted->short_multicast_cycles);
+    if (shares_more && is_long_run(of, blocks))
+        return k_block_cycles + fitted->long_multicast_cycles;
+    const bool hides_waits = shares_more && wgmma_rows(config->m, config->n) > WGMMA_M;
+    return k_block_cycles + (hides_waits ? 0 : fitted->short_multicast_cycles);
 }
 
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
@@ -240,15 +280,23 @@ static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t
     return least_cycles(of, of->tried, blocks, of->k_block_cycles) < of->best->cycles;
 }
 
+/* In one wave. If it cannot, neither can fewer splits. */
+static bool may_gain_by_split(const model *of, int64_t blocks, int splits) {
+    const double busy = effective_waves(of, blocks * splits, 1) * (double)of->tried->k_blocks /
+                            splits * of->k_block_cycles +
+                        of->tried->tile_cycles;
+    return with_reading(of, busy, of->reading_cycles) + least_summing_cycles(of, blocks) <
+           of->best->cycles;
+}
+
 /* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, a
- * k-block that waits for them, or splits in a cluster. */
+ * k-block that waits for them, or clusters that ask too much of the L2 cache. */
 static bool offer_cluster(model *of, int cluster) {
     const problem *work = of->work;
     const matmul_kernel *kernel = of->kernel;
     const int64_t pinned = of->pinned_splits;
     of->plain.tile.values[AT_CLUSTER] = cluster;
-    shape_cluster(work, cluster, &of->plain.config);
-    const int64_t blocks = count_blocks(of, work->m, work->n);
+    const int64_t blocks = shape_cluster(of, cluster);
     const bool long_run = is_long_run(of, blocks);
     if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks)) return long_run;
     const double loading = kernel->load_cycles
@@ -262,13 +310,15 @@ static bool offer_cluster(model *of, int cluster) {
     for (int waves = 1; !pinned && cluster < 4 && waves <= of->most_waves_split; waves++)
         if (waves * of->sm_count >= 2 * blocks)
             offer_split(of, blocks, waves * of->sm_count / blocks);
-    for (int splits = 2; kernel->can_sum_in_cluster && !pinned &&
-                         splits * cluster <= of->cluster_limit && blocks * splits <= of->sm_count;
-         splits++)
+    const int most_splits = kernel->can_sum_in_cluster && !pinned
+                                ? (int)min_i64(of->cluster_limit / cluster, of->sm_count / blocks)
+                                : 1;
+    for (int splits = most_splits; splits > 1 && may_gain_by_split(of, blocks, splits); splits--)
         offer_split(of, blocks, splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
-    return waits || long_run || (of->winner == of->tried && of->best->config.cluster_sums);
+    return waits || long_run ||
+           (most_splits > 1 && unshared_load_cycles(of, blocks * most_splits) > of->k_block_cycles);
 }
 
 static const char *offer_tile(model *of, const candidate *each, const tile *wanted, int size) {
@@ -287,7 +337,7 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
         return "its stages pass this GPU's shared memory";
     of->plain.config.stages = values[AT_STAGES];
     const int pinned = values[AT_CLUSTER];
-    const int largest = kernel->load_cycles ? of->cluster_limit : 1;
+    const int largest = kernel->load_cycles ? (int)min_i64(of->cluster_limit, MOST_MULTICAST) : 1;
     const bool may_share = offer_cluster(of, pinned ? pinned : 1) && !pinned;
     for (int cluster = 2; cluster <= largest && may_share; cluster *= 2) offer_cluster(of, cluster);
     return is_swapped(of, values[AT_M])
@@ -305,19 +355,31 @@ static double function_cycles(const problem *work, const fitted_numbers *fitted,
            fitted->function_cycles[consumers - 1 - (consumers == 3 && m * n > rows * 128)];
 }
 
-static int list_candidates(const model *of, const arch_facts *arch, const tile *wanted, int size,
-                           candidate *list) {
+/* Whether as few tiles of a lower kind in the table would cover the rows. Swapped tiles come in
+ * finer steps, and only the plain kernel has them. */
+static bool is_needlessly_tall(const model *of, int m, int64_t rows_of_tiles) {
+    enum { SWAPPED_STEP = 24 };
+    const int lower = m - (wgmma_swaps(m) ? SWAPPED_STEP : 2 * WGMMA_M);
+    return (wgmma_swaps(m) && !of->may_swap) ||
+           (!of->work->routing && rows_of_tiles * lower >= of->work->m);
+}
+
+static int list_candidates(const model *of, const tile *wanted, int size, candidate *list) {
     const problem *work = of->work;
     const fitted_numbers *fitted = of->fitted;
+    const arch_facts *arch = of->arch;
     const int32_t *pinned = wanted->values;
     const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
     const double multicast =
         lesser(lesser(fitted->long_multicast_cycles, fitted->short_multicast_cycles), 0);
     const int calls = wanted->kernel == KERNEL_WGMMA ? count_costly_calls(work) : 0;
+    const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
+    const bool thins = costs == fitted->wgmma_tiles && !has_any_value(pinned);
     candidate *each = list;
-    for (const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
-         costs->m && each < list + MOST_TILES; costs++, each++) {
+    for (; costs->m && each < list + MOST_TILES; costs++) {
         const int m = each->m = pinned[AT_M] ? pinned[AT_M] : costs->m;
+        const int64_t rows_of_tiles = likely_tile_rows(work, work->m, m);
+        if (thins && is_needlessly_tall(of, m, rows_of_tiles)) continue;
         const int n = each->n = pinned[AT_N] ? pinned[AT_N] : costs->n;
         const int k = each->k = pinned[AT_K] ? pinned[AT_K] : costs->k_bytes / size * depth;
         /* A tile's figures fit a pinned tile of another size less well than that size's own. */
@@ -334,9 +396,9 @@ static int list_candidates(const model *of, const arch_facts *arch, const tile *
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);
-        const int64_t blocks =
-            likely_tile_rows(work, work->m, m) * divide_up(work->n, n) * work->batches;
+        const int64_t blocks = rows_of_tiles * divide_up(work->n, n) * work->batches;
         each->least_cycles = least_cycles(of, each, blocks, each->k_block_cycles + multicast);
+        each++;
     }
     return (int)(each - list);
 }
@@ -354,25 +416,30 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     const bool slow = cores || kernel == &f64_mma_kernel;
     model of = {.work = work,
                 .kernel = kernel,
+                .arch = arch,
                 .fitted = arch->fitted,
                 .sm_count = arch->sm_count,
                 .pinned_splits = work->routing ? 1 : wanted->values[AT_SPLIT_K],
                 .shared_limit = arch->shared_bytes,
-                .cluster_limit = (int)min_i64(cluster_limit(gpu), LARGEST_CLUSTER),
+                .cluster_limit = cluster_limit(gpu),
                 .most_waves_split = slow ? MOST_SLOW_WAVES_SPLIT : MOST_WAVES_SPLIT,
+                .idle_refund = kernel->load_cycles ? arch->fitted->idle_sm_refund : 0,
                 .best = best};
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
+    of.may_swap = kernel == &wgmma_kernel && wgmma_can_swap(work);
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
+    of.half_sums_cycles = (double)(work->batches * work->m * work->n) * accumulator_size(work) /
+                          (2 * arch->fitted->cluster_sum_bytes_a_cycle);
     *best = (schedule){.cycles = INFINITY};
 
     /* The most promising tiles go first, so that the others need not be tried. */
     candidate list[MOST_TILES];
-    const candidate *const end = list + list_candidates(&of, arch, wanted, size, list);
+    const candidate *const end = list + list_candidates(&of, wanted, size, list);
     const char *obstacle = NULL;
     for (;;) {
         candidate *next = NULL;
-        double least = best->cycles;
+        double least = best->cycles * WORTH_TRYING;
         for (candidate *each = list; each < end; each++)
             if (each->least_cycles < least) least = (next = each)->least_cycles;
         if (!next) return best->cycles < INFINITY ? NULL : obstacle;

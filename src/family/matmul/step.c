@@ -34,15 +34,18 @@ bool problem_is_small(const problem *work) {
 
 static TileOrder order_tiles(const problem *work, const tile_config *config) {
     const bool wide = config->general;
-    const int64_t rows = tile_rows(config, work), columns = tile_columns(config, work);
+    const bool across = config->walks_across;
+    const int64_t rows = (across ? tile_columns : tile_rows)(config, work),
+                  columns = (across ? tile_rows : tile_columns)(config, work);
+    const int edge = across ? config->n * config->cluster_n : config->m * config->cluster_m;
     const int64_t interleaved = work->interleaved ? work->batches : 1;
-    const int64_t groups =
-        divide_up(rows, max_i64(RASTER_ROWS / (interleaved * config->m * config->cluster_m), 1));
+    const int64_t groups = divide_up(rows, max_i64(RASTER_ROWS / (interleaved * edge), 1));
     const int64_t group_rows = divide_up(rows, groups), last_group = (rows - 1) / group_rows;
     return (TileOrder){
         .count = config_tiles(config, work),
         .split_k_extent = divide_up(divide_up(work->k, config->k), config->splits) * config->k,
         .last_group = last_group,
+        .across = across,
         .interleaved = make_divisor(interleaved, wide),
         .batch_tiles = make_divisor(work->routing ? columns : rows * columns, wide),
         .batches = make_divisor(work->batches / interleaved, wide),

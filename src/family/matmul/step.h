@@ -11,6 +11,7 @@ typedef struct tile_config {
     int shared_bytes;
     bool cluster_sums; /* a tile's splits are one cluster, which adds them up itself */
     bool transposed;   /* the factors were swapped for this tile's sake, and the output was not */
+    bool walks_across; /* as TileOrder's `across` */
     int halo;          /* as HALO */
     bool dynamic;      /* blocks draw their tiles from a counter */
     bool tma_codes;    /* as TMA_CODES */

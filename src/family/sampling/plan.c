@@ -20,6 +20,15 @@ const tile_form sampling_tiles = {
                SEARCH_VALUES(AT_SPLITS, 1, 2, 4, 8)},
 };
 
+/* Clusters leave some SMs idle, so a grid that would just fill the GPU takes smaller ones. */
+static int splits_in_one_wave(const row_layout *layout, const target *gpu, int threads, int most) {
+    for (int splits = most; 3 * splits > 2 * most; splits--)
+        if (layout->groups <=
+            arch_clusters_at_once(arch_facts_of(gpu->arch), splits, MAX_THREADS / threads))
+            return splits;
+    return most;
+}
+
 /* The call's threads should all run at once, with a few vectors each. In a large batch, long rows
  * take more threads than that, so that a second pass finds them in the L2 cache. */
 static row_groups choose_groups(const tile *chosen, const row_layout *layout, const target *gpu) {
@@ -32,12 +41,13 @@ static row_groups choose_groups(const tile *chosen, const row_layout *layout, co
     const int64_t usual = layout->general || wanted <= MOST_SPLIT_THREADS
                               ? 1
                               : min_i64(wanted / LEAST_THREADS, cluster_limit(gpu));
-    const int splits = row_tile_value(chosen, AT_SPLITS, min_i64(usual, PORTABLE_CLUSTER));
+    int splits = row_tile_value(chosen, AT_SPLITS, min_i64(usual, PORTABLE_CLUSTER));
     const int threads = row_tile_value(
         chosen, AT_THREADS,
         max_i64(min_i64(power_of_two_up(wanted / splits),
                         splits > 1 || layout->general ? MOST_SPLIT_THREADS : MAX_THREADS),
                 WARP_THREADS));
+    if (!chosen->values[AT_SPLITS]) splits = splits_in_one_wave(layout, gpu, threads, splits);
     return (row_groups){threads, unroll,     threads,
                         splits,  splits > 1, layout->general ? MOST_SPLIT_THREADS : MAX_THREADS};
 }

@@ -212,11 +212,11 @@ static void random_calls_match_the_reference(void **state) {
 
 /* Swapped factors, overlapping subtiles, splits that a cluster adds up, and rolled epilogues. */
 static bool try_random_wgmma_tile(const char *kernel, uint64_t seed, bool run) {
-    static const int tiles[][2] = {{80, 64},   {96, 128},  {112, 192}, {160, 256},
-                                   {224, 128}, {144, 64},  {64, 112},  {128, 96},
-                                   {256, 160}, {128, 128}, {192, 192}, {64, 64}};
-    static const int rows[] = {17, 31, 80, 97, 161, 230}, columns[] = {24, 64, 136, 264};
-    static const int clusters[] = {1, 1, 2, 2, 4}, splits[] = {1, 1, 2, 2, 3, 4, 8};
+    static const int tiles[][2] = {{80, 64},   {96, 128}, {112, 192}, {160, 256}, {224, 128},
+                                   {144, 64},  {64, 112}, {128, 96},  {256, 160}, {128, 128},
+                                   {192, 192}, {64, 64},  {88, 128},  {104, 192}, {72, 256}};
+    static const int rows[] = {17, 31, 80, 97, 161, 230, 300}, columns[] = {24, 64, 136, 264, 440};
+    static const int clusters[] = {1, 1, 2, 2, 4, 4}, splits[] = {1, 1, 2, 2, 3, 4, 7, 8};
     static const char *const epilogues[] = {"acc", "acc + skip", "gelu(acc) * skip"};
     const int *const edges = PICK(&seed, tiles);
     const int m = PICK(&seed, rows), n = PICK(&seed, columns), split = PICK(&seed, splits);
@@ -239,7 +239,7 @@ static bool try_random_wgmma_tile(const char *kernel, uint64_t seed, bool run) {
     assert_ok(kiln_workload_parse(op, json(described.data), &shapes));
     assert_ok(call_bind_workload(op->spec, &shapes->call, &bound));
     op_plan(op, &bound, &steps);
-    if (cluster <= 2 && split == 2) assert_int_equal(steps.step_count, 1);
+    if (split == 2) assert_int_equal(steps.step_count, 1);
     shapes->call.in_place = bits & 8;
     if (run) check_workload(op, fields.data, &shapes->call, seed);
     kiln_workload_free(shapes);

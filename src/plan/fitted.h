@@ -31,6 +31,7 @@ typedef struct fitted_numbers {
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;
     double idle_sm_refund; /* of the time that SMs idle, the share that their power gives back */
+    double idle_read_cost; /* added to the time of reading, for the share of the SMs that idle */
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */
     double line_cycles[4];
     double multicast_line_cycles; /* for a line to arrive, whichever block asked for it */

@@ -179,6 +179,14 @@ def idle_sms(gpu: Gpu) -> Probe:
     return {"idle_sm_refund": [min(max(2 * (1 - half / full), 0), 1)]}
 
 
+def idle_reading(gpu: Gpu) -> Probe:
+    """A few rows by a large weight, in a tile for every SM or for three in four."""
+    counts, k = (gpu.sm_count, gpu.sm_count * 3 // 4), 128 * LINE
+    times = yield [linear(16, count * 128, k, pinned(gpu, 64, 128), cold=1) for count in counts]
+    slower = times[1] / counts[1] / (times[0] / counts[0]) - 1
+    return {"idle_read_cost": [max(slower / (1 - counts[1] / counts[0]), 0)]}
+
+
 def deep_few_rows(gpu: Gpu) -> Probe:
     depths, n = [2048, 4096, 8192, 16384], 16 * (gpu.sm_count * 7 // 8)
     times = yield [
@@ -339,6 +347,7 @@ TENSOR_CORE_PROBES: list[Maker] = [
 ]
 HOPPER_PROBES: list[Maker] = [
     idle_sms,
+    idle_reading,
     line_loads,
     multicast_lines,
     zero_lines,

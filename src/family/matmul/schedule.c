@@ -30,7 +30,7 @@ typedef struct model {
     int64_t sm_count, pinned_splits;
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
-    double idle_refund;
+    double idle_refund, idle_read_cost;
     double reading_cycles;   /* of the whole problem */
     double half_sums_cycles; /* for one block to send half of all its sums */
 
@@ -154,6 +154,11 @@ static double effective_waves(const model *of, int64_t blocks, int64_t waves) {
            of->idle_refund * ((double)waves - (double)blocks / (double)of->sm_count);
 }
 
+/* An SM has only so many bytes in flight, so memory is slower while some SMs idle. */
+static double idle_read_factor(const model *of, int64_t blocks, int64_t waves) {
+    return 1 + of->idle_read_cost * (1 - (double)blocks / (double)(waves * of->sm_count));
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
     const problem *work = of->work;
@@ -173,7 +178,8 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
     const double busy =
         (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
-    const double reading = whole ? of->reading_cycles : reading_cycles(of, m, n);
+    const double reading = (whole ? of->reading_cycles : reading_cycles(of, m, n)) *
+                           idle_read_factor(of, blocks * splits, waves);
     return with_reading(of, busy, rereads(of, m, n) ? reading * fitted->reread_factor : reading) +
            summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
            (multicasts ? fitted->multicast_start_cycles : 0);
@@ -248,7 +254,8 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
                      greater(share * k_blocks, 1 - of->idle_refund) * k_block_cycles +
                          greater(share, 1) * each->tile_cycles,
                      of->reading_cycles);
-    double least = with_reading(of, unsplit, of->reading_cycles);
+    double least =
+        with_reading(of, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
     if (of->pinned_splits > 1 || (!of->pinned_splits && 2 * share <= of->most_waves_split))
         least = lesser(least, spread + least_summing_cycles(of, blocks));
     if (of->may_have_tail)
@@ -290,7 +297,8 @@ static bool may_gain_by_split(const model *of, int64_t blocks, int splits) {
 }
 
 /* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, a
- * k-block that waits for them, or clusters that ask too much of the L2 cache. */
+ * k-block that waits for them, a factor that is read again from memory, or clusters that ask too
+ * much of the L2 cache. */
 static bool offer_cluster(model *of, int cluster) {
     const problem *work = of->work;
     const matmul_kernel *kernel = of->kernel;
@@ -317,7 +325,11 @@ static bool offer_cluster(model *of, int cluster) {
         offer_split(of, blocks, splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
-    return waits || long_run ||
+    const bool waits_to_reread =
+        rereads(of, work->m, work->n) &&
+        of->reading_cycles * of->fitted->reread_factor >
+            (double)(blocks * of->tried->k_blocks) * of->k_block_cycles / (double)of->sm_count;
+    return waits || long_run || waits_to_reread ||
            (most_splits > 1 && unshared_load_cycles(of, blocks * most_splits) > of->k_block_cycles);
 }
 
@@ -424,6 +436,7 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                 .cluster_limit = cluster_limit(gpu),
                 .most_waves_split = slow ? MOST_SLOW_WAVES_SPLIT : MOST_WAVES_SPLIT,
                 .idle_refund = kernel->load_cycles ? arch->fitted->idle_sm_refund : 0,
+                .idle_read_cost = kernel->load_cycles ? arch->fitted->idle_read_cost : 0,
                 .best = best};
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);

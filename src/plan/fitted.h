@@ -24,9 +24,10 @@ typedef struct fitted_numbers {
     /* A cluster adds up its own splits in this time, and one more cycle for so many bytes that a
      * block sends. */
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
-    double cached_bytes_a_cycle; /* that clusters load from the L2 cache, in the whole GPU */
-    double read_bytes_a_cycle;   /* of operands from memory, by the whole GPU */
-    double reread_factor; /* on that time, where several blocks ask for each line as it comes */
+    /* What the whole GPU loads from the L2 cache: in clusters, and in lone blocks. */
+    double cached_bytes_a_cycle, lone_cached_bytes_a_cycle;
+    double read_bytes_a_cycle; /* of operands from memory, by the whole GPU */
+    double reread_share; /* of that time, added when twice as many clusters ask for each line */
     double exposed_read_share; /* of the time by which reading outlasts multiplying */
     /* A nearly empty last wave draws less power, so ending it gains less than it seems to. */
     double tail_wave_factor;

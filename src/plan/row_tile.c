@@ -161,18 +161,19 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
 }
 
 /* `most` vectors fit a thread's registers. */
-static int usual_unroll(const row_layout *layout, int64_t most, bool lean) {
+static int usual_unroll(const row_layout *layout, int64_t most, bool lean, bool invariant) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
     if (layout->transposes) return transposed_unroll(layout, most);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
     if (row_is_tiny(layout)) return 1;
     /* While all threads run at once, a call's time is that of one thread. A second warp
-     * costs a row its barriers, so it must be full. */
+     * costs a row its barriers, so it must be full. Two vectors also suit a batch of any size. */
     for (int unroll = 1; unroll <= min_i64(most, 2) && !layout->ragged; unroll++)
         if (vectors <= MAX_THREADS &&
             (vectors <= unroll * (int64_t)WARP_THREADS || vectors >= 2L * WARP_THREADS) &&
-            layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors))
+            (invariant ? unroll == 2 && vectors >= 4L * WARP_THREADS
+                       : layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors)))
             return unroll;
     const int64_t thirds = power_of_two_up(divide_up(vectors, 3));
     if (most >= 3 && vectors > 2 * thirds && thirds >= LINE_VECTORS && thirds <= WARP_THREADS &&
@@ -223,7 +224,7 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
     const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged && !gathered &&
                       !layout->transposes && (invariant || space->outer.rank == 1);
     const int64_t most = min_i64(ROW_REGISTERS / registers, load.busy && layout->ragged ? 7 : 32);
-    const int usual = usual_unroll(layout, max_i64(most, 1), lean);
+    const int usual = usual_unroll(layout, max_i64(most, 1), lean, invariant);
     groups->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
     groups->most_threads = groups->unroll * registers <= ROW_REGISTERS ? MAX_THREADS
                            : lean && groups->unroll == 8               ? LEAN_BLOCK

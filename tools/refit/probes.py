@@ -128,12 +128,19 @@ def cluster_sums(gpu: Gpu) -> Probe:
 
 
 def cached_loads(gpu: Gpu) -> Probe:
-    """Pairs of splits fill the GPU with tiles that load more than they multiply."""
+    """Tiles that load more than they multiply fill the GPU, in pairs of splits and then alone."""
     (down, across), blocks = gpu.grid(1), [24, 72]
-    tile = pinned(gpu, 128, 64, split_k=2)
-    times = yield [linear(down // 2 * 128, across * 64, 2 * b * LINE, tile) for b in blocks]
-    each_block = fit([blocks], times)[0]
-    return {"cached_bytes_a_cycle": [gpu.sm_count * (128 + 64) * LINE_BYTES / each_block]}
+    times = yield [
+        linear(down // splits * 128, across * 64, splits * count * LINE, tile)
+        for splits in (2, 1)
+        for tile in [pinned(gpu, 128, 64, split_k=splits)]
+        for count in blocks
+    ]
+    loaded = gpu.sm_count * (128 + 64) * LINE_BYTES
+    return {
+        "cached_bytes_a_cycle": [loaded / fit([blocks], times[:2])[0]],
+        "lone_cached_bytes_a_cycle": [loaded / fit([blocks], times[2:])[0]],
+    }
 
 
 def reading(gpu: Gpu) -> Probe:
@@ -159,7 +166,7 @@ def rereading(gpu: Gpu) -> Probe:
     """A wide weight is read by one row of tiles, and by two."""
     n, k = gpu.sm_count // 2 * 128, 8192
     once, twice = yield [linear(128, n, k, pinned(gpu, m, 8192 // m), cold=1) for m in (128, 64)]
-    return {"reread_factor": [max(twice / once, 1)]}
+    return {"reread_share": [max(twice / once - 1, 0)]}
 
 
 def last_wave(gpu: Gpu) -> Probe:

@@ -230,11 +230,13 @@ static bool has_early_bias(const problem *work, const plan *made, bool transpose
 }
 
 /* Neighbouring SMs that ask for the same lines at about the same time are served as one. So they
- * should have in common the factor that each loads more of, once multicast has had its share. */
+ * should have in common the factor that each loads more of, once multicast has had its share. Where
+ * that is close, they share the larger matrix, since more of its lines come from memory. */
 static bool walks_across(const problem *work, const tile_config *config) {
+    const double bits = (double)factor_bits(work, A) / factor_bits(work, B);
+    const double loads = bits * (config->m * config->cluster_m) / (config->n * config->cluster_n);
     return !work->routing && !work->interleaved &&
-           config->m / config->cluster_n * factor_bits(work, A) >
-               config->n / config->cluster_m * factor_bits(work, B);
+           loads * loads * loads * bits * (double)work->m > (double)work->n;
 }
 
 /* Clusters of 4 leave an unknown count of SMs idle, so their kernel is not persistent. */

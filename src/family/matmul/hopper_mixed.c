@@ -138,11 +138,13 @@ static double load_cycles(const problem *work, const tile_config *config,
 
 static const tile_cost *tiles(const fitted_numbers *fitted, int size) {
     static const tile_cost derived[] = {
-        TILE(256, 128, 128), TILE(192, 128, 128), TILE(128, 128, 128), TILE(128, 192, 128),
-        TILE(96, 128, 128),  TILE(64, 128, 128),  TILE(64, 192, 128),  TILE(48, 128, 256),
-        TILE(48, 128, 128),  TILE(32, 128, 256),  TILE(32, 128, 128),  TILE(16, 128, 256),
-        TILE(16, 128, 128),  TILE(128, 64, 128),  TILE(64, 64, 128),   TILE(32, 64, 256),
-        TILE(32, 64, 128),   TILE(16, 64, 256),   TILE(16, 64, 128),   {0},
+        TILE(256, 128, 128), TILE(192, 128, 128), TILE(128, 128, 128),
+        TILE(128, 192, 128), TILE(112, 128, 128), TILE(96, 128, 128),
+        TILE(64, 128, 128),  TILE(64, 192, 128),  TILE(48, 128, 256),
+        TILE(48, 128, 128),  TILE(32, 128, 256),  TILE(32, 128, 128),
+        TILE(16, 128, 256),  TILE(16, 128, 128),  TILE(128, 64, 128),
+        TILE(64, 64, 128),   TILE(32, 64, 256),   TILE(32, 64, 128),
+        TILE(16, 64, 256),   TILE(16, 64, 128),   {0},
     };
     (void)fitted, (void)size;
     return derived;

@@ -331,7 +331,7 @@ static const char *offer_tile(model *of, const target *gpu, const tile *wanted, 
 
 /* The values that the planner tries for one parameter, ended by 0. */
 typedef struct edge_list {
-    int at[8];
+    int at[9];
 } edge_list;
 
 const char *choose_quantized_tile(const problem *work, const target *gpu, const tile *wanted,
@@ -347,7 +347,7 @@ const char *choose_quantized_tile(const problem *work, const target *gpu, const 
         of.suits_tma = has_wgmma(gpu) && !work->rotates && !matrix_is_nested(b) &&
                        matrix_runs_along_rows(b) && wgmma_reads(b);
         edges[AT_M] = (edge_list){{problem_height(work) <= 8 ? 8 : 16}};
-        edges[AT_N] = (edge_list){{128, 112, 96, 64, 48, 32, 16}};
+        edges[AT_N] = (edge_list){{128, 112, 96, 80, 64, 48, 32, 16}};
         edges[AT_K] = (edge_list){{1024, 512, 256, of.bits[B] == 8 ? 128 : 0}};
     }
     for (int parameter = AT_M; parameter <= AT_K; parameter++)

@@ -19,6 +19,7 @@ typedef struct candidate {
     int64_t k_blocks;                   /* of the whole problem */
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
+    double multicast_gain;              /* the most that a cluster of two saves on rereading */
 } candidate;
 
 /* The search for one problem's schedule. */
@@ -31,12 +32,13 @@ typedef struct model {
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
     double idle_refund, idle_read_cost;
-    double reading_cycles;   /* of the whole problem */
-    double half_sums_cycles; /* for one block to send half of all its sums */
+    double reading_cycles;     /* of the whole problem */
+    double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
+    double half_sums_cycles;   /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */
     const candidate *tried;
-    double k_block_cycles;
+    double k_block_cycles, rereading_cycles;
     schedule plain; /* with no split and no tail */
 
     const candidate *winner;
@@ -126,26 +128,36 @@ static double reading_cycles(const model *of, int64_t m, int64_t n) {
            (double)work->k / of->fitted->read_bytes_a_cycle;
 }
 
-/* No split makes memory faster. */
-static double with_reading(const model *of, double busy, double reading) {
-    return busy + of->fitted->exposed_read_share * greater(reading - busy, 0);
+/* No split makes memory faster, and the last tile's epilogue follows the last read. */
+static double with_reading(const model *of, const candidate *each, double busy, double reading) {
+    return busy + of->fitted->exposed_read_share * greater(reading + each->tile_cycles - busy, 0);
 }
 
-/* Whether each line of both factors is loaded by several clusters. */
-static bool rereads(const model *of, int64_t m, int64_t n) {
-    const tile_config *config = &of->plain.config;
-    return of->kernel == &wgmma_kernel && !of->work->routing &&
-           m > (int64_t)config->m * config->cluster_m && n > (int64_t)config->n * config->cluster_n;
+/* A double's bits hold its logarithm: exact at powers of two, and straight between them. */
+static double rough_log2(int64_t count) {
+    const union {
+        double value;
+        int64_t bits;
+    } as = {(double)count};
+    return (double)as.bits * 0x1p-52 - 1023;
+}
+
+/* A line from memory arrives later the more clusters ask for it. */
+static double rereading_cycles(const model *of, int64_t clusters_down, int64_t clusters_across) {
+    return of->doubling_cycles[A] * rough_log2(clusters_across) +
+           of->doubling_cycles[B] * rough_log2(clusters_down);
 }
 
 /* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
  * the blocks of a cluster ask for none in common. */
-static double unshared_load_cycles(const model *of, int64_t blocks) {
+static double cached_load_cycles(const model *of, int64_t blocks, bool clustered) {
+    const fitted_numbers *fitted = of->fitted;
     const tile_config *config = &of->plain.config;
     const int64_t bits =
         min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
         (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
-    return (double)(blocks * bits * config->k) / 8 / of->fitted->cached_bytes_a_cycle;
+    return (double)(blocks * bits * config->k) / 8 /
+           (clustered ? fitted->cached_bytes_a_cycle : fitted->lone_cached_bytes_a_cycle);
 }
 
 /* The power that idle SMs leave makes the others faster. */
@@ -172,15 +184,17 @@ static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks
                                                               : 0;
     const bool in_clusters = sums_in_clusters(of, blocks, splits);
     const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
-    const bool clustered = in_clusters || multicasts;
-    const double least = greater(lone, clustered ? unshared_load_cycles(of, blocks * splits) : 0);
+    const double least = of->kernel->load_cycles
+                             ? cached_load_cycles(of, blocks * splits, in_clusters || multicasts)
+                             : lone;
     const double k_block = effective_waves(of, blocks * splits, waves) * of->k_block_cycles;
     const double busy =
         (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
     const double reading = (whole ? of->reading_cycles : reading_cycles(of, m, n)) *
                            idle_read_factor(of, blocks * splits, waves);
-    return with_reading(of, busy, rereads(of, m, n) ? reading * fitted->reread_factor : reading) +
+    return with_reading(of, of->tried, busy, reading) +
+           of->rereading_cycles * (whole ? 1 : (double)(m * n) / (double)(work->m * work->n)) +
            summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
            (multicasts ? fitted->multicast_start_cycles : 0);
 }
@@ -250,12 +264,12 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
     const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
                            (double)waves * each->tile_cycles;
     const double spread =
-        with_reading(of,
+        with_reading(of, each,
                      greater(share * k_blocks, 1 - of->idle_refund) * k_block_cycles +
                          greater(share, 1) * each->tile_cycles,
                      of->reading_cycles);
     double least =
-        with_reading(of, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
+        with_reading(of, each, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
     if (of->pinned_splits > 1 || (!of->pinned_splits && 2 * share <= of->most_waves_split))
         least = lesser(least, spread + least_summing_cycles(of, blocks));
     if (of->may_have_tail)
@@ -263,8 +277,9 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
     return least - 1; /* for rounding */
 }
 
+/* Routed tiles are uneven, and blocks that are no cluster can draw them from a counter. */
 static bool is_long_run(const model *of, int64_t blocks) {
-    return (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
+    return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
 }
 
 /* For a k-block that takes so long in a lone block. */
@@ -284,7 +299,8 @@ static double in_cluster(const model *of, double k_block_cycles, int cluster, in
 
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
     of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
-    return least_cycles(of, of->tried, blocks, of->k_block_cycles) < of->best->cycles;
+    return least_cycles(of, of->tried, blocks, of->k_block_cycles) + of->rereading_cycles <
+           of->best->cycles;
 }
 
 /* In one wave. If it cannot, neither can fewer splits. */
@@ -292,7 +308,8 @@ static bool may_gain_by_split(const model *of, int64_t blocks, int splits) {
     const double busy = effective_waves(of, blocks * splits, 1) * (double)of->tried->k_blocks /
                             splits * of->k_block_cycles +
                         of->tried->tile_cycles;
-    return with_reading(of, busy, of->reading_cycles) + least_summing_cycles(of, blocks) <
+    return with_reading(of, of->tried, busy, of->reading_cycles) + of->rereading_cycles +
+               least_summing_cycles(of, blocks) <
            of->best->cycles;
 }
 
@@ -306,11 +323,16 @@ static bool offer_cluster(model *of, int cluster) {
     of->plain.tile.values[AT_CLUSTER] = cluster;
     const int64_t blocks = shape_cluster(of, cluster);
     const bool long_run = is_long_run(of, blocks);
-    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks)) return long_run;
-    const double loading = kernel->load_cycles
-                               ? kernel->load_cycles(work, &of->plain.config, of->fitted,
-                                                     divide_up(blocks, of->sm_count))
-                               : 0;
+    const tile_config *config = &of->plain.config;
+    of->rereading_cycles =
+        rereading_cycles(of, divide_up(work->m, (int64_t)config->m * config->cluster_m),
+                         divide_up(work->n, (int64_t)config->n * config->cluster_n));
+    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks))
+        return long_run || of->tried->multicast_gain > 0;
+    const double loading =
+        kernel->load_cycles
+            ? kernel->load_cycles(work, config, of->fitted, divide_up(blocks, of->sm_count))
+            : 0;
     const bool waits = loading > of->tried->k_block_cycles;
     if (waits && !may_beat_best(of, loading, cluster, blocks)) return true;
 
@@ -325,12 +347,9 @@ static bool offer_cluster(model *of, int cluster) {
         offer_split(of, blocks, splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
-    const bool waits_to_reread =
-        rereads(of, work->m, work->n) &&
-        of->reading_cycles * of->fitted->reread_factor >
-            (double)(blocks * of->tried->k_blocks) * of->k_block_cycles / (double)of->sm_count;
-    return waits || long_run || waits_to_reread ||
-           (most_splits > 1 && unshared_load_cycles(of, blocks * most_splits) > of->k_block_cycles);
+    return waits || long_run || of->tried->multicast_gain > 0 ||
+           cached_load_cycles(of, blocks * max_i64(most_splits, 1), most_splits > 1) >
+               (double)divide_up(blocks, of->sm_count) * of->k_block_cycles;
 }
 
 static const char *offer_tile(model *of, const candidate *each, const tile *wanted, int size) {
@@ -408,8 +427,13 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);
-        const int64_t blocks = rows_of_tiles * divide_up(work->n, n) * work->batches;
-        each->least_cycles = least_cycles(of, each, blocks, each->k_block_cycles + multicast);
+        const int64_t columns = divide_up(work->n, n),
+                      blocks = rows_of_tiles * columns * work->batches;
+        const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
+                                      rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
+        each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);
+        each->least_cycles = least_cycles(of, each, blocks, each->k_block_cycles + multicast) +
+                             rereading_cycles(of, rows_of_tiles, columns) - each->multicast_gain;
         each++;
     }
     return (int)(each - list);
@@ -436,12 +460,18 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                 .cluster_limit = cluster_limit(gpu),
                 .most_waves_split = slow ? MOST_SLOW_WAVES_SPLIT : MOST_WAVES_SPLIT,
                 .idle_refund = kernel->load_cycles ? arch->fitted->idle_sm_refund : 0,
-                .idle_read_cost = kernel->load_cycles ? arch->fitted->idle_read_cost : 0,
+                .idle_read_cost =
+                    kernel->load_cycles && !work->routing ? arch->fitted->idle_read_cost : 0,
                 .best = best};
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
     of.may_swap = kernel == &wgmma_kernel && wgmma_can_swap(work);
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
+    if (kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window) {
+        const double share = arch->fitted->reread_share;
+        of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
+        of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
+    }
     of.half_sums_cycles = (double)(work->batches * work->m * work->n) * accumulator_size(work) /
                           (2 * arch->fitted->cluster_sum_bytes_a_cycle);
     *best = (schedule){.cycles = INFINITY};

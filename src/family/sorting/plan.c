@@ -154,7 +154,7 @@ static bool plan_general_top_k(plan *made, sorter *work) {
 
 /* The splits fill the GPU, but leave the block that joins them only a few chunks. */
 static bool plan_select(plan *made, sorter *work, const target *gpu) {
-    enum { UNSPLIT_CHUNKS = 2, MOST_JOINED = 8192 /* entries */ };
+    enum { UNSPLIT_CHUNKS = 2, LONG_SPLIT = 8 /* chunks */, MOST_JOINED = 8192 /* entries */ };
     SortParams *p = &work->params;
     if (p->k > MOST_SELECTED) return plan_pass_over(made, "k is over 1,024");
     launch_shape shape =
@@ -163,9 +163,11 @@ static bool plan_select(plan *made, sorter *work, const target *gpu) {
                   chunks = divide_up(p->length, chunk);
     /* Splits bring a second kernel, so no GPU has them where a build machine would not. */
     const int64_t sms = min_i64(gpu->sm_count, usual_sm_count(gpu));
-    /* With a large k, sorting takes most of the time, and each split has as much of it. */
-    const int64_t usual =
-        min_i64((p->k < SORT_THREADS ? SORT_BLOCKS_PER_SM : 1) * sms / p->rows, MOST_JOINED / p->k);
+    /* With a large k, sorting takes most of the time, and each split has as much of it. Each
+     * also starts with no bound, so only long ones repay the last block of an SM. */
+    const bool brief = chunks < LONG_SPLIT * SORT_BLOCKS_PER_SM * sms / p->rows;
+    const int sharing = p->k < SORT_THREADS ? SORT_BLOCKS_PER_SM - brief : 1;
+    const int64_t usual = min_i64(sharing * sms / p->rows, MOST_JOINED / p->k);
     const int64_t wanted = made->tile.values[AT_SPLITS] ? made->tile.values[AT_SPLITS]
                            : chunks > UNSPLIT_CHUNKS    ? min_i64(usual, MOST_SPLITS)
                                                         : 1;

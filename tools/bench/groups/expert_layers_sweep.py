@@ -31,8 +31,9 @@ def _ours(*inputs: torch.Tensor) -> torch.Tensor:
     x, logits, gate_up, down = inputs
     top_k, shares, gated, product, add = _ops()
     best, ids = top_k(logits)
+    hidden = gated(x[:, None], gate_up, ids)
     weights = shares(best)
-    out: torch.Tensor = add(product(gated(x[:, None], gate_up, ids), down, ids), weights[..., None])
+    out: torch.Tensor = add(product(hidden, down, ids), weights[..., None])
     return out
 
 

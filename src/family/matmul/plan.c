@@ -126,7 +126,8 @@ static bool has_few_rows(const problem *work, const target *gpu) {
     const int64_t rows = problem_height(work);
     if (size > 2 && work->k * size < FEW_ROWS_WARPS * 4 * VECTOR_BYTES) return false;
     if (is_exact_f32(work)) return rows <= 2 * FEW_ROWS;
-    if (!has_wgmma(gpu) || !wgmma_reads(&work->matrices[B])) return rows <= FEW_ROWS;
+    if (rows > FEW_ROWS || !has_wgmma(gpu) || !wgmma_reads(&work->matrices[B]))
+        return rows <= FEW_ROWS;
     const bool streams = !work->routing && !work->matrices[B].constant && size == 2 &&
                          (double)work->n * (double)work->k * size >=
                              arch_facts_of(gpu->arch)->fitted->streamed_weight_bytes;

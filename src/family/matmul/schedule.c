@@ -11,7 +11,7 @@ enum {
 };
 
 /* Of the best time so far: the model cannot tell smaller gains. */
-#define WORTH_TRYING 0.99
+#define WORTH_TRYING 0.985
 
 /* A row of the kernel's table of tiles, with the values that the call pins. */
 typedef struct candidate {
@@ -31,6 +31,7 @@ typedef struct model {
     int64_t sm_count, pinned_splits;
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
+    double sm_share; /* 1 / sm_count */
     double idle_refund, idle_read_cost;
     double reading_cycles;     /* of the whole problem */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
@@ -162,13 +163,12 @@ static double cached_load_cycles(const model *of, int64_t blocks, bool clustered
 
 /* The power that idle SMs leave makes the others faster. */
 static double effective_waves(const model *of, int64_t blocks, int64_t waves) {
-    return (double)waves -
-           of->idle_refund * ((double)waves - (double)blocks / (double)of->sm_count);
+    return (double)waves - of->idle_refund * ((double)waves - (double)blocks * of->sm_share);
 }
 
 /* An SM has only so many bytes in flight, so memory is slower while some SMs idle. */
 static double idle_read_factor(const model *of, int64_t blocks, int64_t waves) {
-    return 1 + of->idle_read_cost * (1 - (double)blocks / (double)(waves * of->sm_count));
+    return 1 + of->idle_read_cost * (1 - (double)blocks * of->sm_share / (double)waves);
 }
 
 /* For an m by n part of the problem, which has so many blocks in each split. */
@@ -246,21 +246,24 @@ static void offer_tail(model *of, int64_t blocks, int side) {
     of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
 }
 
-static double least_summing_cycles(const model *of, int64_t blocks) {
-    const fitted_numbers *fitted = of->fitted;
-    if (!of->kernel->can_sum_in_cluster) return fitted->finish_cycles;
-    return lesser(fitted->finish_cycles,
-                  fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks);
+/* For splits that are one wave of clusters. Fewer splits take no less. */
+static double least_split_cycles(const model *of, const candidate *each, int64_t blocks, int splits,
+                                 double k_block_cycles) {
+    const double busy =
+        effective_waves(of, blocks * splits, 1) * (double)each->k_blocks / splits * k_block_cycles +
+        each->tile_cycles;
+    return with_reading(of, each, busy,
+                        of->reading_cycles * idle_read_factor(of, blocks * splits, 1)) +
+           of->fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks;
 }
 
-/* No split or tail brings the time of so many blocks, or of more, below this. A launch of a new
- * shape pays for the search, and this spares it most tiles and clusters. Unsplit, the blocks take
- * whole waves. Otherwise their work is at best spread evenly, and has to be added up. */
+/* No split or tail brings the time of so many blocks below this. A launch of a new shape pays for
+ * the search, and this spares it most tiles and clusters. Unsplit, the blocks take whole waves.
+ * With a second kernel, their work is at best spread evenly. */
 static double least_cycles(const model *of, const candidate *each, int64_t blocks,
                            double k_block_cycles) {
-    const fitted_numbers *fitted = of->fitted;
-    const double share = (double)blocks / (double)of->sm_count, k_blocks = (double)each->k_blocks;
-    const int64_t waves = divide_up(blocks, of->sm_count);
+    const double share = (double)blocks * of->sm_share, k_blocks = (double)each->k_blocks;
+    const int64_t waves = blocks <= of->sm_count ? 1 : divide_up(blocks, of->sm_count);
     const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
                            (double)waves * each->tile_cycles;
     const double spread =
@@ -270,10 +273,16 @@ static double least_cycles(const model *of, const candidate *each, int64_t block
                      of->reading_cycles);
     double least =
         with_reading(of, each, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
-    if (of->pinned_splits > 1 || (!of->pinned_splits && 2 * share <= of->most_waves_split))
-        least = lesser(least, spread + least_summing_cycles(of, blocks));
-    if (of->may_have_tail)
-        least = lesser(least, (spread + fitted->kernel_cycles) * fitted->tail_wave_factor);
+    if (of->pinned_splits) return (of->pinned_splits > 1 ? lesser(least, spread) : least) - 1;
+    if (2 * share <= of->most_waves_split)
+        least = lesser(least, spread + of->fitted->finish_cycles);
+    if (2 * blocks <= of->sm_count && of->kernel->can_sum_in_cluster)
+        least =
+            lesser(least, least_split_cycles(of, each, blocks,
+                                             (int)min_i64(of->sm_count / blocks, PORTABLE_CLUSTER),
+                                             k_block_cycles));
+    if (of->may_have_tail && waves > 1)
+        least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);
     return least - 1; /* for rounding */
 }
 
@@ -300,16 +309,6 @@ static double in_cluster(const model *of, double k_block_cycles, int cluster, in
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
     of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
     return least_cycles(of, of->tried, blocks, of->k_block_cycles) + of->rereading_cycles <
-           of->best->cycles;
-}
-
-/* In one wave. If it cannot, neither can fewer splits. */
-static bool may_gain_by_split(const model *of, int64_t blocks, int splits) {
-    const double busy = effective_waves(of, blocks * splits, 1) * (double)of->tried->k_blocks /
-                            splits * of->k_block_cycles +
-                        of->tried->tile_cycles;
-    return with_reading(of, of->tried, busy, of->reading_cycles) + of->rereading_cycles +
-               least_summing_cycles(of, blocks) <
            of->best->cycles;
 }
 
@@ -343,7 +342,11 @@ static bool offer_cluster(model *of, int cluster) {
     const int most_splits = kernel->can_sum_in_cluster && !pinned
                                 ? (int)min_i64(of->cluster_limit / cluster, of->sm_count / blocks)
                                 : 1;
-    for (int splits = most_splits; splits > 1 && may_gain_by_split(of, blocks, splits); splits--)
+    for (int splits = most_splits;
+         splits > 1 && least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles) +
+                               of->rereading_cycles <
+                           of->best->cycles;
+         splits--)
         offer_split(of, blocks, splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
@@ -390,34 +393,41 @@ static double function_cycles(const problem *work, const fitted_numbers *fitted,
  * finer steps, and only the plain kernel has them. */
 static bool is_needlessly_tall(const model *of, int m, int64_t rows_of_tiles) {
     enum { SWAPPED_STEP = 24 };
-    const int lower = m - (wgmma_swaps(m) ? SWAPPED_STEP : 2 * WGMMA_M);
+    const int64_t lower = wgmma_swaps(m) ? max_i64(m - SWAPPED_STEP, WGMMA_M) : m - 2 * WGMMA_M;
     return (wgmma_swaps(m) && !of->may_swap) ||
            (!of->work->routing && rows_of_tiles * lower >= of->work->m);
+}
+
+/* A row's figures fit a pinned tile of another size less well than that size's own. */
+static double pin_edges(candidate *each, const int32_t *pinned) {
+    const int m = each->m, n = each->n, k = each->k;
+    if (pinned[AT_M]) each->m = pinned[AT_M];
+    if (pinned[AT_N]) each->n = pinned[AT_N];
+    if (pinned[AT_K]) each->k = pinned[AT_K];
+    const double doubt = each->m == m && each->n == n ? 1 : 2;
+    each->k_block_cycles *= doubt * each->m * each->n * each->k / ((double)m * n * k);
+    return doubt;
 }
 
 static int list_candidates(const model *of, const tile *wanted, int size, candidate *list) {
     const problem *work = of->work;
     const fitted_numbers *fitted = of->fitted;
     const arch_facts *arch = of->arch;
-    const int32_t *pinned = wanted->values;
     const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
     const double multicast =
         lesser(lesser(fitted->long_multicast_cycles, fitted->short_multicast_cycles), 0);
     const int calls = wanted->kernel == KERNEL_WGMMA ? count_costly_calls(work) : 0;
+    const int size_bits = __builtin_ctz((unsigned)size);
     const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
-    const bool thins = costs == fitted->wgmma_tiles && !has_any_value(pinned);
+    const bool pins = has_any_value(wanted->values), thins = costs == fitted->wgmma_tiles && !pins;
     candidate *each = list;
     for (; costs->m && each < list + MOST_TILES; costs++) {
-        const int m = each->m = pinned[AT_M] ? pinned[AT_M] : costs->m;
+        each->m = costs->m, each->n = costs->n, each->k = (costs->k_bytes >> size_bits) * depth;
+        each->k_block_cycles = costs->k_block_cycles * depth;
+        const double doubt = pins ? pin_edges(each, wanted->values) : 1;
+        const int m = each->m, n = each->n, k = each->k;
         const int64_t rows_of_tiles = likely_tile_rows(work, work->m, m);
         if (thins && is_needlessly_tall(of, m, rows_of_tiles)) continue;
-        const int n = each->n = pinned[AT_N] ? pinned[AT_N] : costs->n;
-        const int k = each->k = pinned[AT_K] ? pinned[AT_K] : costs->k_bytes / size * depth;
-        /* A tile's figures fit a pinned tile of another size less well than that size's own. */
-        const bool own = m == costs->m && n == costs->n;
-        const double doubt = own ? 1 : 2, area = own ? 1 : (double)m * n / (costs->m * costs->n);
-        each->k_block_cycles =
-            doubt * area * ((double)k * size / costs->k_bytes) * costs->k_block_cycles;
         if (wanted->kernel == KERNEL_MMA && size == 8)
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
@@ -429,6 +439,8 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         each->k_blocks = divide_up(work->k, k);
         const int64_t columns = divide_up(work->n, n),
                       blocks = rows_of_tiles * columns * work->batches;
+        /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
+        if (thins && wgmma_swaps(m) && is_long_run(of, blocks)) continue;
         const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
                                       rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
         each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);
@@ -455,6 +467,7 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                 .arch = arch,
                 .fitted = arch->fitted,
                 .sm_count = arch->sm_count,
+                .sm_share = 1.0 / arch->sm_count,
                 .pinned_splits = work->routing ? 1 : wanted->values[AT_SPLIT_K],
                 .shared_limit = arch->shared_bytes,
                 .cluster_limit = cluster_limit(gpu),

@@ -1,6 +1,6 @@
 #include "family/matmul/schedule.h"
 
-#include <math.h>
+#include "family/matmul/time_model.h"
 
 enum {
     MOST_WAVES_SPLIT = 2,
@@ -13,42 +13,6 @@ enum {
 /* Of the best time so far: the model cannot tell smaller gains. */
 #define WORTH_TRYING 0.985
 
-/* A row of the kernel's table of tiles, with the values that the call pins. */
-typedef struct candidate {
-    int m, n, k;
-    int64_t k_blocks;                   /* of the whole problem */
-    double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
-    double least_cycles;                /* that any of its schedules takes; infinity once tried */
-    double multicast_gain;              /* the most that a cluster of two saves on rereading */
-} candidate;
-
-/* The search for one problem's schedule. */
-typedef struct model {
-    const problem *work;
-    const matmul_kernel *kernel;
-    const arch_facts *arch;
-    const fitted_numbers *fitted;
-    int64_t sm_count, pinned_splits;
-    int shared_limit, cluster_limit, most_waves_split;
-    bool may_have_tail, may_swap;
-    double sm_share; /* 1 / sm_count */
-    double idle_refund, idle_read_cost;
-    double reading_cycles;     /* of the whole problem */
-    double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
-    double half_sums_cycles;   /* for one block to send half of all its sums */
-
-    /* The tile and cluster that are being tried. */
-    const candidate *tried;
-    double k_block_cycles, rereading_cycles;
-    schedule plain; /* with no split and no tail */
-
-    const candidate *winner;
-    schedule *best;
-} model;
-
-static double lesser(double a, double b) { return a < b ? a : b; }
-static double greater(double a, double b) { return a > b ? a : b; }
-
 static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
     const tile_config *config = &of->plain.config;
     return likely_tile_rows(of->work, m, (int64_t)config->m * config->cluster_m) *
@@ -59,10 +23,6 @@ static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
 /* The most splits, up to `wanted`, that each get some k-blocks. */
 static int64_t useful_splits(const model *of, int64_t wanted) {
     return wanted == 1 ? 1 : divide_up(of->tried->k_blocks, divide_up(of->tried->k_blocks, wanted));
-}
-
-static int64_t blocks_at_once(const model *of, int64_t cluster) {
-    return cluster <= 2 ? of->sm_count : cluster * arch_clusters_at_once(of->arch, (int)cluster, 1);
 }
 
 /* The blocks of a cluster lie down, across or both ways. Of the shapes whose blocks can each load
@@ -91,112 +51,6 @@ static int64_t shape_cluster(model *of, int cluster) {
     }
     config->cluster_m = best, config->cluster_n = cluster / best;
     return blocks ? blocks : count_blocks(of, work->m, work->n);
-}
-
-/* Whether each tile's splits will be a cluster, which needs no second kernel. */
-static bool sums_in_clusters(const model *of, int64_t blocks, int64_t splits) {
-    const matmul_kernel *kernel = of->kernel;
-    const int64_t cluster = splits * of->plain.tile.values[AT_CLUSTER];
-    return kernel->can_sum_in_cluster && splits > 1 && cluster <= of->cluster_limit &&
-           blocks * splits <= blocks_at_once(of, cluster) &&
-           kernel->can_sum_in_cluster(of->work, &of->plain.config, (int)splits, of->shared_limit);
-}
-
-/* Whether the kernel stores such a tile transposed, which it cannot do with partials. */
-static bool is_swapped(const model *of, int m) {
-    return of->kernel == &wgmma_kernel && wgmma_swaps(m);
-}
-
-static double summing_cycles(const model *of, int64_t outputs, int64_t blocks, int64_t splits,
-                             bool in_clusters) {
-    const fitted_numbers *fitted = of->fitted;
-    const double each = accumulator_size(of->work);
-    if (splits == 1) return 0;
-    if (in_clusters)
-        return fitted->cluster_sum_cycles + each * (double)(outputs * (splits - 1)) /
-                                                (double)(blocks * splits) /
-                                                fitted->cluster_sum_bytes_a_cycle;
-    if (is_swapped(of, of->plain.config.m)) return INFINITY;
-    return fitted->finish_cycles +
-           each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
-}
-
-/* Of an m by n part of the problem's factors. */
-static double reading_cycles(const model *of, int64_t m, int64_t n) {
-    const problem *work = of->work;
-    const int64_t b_rows = n * problem_used_groups(work);
-    return (double)(m * factor_bits(work, A) + b_rows * factor_bits(work, B)) / 8 *
-           (double)work->k / of->fitted->read_bytes_a_cycle;
-}
-
-/* No split makes memory faster, and the last tile's epilogue follows the last read. */
-static double with_reading(const model *of, const candidate *each, double busy, double reading) {
-    return busy + of->fitted->exposed_read_share * greater(reading + each->tile_cycles - busy, 0);
-}
-
-/* A double's bits hold its logarithm: exact at powers of two, and straight between them. */
-static double rough_log2(int64_t count) {
-    const union {
-        double value;
-        int64_t bits;
-    } as = {(double)count};
-    return (double)as.bits * 0x1p-52 - 1023;
-}
-
-/* A line from memory arrives later the more clusters ask for it. */
-static double rereading_cycles(const model *of, int64_t clusters_down, int64_t clusters_across) {
-    return of->doubling_cycles[A] * rough_log2(clusters_across) +
-           of->doubling_cycles[B] * rough_log2(clusters_down);
-}
-
-/* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
- * the blocks of a cluster ask for none in common. */
-static double cached_load_cycles(const model *of, int64_t blocks, bool clustered) {
-    const fitted_numbers *fitted = of->fitted;
-    const tile_config *config = &of->plain.config;
-    const int64_t bits =
-        min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
-        (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
-    return (double)(blocks * bits * config->k) / 8 /
-           (clustered ? fitted->cached_bytes_a_cycle : fitted->lone_cached_bytes_a_cycle);
-}
-
-/* The power that idle SMs leave makes the others faster. */
-static double effective_waves(const model *of, int64_t blocks, int64_t waves) {
-    return (double)waves - of->idle_refund * ((double)waves - (double)blocks * of->sm_share);
-}
-
-/* An SM has only so many bytes in flight, so memory is slower while some SMs idle. */
-static double idle_read_factor(const model *of, int64_t blocks, int64_t waves) {
-    return 1 + of->idle_read_cost * (1 - (double)blocks * of->sm_share / (double)waves);
-}
-
-/* For an m by n part of the problem, which has so many blocks in each split. */
-static double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks, int64_t splits) {
-    const problem *work = of->work;
-    const fitted_numbers *fitted = of->fitted;
-    const int64_t waves =
-        divide_up(blocks * splits, blocks_at_once(of, of->plain.tile.values[AT_CLUSTER]));
-    const int64_t k_blocks =
-        splits == 1 ? of->tried->k_blocks : divide_up(of->tried->k_blocks, splits);
-    const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
-                        : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
-                                                              : 0;
-    const bool in_clusters = sums_in_clusters(of, blocks, splits);
-    const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
-    const double least = of->kernel->load_cycles
-                             ? cached_load_cycles(of, blocks * splits, in_clusters || multicasts)
-                             : lone;
-    const double k_block = effective_waves(of, blocks * splits, waves) * of->k_block_cycles;
-    const double busy =
-        (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
-    const bool whole = m == work->m && n == work->n;
-    const double reading = (whole ? of->reading_cycles : reading_cycles(of, m, n)) *
-                           idle_read_factor(of, blocks * splits, waves);
-    return with_reading(of, of->tried, busy, reading) +
-           of->rereading_cycles * (whole ? 1 : (double)(m * n) / (double)(work->m * work->n)) +
-           summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
-           (multicasts ? fitted->multicast_start_cycles : 0);
 }
 
 /* Earlier rows of the table win ties. */
@@ -246,66 +100,6 @@ static void offer_tail(model *of, int64_t blocks, int side) {
     of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
 }
 
-/* For splits that are one wave of clusters. Fewer splits take no less. */
-static double least_split_cycles(const model *of, const candidate *each, int64_t blocks, int splits,
-                                 double k_block_cycles) {
-    const double busy =
-        effective_waves(of, blocks * splits, 1) * (double)each->k_blocks / splits * k_block_cycles +
-        each->tile_cycles;
-    return with_reading(of, each, busy,
-                        of->reading_cycles * idle_read_factor(of, blocks * splits, 1)) +
-           of->fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks;
-}
-
-/* No split or tail brings the time of so many blocks below this. A launch of a new shape pays for
- * the search, and this spares it most tiles and clusters. Unsplit, the blocks take whole waves.
- * With a second kernel, their work is at best spread evenly. */
-static double least_cycles(const model *of, const candidate *each, int64_t blocks,
-                           double k_block_cycles) {
-    const double share = (double)blocks * of->sm_share, k_blocks = (double)each->k_blocks;
-    const int64_t waves = blocks <= of->sm_count ? 1 : divide_up(blocks, of->sm_count);
-    const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
-                           (double)waves * each->tile_cycles;
-    const double spread =
-        with_reading(of, each,
-                     greater(share * k_blocks, 1 - of->idle_refund) * k_block_cycles +
-                         greater(share, 1) * each->tile_cycles,
-                     of->reading_cycles);
-    double least =
-        with_reading(of, each, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
-    if (of->pinned_splits) return (of->pinned_splits > 1 ? lesser(least, spread) : least) - 1;
-    if (2 * share <= of->most_waves_split)
-        least = lesser(least, spread + of->fitted->finish_cycles);
-    if (2 * blocks <= of->sm_count && of->kernel->can_sum_in_cluster)
-        least =
-            lesser(least, least_split_cycles(of, each, blocks,
-                                             (int)min_i64(of->sm_count / blocks, PORTABLE_CLUSTER),
-                                             k_block_cycles));
-    if (of->may_have_tail && waves > 1)
-        least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);
-    return least - 1; /* for rounding */
-}
-
-/* Routed tiles are uneven, and blocks that are no cluster can draw them from a counter. */
-static bool is_long_run(const model *of, int64_t blocks) {
-    return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
-}
-
-/* For a k-block that takes so long in a lone block. */
-static double in_cluster(const model *of, double k_block_cycles, int cluster, int64_t blocks) {
-    const fitted_numbers *fitted = of->fitted;
-    const tile_config *config = &of->plain.config;
-    if (cluster == 1) return k_block_cycles;
-    /* Clusters of 4 do not fill the GPU, and are worth it only for a single wave of slow loads. */
-    if (cluster == 4 && blocks > blocks_at_once(of, cluster)) k_block_cycles *= 2;
-    /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
-    const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
-    if (shares_more && is_long_run(of, blocks))
-        return k_block_cycles + fitted->long_multicast_cycles;
-    const bool hides_waits = shares_more && wgmma_rows(config->m, config->n) > WGMMA_M;
-    return k_block_cycles + (hides_waits ? 0 : fitted->short_multicast_cycles);
-}
-
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
     of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
     return least_cycles(of, of->tried, blocks, of->k_block_cycles) + of->rereading_cycles <
@@ -342,12 +136,11 @@ static bool offer_cluster(model *of, int cluster) {
     const int most_splits = kernel->can_sum_in_cluster && !pinned
                                 ? (int)min_i64(of->cluster_limit / cluster, of->sm_count / blocks)
                                 : 1;
-    for (int splits = most_splits;
-         splits > 1 && least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles) +
-                               of->rereading_cycles <
-                           of->best->cycles;
-         splits--)
+    for (int splits = most_splits; splits > 1; splits--) {
+        const double least = least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles);
+        if (least + of->rereading_cycles >= of->best->cycles) break;
         offer_split(of, blocks, splits);
+    }
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
     return waits || long_run || of->tried->multicast_gain > 0 ||
@@ -378,15 +171,6 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
                ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
                  "run at once"
                : "it needs more blocks than a grid has";
-}
-
-/* Of a wgmma tile. Warpgroups hide each other's latencies, unless sums crowd their registers. */
-static double function_cycles(const problem *work, const fitted_numbers *fitted, int m, int n) {
-    const int rows = wgmma_rows(m, n), outputs = m * n >> work->gated;
-    /* A pinned tile may have too few rows for one warpgroup: offer_tile refuses it later. */
-    const int consumers = (int)max_i64(wgmma_consumers(rows), 1);
-    return outputs *
-           fitted->function_cycles[consumers - 1 - (consumers == 3 && m * n > rows * 128)];
 }
 
 /* Whether as few tiles of a lower kind in the table would cover the rows. Swapped tiles come in

@@ -120,6 +120,33 @@ def test_a_costly_epilogue_hides_behind_the_next_tile(epilogue, m, kernel):
     assert steps[0].kernel == kernel
 
 
+def hopper_steps(name, *shapes, **more):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load(name, context=context)
+        return op.plan(*(np.zeros(shape, np.float16) for shape in shapes), **more)
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k", "multicasts"),
+    [(320, 3584, 18944, True), (200, 6144, 12288, True), (1024, 1024, 1024, False)],
+)
+def test_a_large_weight_is_multicast_and_a_short_product_is_not(m, n, k, multicasts):
+    (step,) = hopper_steps("linear", (m, k), (n, k))
+    assert (step.tile["cluster"] > 1) == multicasts
+
+
+@pytest.mark.parametrize(("m", "n"), [(1, 14336), (16, 14336), (65, 18944), (40, 12288)])
+def test_nearly_every_sm_reads_a_large_weight(m, n):
+    (step,) = hopper_steps("linear", (m, 4096), (n, 4096))
+    assert step.grid[0] >= 120
+
+
+def test_a_long_routed_product_draws_its_tiles_from_a_counter():
+    starts = np.zeros(33, np.int32)
+    steps = hopper_steps("grouped_linear", (32768, 1024), (32, 1536, 1024), group_starts=starts)
+    assert (steps[-1].kernel, steps[-1].tile["cluster"]) == ("wgmma", 1)
+
+
 @pytest.mark.parametrize("strides", [(0, 2), (2, 0), (0, 0), (2, 2)], ids=str)
 def test_an_expanded_operand_is_not_copied(strides):
     a = np.lib.stride_tricks.as_strided(np.zeros(2**19, np.float16), (2**18, 2**18), strides)

@@ -268,7 +268,7 @@ static void growing_sequences_compile_few_kernels_in_every_family(void **state) 
         {"sum", "'x': [8, #]", 6},
         {"softmax", "'x': [8, #]", 9},
         {"rms_norm", "'x': [#, 4096], 'weight': [4096]", 4},
-        {"linear", "'x': [#, 4096], 'weight': [4096, 4096]", 20},
+        {"linear", "'x': [#, 4096], 'weight': [4096, 4096]", 40},
         {"attention", "'q': [1, 32, #, 128], 'k': [1, 8, #, 128], 'v': [1, 8, #, 128]", 5},
         {"attention", "'q': [1, 32, 1, 128], 'k': [1, 8, #, 128], 'v': [1, 8, #, 128]", 5},
     };

@@ -260,7 +260,7 @@ static void a_stream_with_smaller_clusters_gets_its_own_choice(void **state) {
     kiln_stream_free(rig.context, gpu->narrow_stream);
 }
 
-#define SMALL_PRODUCT "{'dtype': 'bf16', 'shapes': {'x': [32, 2000], 'weight': [256, 2000]}}"
+#define SMALL_PRODUCT "{'dtype': 'bf16', 'shapes': {'x': [32, 6000], 'weight': [256, 6000]}}"
 #define WITH_SMALL_PRODUCT "{'dtypes': ['bf16'], 'workloads': [" SMALL_PRODUCT "]}"
 
 static void precompile_small_product(void) {
@@ -269,7 +269,7 @@ static void precompile_small_product(void) {
     assert_ok(kiln_precompile(rig.op, NULL, NULL));
 }
 
-/* Without its clusters of 4, this product is split along k. */
+/* Without its clusters of 8, this product adds up its splits in a second kernel. */
 static void a_stream_with_smaller_clusters_takes_the_usual_cache_and_workspace(void **state) {
     (void)state;
     in_child(precompile_small_product);
@@ -278,9 +278,9 @@ static void a_stream_with_smaller_clusters_takes_the_usual_cache_and_workspace(v
     gpu->narrow_stream = new_stream();
     gpu->largest_cluster = 2;
     kiln_tensor x, weight, out, workspace;
-    assert_ok(kiln_tensor_init(&x, (void *)A_ADDRESS, KILN_BF16, 2, (int64_t[]){32, 2000}));
+    assert_ok(kiln_tensor_init(&x, (void *)A_ADDRESS, KILN_BF16, 2, (int64_t[]){32, 6000}));
     assert_ok(
-        kiln_tensor_init(&weight, (void *)(2 * A_ADDRESS), KILN_BF16, 2, (int64_t[]){256, 2000}));
+        kiln_tensor_init(&weight, (void *)(2 * A_ADDRESS), KILN_BF16, 2, (int64_t[]){256, 6000}));
     assert_ok(kiln_tensor_init(&out, (void *)(3 * A_ADDRESS), KILN_BF16, 2, (int64_t[]){32, 256}));
     const kiln_arg args[] = {KILN_TENSOR("x", &x), KILN_TENSOR("weight", &weight),
                              KILN_TENSOR("out", &out), KILN_TENSOR("workspace", &workspace)};

@@ -192,3 +192,14 @@ bool suits_row_by_row(const problem *work);
 void plan_route(problem *work, tile_config *product, const target *gpu, plan *made);
 /* Adds the step that sums the split-K partials. */
 void plan_matmul_finish(const problem *work, const tile_config *split, plan *made);
+
+/* How a problem is carried out. From row `tail_start` of one side on, the tiles would fill only
+ * part of a wave. That tail runs afterwards, with k split so that it fills the GPU. */
+typedef struct schedule {
+    tile tile;
+    tile_config config;
+    int tail_side;
+    int64_t tail_start, tail_splits; /* 0: there is no tail */
+    bool tail_in_clusters;           /* as `cluster_sums` */
+    double cycles;
+} schedule;

@@ -3,17 +3,6 @@
 
 #include "family/matmul/kernels.h"
 
-/* How a problem is carried out. From row `tail_start` of one side on, the tiles would fill only
- * part of a wave. That tail runs afterwards, with k split so that it fills the GPU. */
-typedef struct schedule {
-    tile tile;
-    tile_config config;
-    int tail_side;
-    int64_t tail_start, tail_splits; /* 0: there is no tail */
-    bool tail_in_clusters;           /* as `cluster_sums` */
-    double cycles;
-} schedule;
-
 #define NOT_SPLIT "a routed product does not split k"
 
 /* The fastest that keeps the values of `wanted`, which names a kernel. Else why there is none. */

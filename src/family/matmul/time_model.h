@@ -2,7 +2,7 @@
  * it is inlined into the search in schedule.c. plan/fitted.h explains its measured numbers. */
 #pragma once
 
-#include "family/matmul/schedule.h"
+#include "family/matmul/kernels.h"
 
 #include <math.h>
 

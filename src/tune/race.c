@@ -258,6 +258,23 @@ static void judge(race *track, const final *field, verdict *outcome) {
         set_state(track, first[i].candidate, KILN_CANDIDATE_FINALIST, NULL);
 }
 
+/* Those that were given up beside a finalist that has since failed may be the fastest after all. */
+static kiln_status repeat_heats(race *track) {
+    candidate *const fastest = fastest_outside(track, &(final){0});
+    if (!fastest || fastest->microseconds <= track->best) return KILN_OK;
+    track->best = fastest->microseconds;
+    track->pacer = fastest;
+    for (candidate *each = track->space->items; each < track->space->items + track->space->count;
+         each++) {
+        if (!each->tried || each->state != KILN_CANDIDATE_SLOW || each->microseconds >= track->best)
+            continue;
+        const final pair = {.entrants = {{.candidate = fastest}, {.candidate = each}}, .count = 2};
+        TRY(fetch_kernels(track, &pair));
+        TRY(race_heat(track, each));
+    }
+    return KILN_OK;
+}
+
 /* It starts afresh without any finalist that fails. */
 kiln_status race_final(race *track, double seconds, verdict *outcome) {
     for (*outcome = (verdict){0}; !outcome->winner;) {
@@ -273,6 +290,7 @@ kiln_status race_final(race *track, double seconds, verdict *outcome) {
         for (int i = 0; i < field.count; i++)
             kiln_graph_free(track->watch.context, field.entrants[i].lap);
         TRY(status);
+        if (!outcome->winner) TRY(repeat_heats(track));
     }
     return KILN_OK;
 }

@@ -81,6 +81,16 @@ static void a_fast_candidate_with_a_problem_loses(void **state) {
     }
 }
 
+/* With one compiler the order is fixed, and the flaky tile sets the pace for its rival. */
+static void a_rival_of_a_finalist_that_fails_gets_another_heat(void **state) {
+    (void)state;
+    scripted.script = "'size': 256=flaky;'size': 512=9;";
+    rig.options.jobs = 1;
+    assert_ok(tune("add", "{'tune': {'size': [256, 512]}}", SMALL_ADD));
+    assert_int_equal(told_of("'size': 256")->state, KILN_CANDIDATE_WRONG);
+    assert_winner("'size': 512");
+}
+
 static void a_candidate_that_does_not_compile_is_reported(void **state) {
     (void)state;
     scripted.script = "'threads': 64=1;'threads': 128=5;";
@@ -337,6 +347,7 @@ int main(int argc, char **argv) {
         RIG_TEST(a_win_within_the_noise_replaces_nothing),
         RIG_TEST(a_clock_that_slows_does_not_favour_the_first),
         RIG_TEST(a_fast_candidate_with_a_problem_loses),
+        RIG_TEST(a_rival_of_a_finalist_that_fails_gets_another_heat),
         RIG_TEST(a_candidate_that_does_not_compile_is_reported),
         RIG_TEST(a_compile_that_hangs_is_given_up),
         RIG_TEST(a_wrong_default_is_replaced_by_a_slower_tile),

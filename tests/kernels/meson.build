@@ -3,7 +3,7 @@ foreach name : families
   family_cases += files('..' / 'family' / name / 'cases.c')
 endforeach
 kernel_support = static_library('kernel-support', family_cases, 'buffers.c', 'long_rows.c',
-                                'sweep.c', dependencies: harness)
+                                'sweep.c', 'tile_sweep.c', dependencies: harness)
 kernel_harness = declare_dependency(link_with: kernel_support, dependencies: harness,
                                     include_directories: '.')
 test_kernels = executable('test_kernels', 'test_kernels.c', dependencies: kernel_harness)

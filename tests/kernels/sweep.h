@@ -30,17 +30,4 @@ bool finish_random_call(kiln_op *op, text *fields, workload *call, const char *k
 void check_random_calls(random_call *make_call, const char *const *kernels, size_t kernel_count,
                         uint64_t count, uint64_t least_percent);
 
-typedef struct tile_sweep {
-    const char *spec;
-    const char *fields; /* overrides beside the tile, each followed by a comma */
-    const char *dtype;
-    const char *(*shapes_for)(const tile *); /* NULL from it leaves a tile out */
-    uint64_t every;
-    bool loads_impossible; /* to see them refused, which takes seconds and is alike in any dtype */
-} tile_sweep;
-
-/* Plans every tile of a built-in's search space. Building them all takes minutes, so one in `every`
- * is run, and with KILN_TEST_FULL each. */
-void check_search_space(const tile_sweep *sweep);
-
 int run_sweeps(int argc, char **argv, const struct CMUnitTest *tests, size_t count);

@@ -103,7 +103,7 @@ def test_tuning_takes_under_a_minute_and_its_winner_ships(kiln, gpu):
 
     bench = ["bench", "mine.json", *PRODUCT, "--strict", "--cache=shipped"]
     assert "kiln compile" in kiln(*bench, env=NO_NVRTC, status=1).stderr
-    target = ["--arch", gpu["arch"], "--dtype=bf16", "--cache=shipped"]
+    target = ["--arch", gpu["arch"], "--dtype=bf16", "--workloads-only", "--cache=shipped"]
     kiln("compile", "mine.json", *target, env=NO_GPU)
     (timed,) = kiln.json(*bench, env=NO_NVRTC)["results"]
     assert_planned_as_tuned(timed["steps"], winner)

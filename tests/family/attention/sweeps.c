@@ -1,6 +1,6 @@
 /* Attention beyond the table of cases. */
 #include "family/attention/attention.h"
-#include "sweep.h"
+#include "tile_sweep.h"
 
 #include <math.h>
 
@@ -195,12 +195,12 @@ static const char *shapes_for(const tile *wanted) {
 
 static void each_tile_is_right_or_refused_in_f32(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"attention", "", "f32", shapes_for, on_gpu ? 16 : 150, false});
+    check_search_space(&(tile_sweep){"attention", "", "f32", shapes_for, 150, false});
 }
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"attention", "", "bf16", shapes_for, on_gpu ? 16 : 150, true});
+    check_search_space(&(tile_sweep){"attention", "", "bf16", shapes_for, 150, true});
 }
 
 int main(int argc, char **argv) {

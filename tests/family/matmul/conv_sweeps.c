@@ -1,6 +1,6 @@
 /* Seeded random convolutions on each kernel, and the plans that real layers get. */
 #include "family/matmul/conv.h"
-#include "sweep.h"
+#include "tile_sweep.h"
 
 typedef struct random_axis {
     int64_t input, size, stride, dilation, before, after, output_padding;
@@ -241,7 +241,7 @@ static const char *with_many_tiles(const tile *wanted) {
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
     check_search_space(
-        &(tile_sweep){"conv", "'padding': 1, ", "bf16", with_many_tiles, on_gpu ? 24 : 240, false});
+        &(tile_sweep){"conv", "'padding': 1, ", "bf16", with_many_tiles, 240, false});
 }
 
 int main(int argc, char **argv) {

@@ -1,6 +1,6 @@
 /* Matmul beyond the table of cases. */
 #include "family/matmul/kernels.h"
-#include "sweep.h"
+#include "tile_sweep.h"
 
 /* ---- Buffers that count up, against an index calculation of the test's own ---- */
 
@@ -354,23 +354,23 @@ static void a_tile_too_small_for_a_warpgroup_is_passed_over(void **state) {
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, on_gpu ? 8 : 60, true});
+    check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, 60, true});
 }
 
 static void each_tile_is_right_or_refused_in_f32(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "f32", on_any_kernel, on_gpu ? 16 : 60, false});
+    check_search_space(&(tile_sweep){"linear", "", "f32", on_any_kernel, 60, false});
 }
 
 static void each_tile_is_right_or_refused_in_f64(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "f64", on_any_kernel, on_gpu ? 15 : 50, false});
+    check_search_space(&(tile_sweep){"linear", "", "f64", on_any_kernel, 50, false});
 }
 
 static void each_tile_is_right_or_refused_in_tf32(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "'precision': 'tf32', ", "f32", on_tensor_cores,
-                                     on_gpu ? 120 : 400, false});
+    check_search_space(
+        &(tile_sweep){"linear", "'precision': 'tf32', ", "f32", on_tensor_cores, 400, false});
 }
 
 int main(int argc, char **argv) {

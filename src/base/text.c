@@ -94,8 +94,6 @@ static size_t edit_distance(const char *a, size_t a_length, const char *b, size_
     return rows[a_length % 3][b_length];
 }
 
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
 /* Drops underscores, and a letter that repeats the one before. Gives the length. */
 static size_t squeeze(const char *name, char *squeezed) {
     size_t length = 0;

@@ -23,6 +23,8 @@ static inline kiln_status text_status(const text *in) {
     return in->failed ? FAIL_MEMORY() : KILN_OK;
 }
 
+static inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
 /* strtod, with a point whatever the locale. */
 double parse_number(const char *digits, char **end);
 

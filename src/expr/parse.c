@@ -27,7 +27,6 @@ static const struct {
                  {"<<", 8}, {">>", 8}, {"<=", 7}, {">=", 7},  {"<", 7}, {">", 7},  {"+", 9},
                  {"-", 9},  {"*", 10}, {"%", 10}, {"//", 10}, {"/", 10}};
 
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool is_letter(char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
 }

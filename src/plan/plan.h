@@ -28,6 +28,7 @@ enum {
 };
 
 #define MAX_BLOCKS ((int64_t)INT32_MAX)
+#define TOO_MANY_BLOCKS "it needs more blocks than a grid has"
 
 /* ---- Kernels --------------------------------------------------------------------------------- */
 

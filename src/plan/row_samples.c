@@ -38,8 +38,6 @@ void row_samples_in_lanes(sampler *from, row_shaper *shape) {
         offer(from, shape, (row_sample){.count = 1 << 16, .length = lengths[i]});
 }
 
-static void one_element_off(kiln_tensor *tensor) { workload_misalign(tensor, 1); }
-
 static void pad_by_three(kiln_tensor *tensor) {
     if (tensor->rank > 0) bend_pad(tensor, 3);
 }
@@ -68,8 +66,8 @@ void row_samples_awkward(sampler *from, row_shaper *shape) {
         {.count = 400, .length = 3, .special = true},
         {.count = 20, .length = 16, .special = true},
         {.count = 4, .length = 1025, .special = true},
-        {.count = 9, .length = 200, .bend = one_element_off},
-        {.count = 9, .length = 200, .bend = one_element_off, .bend_output = true},
+        {.count = 9, .length = 200, .bend = bend_misalign},
+        {.count = 9, .length = 200, .bend = bend_misalign, .bend_output = true},
         {.count = 9, .length = 200, .bend = pad_by_three},
         {.count = 40, .length = 72, .bend = transpose, .bend_output = true},
         {.count = 41, .length = 300, .bend = transpose},

@@ -170,8 +170,7 @@ static const char *find_obstacle(const row_layout *layout, const row_groups *gro
         return "across rows, threads must be the group times a power of 2";
     if (layout->ragged && groups->group < layout->width)
         return "unaligned rows need a group of one thread for each element of a vector";
-    if (divide_up(layout->groups, per_block) > MAX_BLOCKS / groups->splits)
-        return "it needs more blocks than a grid has";
+    if (divide_up(layout->groups, per_block) > MAX_BLOCKS / groups->splits) return TOO_MANY_BLOCKS;
     return NULL;
 }
 

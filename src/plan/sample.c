@@ -97,6 +97,8 @@ void bend_spread(kiln_tensor *tensor) {
     for (int axis = 0; axis < tensor->rank; axis++) tensor->strides[axis] *= 2;
 }
 
+void bend_misalign(kiln_tensor *tensor) { workload_misalign(tensor, 1); }
+
 void bend_pad(kiln_tensor *tensor, int64_t elements) {
     tensor->shape[tensor->rank - 1] += elements;
     tensor_make_contiguous(tensor);

@@ -34,6 +34,7 @@ tile sample_typical_tile(const sampler *from);
 void bend_transpose(kiln_tensor *tensor); /* stores its last two axes the other way round */
 void bend_reverse(kiln_tensor *tensor);   /* every stride negative */
 void bend_spread(kiln_tensor *tensor);    /* every other element */
+void bend_misalign(kiln_tensor *tensor);  /* one element off alignment */
 void bend_pad(kiln_tensor *tensor, int64_t elements); /* a gap after each row */
 
 /* A seeded stream of bits: SplitMix64. */

@@ -1,12 +1,12 @@
 #include "family/custom/lexer.h"
 
+#include "base/text.h"
+
 #include <string.h>
 
 bool span_is(span piece, const char *word) {
     return strlen(word) == piece.length && memcmp(piece.start, word, piece.length) == 0;
 }
-
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 static bool continues_name(char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || is_digit(c) || c == '_' ||

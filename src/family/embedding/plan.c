@@ -123,7 +123,7 @@ static bool plan_rows(const call *bound, walk *space, int width, plan *made) {
     const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){256, width, unroll});
     count_in_units(settings, space, split.width);
     const int64_t blocks = divide_up(space->count, (int64_t)split.threads * split.unroll);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     const int rank = (int)max_i64(space->rank, 2); /* one id then shares a batch's kernel */
     plan_add_step(made, &rows, bound, blocks, split.threads);
@@ -152,7 +152,7 @@ static bool plan_packed(const call *bound, walk *space, int width, plan *made) {
     const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){128, full, 2});
     if (split.width != full) return plan_pass_over(made, "a thread's share is not whole vectors");
     const int64_t blocks = divide_up(space->count, made->tile.values[TILE_SIZE]);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     count_in_units(settings, space, width);
     plan_add_step(made, &packed, bound, blocks, split.threads);

@@ -59,8 +59,6 @@ void embedding_usual(sampler *from) {
         offer_heads_first(from, 64, 4096, 8);
 }
 
-static void one_element_off(kiln_tensor *tensor) { workload_misalign(tensor, 1); }
-
 void embedding_awkward(sampler *from) {
     const embedding_settings *settings = embedding_of(from->spec);
     const int64_t size = max_i64(sample_typical_tile(from).values[TILE_SIZE], 256);
@@ -75,7 +73,7 @@ void embedding_awkward(sampler *from) {
 
     offer_heads_first(from, 5, 9, 3);
     offer_bent(from, IDS, bend_spread);
-    offer_bent(from, settings->table, one_element_off);
+    offer_bent(from, settings->table, bend_misalign);
     offer_bent(from, settings->table, bend_transpose);
     offer_bent(from, settings->table, bend_reverse);
     offer_bent(from, settings->rows, bend_transpose);

@@ -96,7 +96,7 @@ static bool plan_bitonic(plan *made, sorter *work) {
     if (p->length > SORT_ENTRIES) return plan_pass_over(made, "a row has over 2,048 elements");
     p->shift = log2_up(max_i64(p->length, UNROLL));
     const int64_t blocks = divide_up(p->rows, SORT_ENTRIES >> p->shift);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
     made->tile = (tile){.kernel = KERNEL_BITONIC};
     add_step(made, work, &strategies[KERNEL_BITONIC],
              (launch_shape){blocks, 1, UNROLL, SORT_ENTRIES * entry_bytes(key_bytes(work)), false});
@@ -125,8 +125,7 @@ static bool plan_warp(plan *made, sorter *work) {
     work->params.shift =
         log2_up(divide_up(work->params.length, (int64_t)shape.width * shape.unroll));
     shape.blocks = divide_up(work->params.rows, SORT_THREADS >> work->params.shift);
-    if (shape.blocks > MAX_BLOCKS)
-        return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (shape.blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
     shape.shared_bytes = WARP_SHARED_BYTES;
     made->tile = (tile){.kernel = KERNEL_WARP};
     add_step(made, work, &strategies[KERNEL_WARP], shape);
@@ -172,8 +171,7 @@ static bool plan_select(plan *made, sorter *work, const target *gpu) {
                            : chunks > UNSPLIT_CHUNKS    ? min_i64(usual, MOST_SPLITS)
                                                         : 1;
     p->splits = max_i64(min_i64(wanted, chunks), 1);
-    if (p->rows > MAX_BLOCKS / p->splits)
-        return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (p->rows > MAX_BLOCKS / p->splits) return plan_pass_over(made, TOO_MANY_BLOCKS);
     made->tile = (tile){KERNEL_SELECT, {[AT_SPLITS] = (int32_t)p->splits}};
     if (p->splits > 1)
         work->entries = plan_add_scratch(

@@ -12,8 +12,8 @@ template <int KEYS> struct OnlineSoftmax {
 
     Row rows[2];
     int ends[2];
-    f32 max[2], sum[2]; // the sum is of this thread's columns
-    f32 correction[2];  // for what was accumulated before the last step
+    f32 max[2], sum[2];         // the sum is of this thread's columns
+    f32 correction[2] = {1, 1}; // for what was accumulated before the last step
     BlockMask<KEYS> mask;
 
     DEVICE void start(const Parameters &p, const Work &work, int first_row) {
@@ -78,13 +78,14 @@ template <int KEYS> struct OnlineSoftmax {
         cut_edges(int(p.window), work.length, key, s);
     }
 
-    // Turns scores into weights. It calls `early` as soon as `correction` is known.
-    template <class Early>
+    // Turns scores into weights. It calls `early` as soon as `correction` is known. With ROWS of 1
+    // it leaves out the strip's last eight rows.
+    template <int ROWS = 2, class Early>
     DEVICE void step(const Parameters &p, f32 (&s)[SCORES], const Early &early) {
         const f32 gain = SCORED ? LOG2_E : p.arguments[SCALE_AT].number * LOG2_E;
-        f32 before[2], from[2], shift[2];
+        f32 before[ROWS], from[ROWS], shift[ROWS];
 #pragma unroll
-        for (int r = 0; r < 2; r++) {
+        for (int r = 0; r < ROWS; r++) {
             before[r] = max[r];
 #pragma unroll
             for (int i = 0; i < SCORES / 2; i++) max[r] = fmax(max[r], s[element_of(r, i)]);
@@ -93,9 +94,9 @@ template <int KEYS> struct OnlineSoftmax {
             shift[r] = -max[r] * gain;
         }
         // A large shift is rounded too coarsely to cancel in an fma, and an infinite one gives NaN.
-        if (fmax(fabs(shift[0]), fabs(shift[1])) > 1024) {
+        if (fmax(fabs(shift[0]), fabs(shift[ROWS - 1])) > 1024) {
 #pragma unroll
-            for (int r = 0; r < 2; r++) {
+            for (int r = 0; r < ROWS; r++) {
                 if (INVARIANT && !(fabs(shift[r]) > 1024)) continue;
                 from[r] = origin(max[r]), shift[r] = 0;
 #pragma unroll
@@ -103,16 +104,17 @@ template <int KEYS> struct OnlineSoftmax {
             }
         }
 #pragma unroll
-        for (int r = 0; r < 2; r++)
+        for (int r = 0; r < ROWS; r++)
             sum[r] *= correction[r] = ex2_approx((before[r] - from[r]) * gain);
         early();
 #pragma unroll
         for (int i = 0; i < SCORES; i++)
-            sum[i / 2 % 2] += s[i] = ex2_approx(fma(s[i], gain, shift[i / 2 % 2]));
+            if (const int r = i / 2 % 2; r < ROWS)
+                sum[r] += s[i] = ex2_approx(fma(s[i], gain, shift[r]));
     }
 
-    DEVICE void step(const Parameters &p, f32 (&s)[SCORES]) {
-        step(p, s, [] {});
+    template <int ROWS = 2> DEVICE void step(const Parameters &p, f32 (&s)[SCORES]) {
+        step<ROWS>(p, s, [] {});
     }
 
     DEVICE bool has_risen() const { return correction[0] != 1 || correction[1] != 1; }

@@ -156,7 +156,13 @@ struct Consumer {
         k.advance();
         softmax.score(p, work, SUBTILE_ROWS * warp, key, s);
         if (has_scores) fetch_next_staged(turn, key);
-        softmax.step(p, s);
+        // Batch invariance decodes here, with a few rows and no other consumer to hide their
+        // softmax.
+        if (INVARIANT && CONSUMERS == 1 &&
+            !uniform(row_at(p, work, SUBTILE_ROWS * warp + SUBTILE_ROWS / 2).exists))
+            softmax.step<1>(p, s);
+        else
+            softmax.step(p, s);
 
         wgmma_wait<0>();
         fence_operands(accum);

@@ -290,21 +290,9 @@ int64_t problem_height(const problem *work) {
 }
 
 /* On average, a group leaves half of its last tile empty. */
-int64_t likely_tile_rows(const problem *work, int64_t rows, int64_t height) {
-    if (!work->routing) return divide_up(rows, height);
-    const int64_t used = problem_used_groups(work);
-    return max_i64(divide_up(rows, height) + used / 2, used);
-}
-
 int64_t most_tile_rows(const problem *work, int64_t height) {
     const int64_t used = problem_used_groups(work);
     return used + (work->m - used) / height;
-}
-
-bool matrix_runs_along_rows(const matrix *which) {
-    const int64_t along = abs_i64(which->columns.inner.stride);
-    const int64_t down = abs_i64(which->rows.inner.stride);
-    return down == 0 || (along != 0 && along <= down);
 }
 
 bool matrix_has_vectors(const matrix *which, bool along_rows, int width) {

@@ -96,7 +96,11 @@ static inline int64_t problem_used_groups(const problem *work) {
 /* The rows that meet one B: in a routed product, as many as a fuller group has. */
 int64_t problem_height(const problem *work);
 /* The rows of tiles of this height that so many of A's rows are likely to take. */
-int64_t likely_tile_rows(const problem *work, int64_t rows, int64_t height);
+static inline int64_t likely_tile_rows(const problem *work, int64_t rows, int64_t height) {
+    if (!work->routing) return divide_up(rows, height);
+    const int64_t used = problem_used_groups(work);
+    return max_i64(divide_up(rows, height) + used / 2, used);
+}
 /* The most that all its rows can take. */
 int64_t most_tile_rows(const problem *work, int64_t height);
 
@@ -119,6 +123,10 @@ static inline bool matrix_is_nested(const matrix *which) {
 }
 /* Whether neighbours along a row are nearer in memory than those down a column. For A and B, that
  * is K-major. */
-bool matrix_runs_along_rows(const matrix *which);
+static inline bool matrix_runs_along_rows(const matrix *which) {
+    const int64_t along = abs_i64(which->columns.inner.stride);
+    const int64_t down = abs_i64(which->rows.inner.stride);
+    return down == 0 || (along != 0 && along <= down);
+}
 /* Whether it is all aligned vectors of `width`, along rows or down columns. */
 bool matrix_has_vectors(const matrix *which, bool along_rows, int width);

@@ -10,7 +10,8 @@ enum {
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
 
-/* Of the best time so far: the model cannot tell smaller gains. */
+/* Of the best time so far, for each tile already tried. The model cannot tell smaller gains, and
+ * where memory sets the pace, many tiles come that near. */
 #define WORTH_TRYING 0.985
 
 static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
@@ -175,11 +176,11 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
 
 /* Whether as few tiles of a lower kind in the table would cover the rows. Swapped tiles come in
  * finer steps, and only the plain kernel has them. */
-static bool is_needlessly_tall(const model *of, int m, int64_t rows_of_tiles) {
+static bool is_needlessly_tall(const model *of, int m) {
     enum { SWAPPED_STEP = 24 };
     const int64_t lower = wgmma_swaps(m) ? max_i64(m - SWAPPED_STEP, WGMMA_M) : m - 2 * WGMMA_M;
     return (wgmma_swaps(m) && !of->may_swap) ||
-           (!of->work->routing && rows_of_tiles * lower >= of->work->m);
+           (!of->work->routing && divide_up(of->work->m, m) * lower >= of->work->m);
 }
 
 /* A row's figures fit a pinned tile of another size less well than that size's own. */
@@ -206,12 +207,12 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     const bool pins = has_any_value(wanted->values), thins = costs == fitted->wgmma_tiles && !pins;
     candidate *each = list;
     for (; costs->m && each < list + MOST_TILES; costs++) {
+        if (thins && is_needlessly_tall(of, costs->m)) continue;
         each->m = costs->m, each->n = costs->n, each->k = (costs->k_bytes >> size_bits) * depth;
         each->k_block_cycles = costs->k_block_cycles * depth;
         const double doubt = pins ? pin_edges(each, wanted->values) : 1;
         const int m = each->m, n = each->n, k = each->k;
         const int64_t rows_of_tiles = likely_tile_rows(work, work->m, m);
-        if (thins && is_needlessly_tall(of, m, rows_of_tiles)) continue;
         if (wanted->kernel == KERNEL_MMA && size == 8)
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
@@ -277,9 +278,9 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     candidate list[MOST_TILES];
     const candidate *const end = list + list_candidates(&of, wanted, size, list);
     const char *obstacle = NULL;
-    for (;;) {
+    for (double worth = 1;; worth *= WORTH_TRYING) {
         candidate *next = NULL;
-        double least = best->cycles * WORTH_TRYING;
+        double least = best->cycles * worth;
         for (candidate *each = list; each < end; each++)
             if (each->least_cycles < least) least = (next = each)->least_cycles;
         if (!next) return best->cycles < INFINITY ? NULL : obstacle;

@@ -2,7 +2,9 @@
 
 #include "family/matmul/fusion.h"
 
-enum { FEW_MODES = 24 }; /* the inner modes that a fast kernel has room for */
+/* The inner modes that a fast kernel has room for: at most, and in most calls. Each byte of
+ * parameters adds to the host's time for a launch. */
+enum { FEW_MODES = 24, USUAL_MODES = 8 };
 
 static int64_t tile_rows(const tile_config *config, const problem *work) {
     return most_tile_rows(work, (int64_t)config->m * config->cluster_m);
@@ -176,9 +178,12 @@ void step_add_matrices(plan *made, const problem *work, const tile_config *confi
 
     /* A tiled tensor may have a mode for each of its axes and for each gap between them. */
     const int each_most = matmul_of(work->call->spec)->conv ? MAX_SPATIAL : KILN_MAX_RANK;
-    const int room = config->general ? (work->last + 3) * each_most : FEW_MODES;
+    const int count = count_inner_modes(work);
+    const int room = config->general       ? (work->last + 3) * each_most
+                     : count > USUAL_MODES ? FEW_MODES
+                                           : USUAL_MODES;
     MatrixLayout *matrices = STEP_ARRAY(made, MatrixLayout, matrices, work->last + 1);
-    Mode *modes = STEP_ARRAY(made, Mode, modes, (int)max_i64(room, count_inner_modes(work)));
+    Mode *modes = STEP_ARRAY(made, Mode, modes, (int)max_i64(room, count));
     int used = 0;
     for (int i = 0; matrices && modes && i <= work->last; i++) {
         const matrix *each = &work->matrices[i];

@@ -169,8 +169,8 @@ static inline double least_split_cycles(const model *of, const candidate *each, 
 /* No split or tail brings the time of so many blocks below this. A launch of a new shape pays for
  * the search, and this spares it most tiles and clusters. Unsplit, the blocks take whole waves.
  * With a second kernel, their work is at best spread evenly. */
-static inline double least_cycles(const model *of, const candidate *each, int64_t blocks,
-                                  double k_block_cycles) {
+__attribute__((always_inline)) static inline double
+least_cycles(const model *of, const candidate *each, int64_t blocks, double k_block_cycles) {
     const double share = (double)blocks * of->sm_share, k_blocks = (double)each->k_blocks;
     const int64_t waves = blocks <= of->sm_count ? 1 : divide_up(blocks, of->sm_count);
     const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +

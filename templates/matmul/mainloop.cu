@@ -1,10 +1,11 @@
 // The Hopper kernel's main loop: a consumer warpgroup multiplies its rows of a tile, a k-block at a
 // time, with one k-block's wgmmas in flight while the next one's are issued.
+#include "matmul/operand_pipeline.cu"
 #include "matmul/tma_loader.cu"
 
 // A warpgroup's rows are PARTS times the 64 of one wgmma.
 constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GATHERS, CLUSTER_K> OperandPipeline;
+typedef ProductPipeline<CONSUMERS * WARPGROUP_WARPS, GATHERS> OperandPipeline;
 typedef Accum Accumulators[PARTS][TILE_N / 2];
 
 struct Mainloop {

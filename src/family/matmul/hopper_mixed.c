@@ -56,7 +56,7 @@ static const char *obstacle(const problem *work, const int32_t *values) {
         return "with one quantised factor, n is 64, 128 or 192";
     if (code_row_bytes(work, values[AT_K]) > LINE_BYTES) return "with one 8-bit factor, k is 128";
     /* Beside them are two sets of fragments, and the codes on their way there. */
-    return sums > (n == 3 * WGMMA_M ? 64 : 128)
+    return sums > (n == 3 * WGMMA_M ? 64 : 160)
                ? "its accumulators and partial sums together pass the registers"
                : NULL;
 }
@@ -67,7 +67,7 @@ static int complete(int32_t *values, const problem *work, int shared_limit) {
     const int stage = values[AT_M] * k * work->matrices[A].size + n * code_row_bytes(work, k) +
                       mixed_scale_bytes(n, how.group_k ? k / how.group_k : 0,
                                         1 + how.has_zeros + how.has_offsets) +
-                      PIPELINE_STAGE_BYTES;
+                      STAGE_BARRIER_BYTES;
     if (!values[AT_STAGES])
         values[AT_STAGES] = (int32_t)max_i64(min_i64(shared_limit / stage, MAX_STAGES), 2);
     return values[AT_STAGES] * stage;
@@ -138,13 +138,29 @@ static double load_cycles(const problem *work, const tile_config *config,
 
 static const tile_cost *tiles(const fitted_numbers *fitted, int size) {
     static const tile_cost derived[] = {
-        TILE(256, 128, 128), TILE(192, 128, 128), TILE(128, 128, 128),
-        TILE(128, 192, 128), TILE(112, 128, 128), TILE(96, 128, 128),
-        TILE(64, 128, 128),  TILE(64, 192, 128),  TILE(48, 128, 256),
-        TILE(48, 128, 128),  TILE(32, 128, 256),  TILE(32, 128, 128),
-        TILE(16, 128, 256),  TILE(16, 128, 128),  TILE(128, 64, 128),
-        TILE(64, 64, 128),   TILE(32, 64, 256),   TILE(32, 64, 128),
-        TILE(16, 64, 256),   TILE(16, 64, 128),   {0},
+        TILE(256, 128, 128),
+        TILE(192, 128, 128),
+        TILE(160, 128, 128),
+        TILE(144, 128, 128),
+        TILE(128, 128, 128),
+        TILE(128, 192, 128),
+        TILE(112, 128, 128),
+        TILE(96, 128, 128),
+        TILE(64, 128, 128),
+        TILE(64, 192, 128),
+        TILE(48, 128, 256),
+        TILE(48, 128, 128),
+        TILE(32, 128, 256),
+        TILE(32, 128, 128),
+        TILE(16, 128, 256),
+        TILE(16, 128, 128),
+        TILE(128, 64, 128),
+        TILE(64, 64, 128),
+        TILE(32, 64, 256),
+        TILE(32, 64, 128),
+        TILE(16, 64, 256),
+        TILE(16, 64, 128),
+        {0},
     };
     (void)fitted, (void)size;
     return derived;

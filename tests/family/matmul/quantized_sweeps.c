@@ -81,7 +81,7 @@ static void large_4_bit_products_get_large_tiles(void **state) {
         assert_ok(call_complete_workload(op->spec, &sample));
         assert_ok(call_bind_workload(op->spec, &sample, &bound));
         plan_call(&bound, &(target){.arch = 90, .sm_count = 132}, &steps);
-        assert_in_range(steps.tile.values[AT_M], 112, 128);
+        assert_in_range(steps.tile.values[AT_M], 112, 160);
         assert_int_equal(steps.tile.values[AT_N], 128);
     }
     kiln_op_free(op);

@@ -30,14 +30,24 @@ template <class T> struct Subtile {
         }
     }
 
-    // As 64 lines of 32 bytes, one for each column. Their swizzle swaps the two halves of lines 4
-    // to 7 of every eight.
+    // As a line of 32 or 64 bytes for each column. TMA's swizzle of that width permutes a line's
+    // chunks by the count of whole 128 bytes before it.
     DEVICE void write_transposed_to(char *buffer) const {
-        const int lane = threadIdx.x % WARP_THREADS, half = (lane / 8 ^ lane / 4) % 2;
-        char *const own = buffer + (lane / 16 * 8 + lane % 8) * 32 + half * VECTOR_BYTES;
+        const int lane = threadIdx.x % WARP_THREADS;
+        if constexpr (sizeof(T) == 2) {
+            const int half = (lane / 8 ^ lane / 4) % 2;
+            char *const own = buffer + (lane / 16 * 8 + lane % 8) * 32 + half * VECTOR_BYTES;
 #pragma unroll
-        for (int i = 0; i < 4; i++)
-            stmatrix_x4_trans(own + i * 16 * 32, bit_cast<Vector<Fragment, 4>>(*this).at[i]);
+            for (int i = 0; i < 4; i++)
+                stmatrix_x4_trans(own + i * 16 * 32, bit_cast<Vector<Fragment, 4>>(*this).at[i]);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 2 * PAIRS; i++) {
+                const int column = i / 4 * 8 + lane % 4 * 2 + i % 2, row = i / 2 % 2 * 8 + lane / 4;
+                ((T *)buffer)[column * SUBTILE_ROWS + (row ^ lane % 4 * 4)] =
+                    bit_cast<Vector<T, 2>>(pairs[i / 2]).at[i % 2];
+            }
+        }
     }
 };
 

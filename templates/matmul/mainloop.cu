@@ -8,10 +8,49 @@ constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
 typedef ProductPipeline<CONSUMERS * WARPGROUP_WARPS, GATHERS> OperandPipeline;
 typedef Accum Accumulators[PARTS][TILE_N / 2];
 
+// wgmma reads tf32 from shared memory only where it is K-major. Any other A comes through
+// registers.
+constexpr bool A_IN_REGISTERS = sizeof(Stored<A>) == 4 && !A_K_MAJOR;
+
+// A warp's fragments of such an A. Each 32 rows make a box, whose lines are values of k. Odd lanes
+// read their deeper values first, so that no two lanes meet in a bank.
+struct FragmentsAcross {
+    static constexpr u32 LOWER = 8 * sizeof(f32), DEEPER = 4 * (LINE_BYTES + VECTOR_BYTES);
+    u32 first = 0;
+
+    DEVICE FragmentsAcross() {
+        const u32 lane = threadIdx.x % WARP_THREADS,
+                  row = threadIdx.x / WARP_THREADS % WARPGROUP_WARPS * SUBTILE_ROWS + lane / 4;
+        if (A_IN_REGISTERS)
+            first =
+                held(row / 32 * 32 * LINE_BYTES + swizzled(lane % 4 + lane % 2 * 4, row % 32 / 4) +
+                     row % 4 * u32(sizeof(f32)));
+    }
+
+    DEVICE Fragment load(const char *boxes, int step) const {
+        const auto word = [&](u32 flip) {
+            return *(const u32 *)(boxes + step * 8 * LINE_BYTES + (first ^ flip));
+        };
+        const Fragment read = {{word(0), word(LOWER), word(DEEPER), word(DEEPER + LOWER)}};
+        const bool odd = threadIdx.x % 2;
+        return odd ? Fragment{{read.at[2], read.at[3], read.at[0], read.at[1]}} : read;
+    }
+};
+
 struct Mainloop {
+    static constexpr int STEPS = LINE_BYTES / MMA_K_BYTES; // in a slab
+    static constexpr int REGISTERS = PARTS * (TILE_N / 2 + (A_IN_REGISTERS ? 4 * STEPS : 0));
+
+    // It depends on Sums so that only the form in use need exist.
+    template <class Sums>
+    using Product =
+        Wgmma<sizeof(Sums) / sizeof(Accum) / PARTS * 2, Stored<A>, Stored<B>, A_K_MAJOR, B_K_MAJOR>;
+
     const Stages &stages;
     const int consumer; // which warpgroup this is
     OperandPipeline::State state;
+    const FragmentsAcross across;
+    Fragment fragments[2][STEPS / 2 * PARTS];
 
     // The hook after_k_block(last) runs while the tensor cores work on that k-block.
     template <class Hook>
@@ -23,9 +62,14 @@ struct Mainloop {
             const Slab &first = stages[state.stage][0];
             const u64 a = make_smem_desc(first.a[consumer * PARTS]), b = make_smem_desc(first.b);
             pipeline.consumer_wait(state);
-            multiply(a, b, accum, k > tile.k_begin);
-            wgmma_wait<1>();
-            if (k > tile.k_begin) pipeline.consumer_release(previous);
+            for_each<0, A_IN_REGISTERS ? 2 * SLABS : 1>([&](auto batch) {
+                if constexpr (A_IN_REGISTERS)
+                    multiply_half_slab<batch.value>(b, accum, k > tile.k_begin);
+                else
+                    multiply(a, b, accum, k > tile.k_begin);
+                wgmma_wait<1>();
+                if (batch.value == 0 && k > tile.k_begin) pipeline.consumer_release(previous);
+            });
             previous = state.stage;
             after_k_block(k + TILE_K >= tile.k_end);
         }
@@ -53,8 +97,7 @@ struct Mainloop {
     }
 
     // One k-block, from the descriptors of its first slab.
-    static DEVICE void multiply(u64 a, u64 b, Accumulators &accum, bool accumulate) {
-        constexpr int STEPS = LINE_BYTES / MMA_K_BYTES; // in a slab
+    template <class Sums> static DEVICE void multiply(u64 a, u64 b, Sums &accum, bool accumulate) {
         wgmma_fence();
 #pragma unroll
         for (int step = 0; step < STEPS * SLABS * SLAB_TAPS; step++) {
@@ -62,12 +105,33 @@ struct Mainloop {
             const u64 b_line = step / STEPS * (HALO ? TILE_N * LINE_BYTES : sizeof(Slab)) / 16;
 #pragma unroll
             for (int part = 0; part < PARTS; part++)
-                Wgmma<TILE_N, Stored<A>, Stored<B>, A_K_MAJOR, B_K_MAJOR>::mma_async(
-                    accum[part],
-                    a + a_line + part * sizeof(Slab::a[0]) / 16 +
-                        step % STEPS * NEXT_STEP<A_K_MAJOR>,
-                    b + b_line + step % STEPS * NEXT_STEP<B_K_MAJOR>, step > 0 || accumulate);
+                Product<Sums>::mma_async(accum[part],
+                                         a + a_line + part * sizeof(Slab::a[0]) / 16 +
+                                             step % STEPS * NEXT_STEP<A_K_MAJOR>,
+                                         b + b_line + step % STEPS * NEXT_STEP<B_K_MAJOR>,
+                                         step > 0 || accumulate);
         }
+        wgmma_commit();
+    }
+
+    // The fragments of one half load while the wgmmas of the half before run.
+    template <int HALF, class Sums>
+    DEVICE void multiply_half_slab(u64 b, Sums &accum, bool accumulate) {
+        constexpr int SLAB = HALF / 2, FIRST = HALF % 2 * STEPS / 2, COUNT = STEPS / 2 * PARTS;
+        Fragment *const a = fragments[HALF % 2];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            a[i] = across.load(stages[state.stage][SLAB].a[consumer * PARTS + i % PARTS],
+                               FIRST + i / PARTS);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) fence_operands(a[i].at);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            Product<Sums>::mma_async(accum[i % PARTS], a[i],
+                                     b + SLAB * sizeof(Slab) / 16 +
+                                         (FIRST + i / PARTS) * NEXT_STEP<true>,
+                                     HALF > 0 || i >= PARTS || accumulate);
         wgmma_commit();
     }
 };

@@ -15,7 +15,9 @@ constexpr int CLUSTER = CLUSTER_M * CLUSTER_N;
 template <int I, int ROW_BYTES = LINE_BYTES, int PACKED = 1> struct OperandLoader {
     static constexpr bool EXACT = is_k_major<I> && !is_nested<I>; // the last box is cut to fit
     static constexpr int SHARERS = I == A ? CLUSTER_N : CLUSTER_M;
-    static constexpr int BOX_ROWS = EXACT ? TILE_ROWS<I> / SHARERS : WGMMA_M;
+    static constexpr int BOX_ROWS = EXACT           ? TILE_ROWS<I> / SHARERS
+                                    : is_k_major<I> ? WGMMA_M
+                                                    : LINE_BYTES / sizeof(Stored<I>);
     static constexpr int BOXES = TILE_ROWS<I> / BOX_ROWS, OWN = (BOXES + SHARERS - 1) / SHARERS;
     static_assert(TILE_ROWS<I> % BOX_ROWS == 0 && BOX_ROWS % 8 == 0, "boxes are whole swizzles");
     static_assert(PACKED == 1 || EXACT, "packed elements lie in plain rows");

@@ -12,7 +12,7 @@
 #include "matmul/spare_warps.cu"
 
 constexpr int WARPGROUPS = PINGPONG ? PINGPONG : CONSUMERS;
-typedef WarpRoles<WARPGROUPS, PARTS * TILE_N / 2> Roles;
+typedef WarpRoles<WARPGROUPS, Mainloop::REGISTERS> Roles;
 
 struct Shared {
     Stages stages;

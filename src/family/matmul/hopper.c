@@ -76,10 +76,17 @@ static bool make_out_map(const problem *work, bool transposed, tensor_map *map) 
     const matrix *out = &work->matrices[work->out];
     const int64_t row = transposed ? work->m : problem_out_columns(work);
     if (work->routing || row * out->size % TMA_ALIGNMENT != 0 ||
-        !make_tensor_map(out, !transposed, transposed ? LINE_BYTES / 2 : SUBTILE_ROWS, map))
+        !make_tensor_map(out, !transposed, transposed ? LINE_BYTES / out->size : SUBTILE_ROWS, map))
         return false;
-    if (transposed) map->box[0] = SUBTILE_ROWS, map->swizzle_bytes = 2 * SUBTILE_ROWS;
+    if (transposed) map->box[0] = SUBTILE_ROWS, map->swizzle_bytes = out->size * SUBTILE_ROWS;
     return true;
+}
+
+bool wgmma_stores_transposed(const problem *work) {
+    const matrix *out = &work->matrices[work->out];
+    tensor_map map;
+    return !matrix_runs_along_rows(out) && (out->size == 2 || out->size == 4) && !work->gated &&
+           !matrix_is_nested(out) && make_out_map(work, true, &map);
 }
 
 bool wgmma_can_swap(const problem *work) {
@@ -176,7 +183,11 @@ static void set_operand_maps(plan *made, size_t at, problem *work, const tile_co
         step_set_tensor_map(made, at + offsetof(TmaParams, maps), &map);
     }
     if (which->gathered) return;
-    make_tensor_map(which, k_major, exact ? share : WGMMA_M, &map);
+    make_tensor_map(which, k_major,
+                    exact     ? share
+                    : k_major ? WGMMA_M
+                              : LINE_BYTES / which->size,
+                    &map);
     if (windows) {
         map.extents[3] = map.extents[0] / windows->channels;
         map.extents[0] = windows->channels;
@@ -295,13 +306,16 @@ void hopper_add_plain_step(plan *made, const problem *work, const tile_config *c
     tile_config own = *config;
     own.dynamic = work->routing && config->cluster_m * config->cluster_n == 1 &&
                   config->shared_bytes + TILE_RING_BYTES <= arch_facts_of(gpu->arch)->shared_bytes;
+    const bool in_registers = wgmma_reads_through_registers(a);
+    if (in_registers) own.transposed = !leaves_partials(config) && wgmma_stores_transposed(work);
     const int consumers = config->pingpong ? config->pingpong : wgmma_consumers(config->m);
     hopper_add_step(made, work, &own, gpu, &(hopper_step){kernel, consumers, stage, LINE_BYTES});
     step_use_wgmma(made, (wgmma_shape){.n = (uint16_t)config->n,
                                        .a_dtype = (uint8_t)a->dtype,
                                        .b_dtype = (uint8_t)b->dtype,
                                        .a_k_major = matrix_runs_along_rows(a),
-                                       .b_k_major = matrix_runs_along_rows(b)});
+                                       .b_k_major = matrix_runs_along_rows(b),
+                                       .a_in_registers = in_registers});
 }
 
 static void add_step(plan *made, const problem *work, const tile_config *config,

@@ -167,6 +167,12 @@ bool wgmma_can_swap(const problem *work);
 static inline int wgmma_rows(int m, int n) { return wgmma_swaps(m) ? n : m; }
 /* Whether the wgmma kernels can read this operand where it lies. */
 bool wgmma_reads(const matrix *which);
+/* Whether they take it only as A: wgmma itself reads no tf32 that is not K-major. */
+static inline bool wgmma_reads_through_registers(const matrix *which) {
+    return which->dtype == KILN_F32 && !matrix_runs_along_rows(which);
+}
+/* Whether the output runs down its columns, and TMA can store it. */
+bool wgmma_stores_transposed(const problem *work);
 /* Why their producer cannot gather the problem's A, or NULL. */
 const char *wgmma_gather_obstacle(const problem *work);
 

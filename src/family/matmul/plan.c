@@ -44,7 +44,8 @@ static bool reads_in_place(int kernel, const problem *work, int side) {
     if (kernel == KERNEL_CORES || (widened && f64_mma_copies_words(which))) return true;
     if (kernel == KERNEL_FEW_ROWS && !k_major) return side == B && few_rows_reads_across(work);
     /* Only these can be transposed, and only on their way out of shared memory. */
-    if (!k_major && dtype_table[which->dtype].bits != 16 && !widened) return false;
+    const bool as_fragments = widened || (kernel == KERNEL_WGMMA && side == A && which->size == 4);
+    if (!k_major && dtype_table[which->dtype].bits != 16 && !as_fragments) return false;
     return kernel == KERNEL_WGMMA ? wgmma_reads(which)
                                   : matrix_has_vectors(which, k_major, VECTOR_BYTES / which->size);
 }
@@ -154,12 +155,12 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     return NULL;
 }
 
+/* For a kernel that takes the problem. */
 static const char *choose_tile(const problem *work, const target *gpu, const tile *wanted,
                                int kernel, schedule *best) {
-    const char *obstacle = find_obstacle(work, gpu, base_kernel(kernel), wanted->kernel);
     tile with_kernel = *wanted;
     with_kernel.kernel = kernel;
-    return obstacle ? obstacle : schedule_choose(work, gpu, &with_kernel, best);
+    return schedule_choose(work, gpu, &with_kernel, best);
 }
 
 /* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. Past one
@@ -179,7 +180,10 @@ static void offer_tiled(const problem *work, const target *gpu, const tile *want
 static const char *choose_kernel(const problem *work, const target *gpu, const tile *wanted,
                                  schedule *best) {
     static const int order[] = {KERNEL_FEW_ROWS, KERNEL_WGMMA, KERNEL_MMA, KERNEL_CORES};
-    if (wanted->kernel) return choose_tile(work, gpu, wanted, wanted->kernel, best);
+    if (wanted->kernel) {
+        const char *obstacle = find_obstacle(work, gpu, base_kernel(wanted->kernel), true);
+        return obstacle ? obstacle : schedule_choose(work, gpu, wanted, best);
+    }
     const char *reason = NULL;
     for (size_t i = 0; i < COUNT_OF(order) && !(reason && order[i] == KERNEL_CORES); i++) {
         if (find_obstacle(work, gpu, order[i], false)) continue;
@@ -205,6 +209,22 @@ bool is_better_transposed(const problem *work) {
     if (min_i64(work->m, work->n) <= FEW_ROWS && !is_tall_and_narrow(work))
         return work->n < work->m;
     return !matrix_runs_along_rows(&work->matrices[work->out]);
+}
+
+/* In tf32, wgmma needs a K-major B. Swapping the factors spares a copy of one that is not, or
+ * makes it a copy of the smaller one. */
+static void spare_tf32_copy(problem *work, const target *gpu, int kernel) {
+    const matrix *a = &work->matrices[A], *b = &work->matrices[B];
+    if (!wgmma_reads_through_registers(b) || problem_is_exact(work) || !has_wgmma(gpu) ||
+        (kernel && !is_wgmma(kernel)) || problem_is_invariant(work) ||
+        !problem_can_transpose(work) || !wgmma_reads(b) || a->tiled ||
+        min_i64(work->m, work->n) <= FEW_ROWS ||
+        (work->m >= work->n && !(matrix_runs_along_rows(a) && wgmma_reads(a))))
+        return;
+    problem_transpose(work);
+    const bool stores_well =
+        matrix_runs_along_rows(&work->matrices[work->out]) || wgmma_stores_transposed(work);
+    if (!stores_well) problem_transpose(work);
 }
 
 static void add_product(const problem *work, const target *gpu, const schedule *how, plan *made) {
@@ -246,6 +266,7 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
         plan_one_row(work, gpu, made))
         return true;
 
+    spare_tf32_copy(work, gpu, wanted.kernel);
     schedule best = {0};
     made->passed_over = choose_kernel(work, gpu, &wanted, &best);
     if (made->passed_over) return false;

@@ -249,6 +249,49 @@ static bool try_random_wgmma_tile(const char *kernel, uint64_t seed, bool run) {
     return !steps.passed_over;
 }
 
+static bool try_tf32_layouts(const char *kernel, uint64_t seed, bool run) {
+    static const int tiles[][2] = {{64, 64},   {128, 96},  {128, 128}, {64, 192},
+                                   {256, 160}, {192, 192}, {128, 256}};
+    static const int64_t extents[] = {20, 36, 64, 100, 164, 268};
+    const bool in_turns = kernel[0] == 'p';
+    const int *const edges = tiles[random_next(&seed) % (in_turns ? 4 : COUNT_OF(tiles))];
+    const uint64_t bits = random_next(&seed);
+    const int64_t m = PICK(&seed, extents), n = PICK(&seed, extents), k = PICK(&seed, extents);
+    text fields = {0};
+    text_format(&fields,
+                "{'precision': 'tf32', 'inputs': [{'name': 'c'}], 'epilogue': 'acc + c', 'tile': "
+                "{'kernel': '%s', 'm': %d, 'n': %d, 'cluster': %d, 'split_k': %d}}",
+                kernel, edges[0], edges[1], 1 << (bits >> 8) % 3,
+                in_turns || bits & 64 ? 1 : 2 + (int)(bits >> 7 & 1));
+    kiln_op *op = load_op(context, "matmul", fields.data);
+    const int64_t shapes[][3] = {{2, m, k}, {1, k, n}, {1, bits & 16 ? m : 1, n}, {2, m, n}};
+    workload sample;
+    workload_start(&sample, op->spec, KILN_F32);
+    for (int i = 0; i < 4; i++) {
+        kiln_tensor *each = workload_shape(&sample, op->spec, i, 3, shapes[i]);
+        if (bits >> i & 1) bend_transpose(each);
+    }
+    call bound;
+    plan steps;
+    assert_ok(call_bind_workload(op->spec, &sample, &bound));
+    op_plan(op, &bound, &steps);
+    int copies = 0;
+    for (int s = 0; s < steps.step_count; s++)
+        copies += !strcmp(steps.steps[s].kernel.strategy->name, "pack");
+    /* There is one only where neither factor is K-major. */
+    if (!steps.passed_over) assert_int_equal(copies, (bits & 3) == 1);
+    if (run) check_workload(op, fields.data, &sample, seed);
+    text_free(&fields);
+    kiln_op_free(op);
+    return !steps.passed_over;
+}
+
+static void tf32_reads_a_factor_that_is_not_k_major_in_place(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"wgmma", "pingpong"};
+    check_random_calls(try_tf32_layouts, kernels, COUNT_OF(kernels), on_gpu || full ? 60 : 10, 80);
+}
+
 static void random_wgmma_tiles_match_the_reference(void **state) {
     (void)state;
     check_random_calls(try_random_wgmma_tile, (const char *[]){"wgmma"}, 1,
@@ -378,6 +421,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(counting_buffers_give_exact_products),
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(random_wgmma_tiles_match_the_reference),
+        cmocka_unit_test(tf32_reads_a_factor_that_is_not_k_major_in_place),
         cmocka_unit_test(unaligned_rows_are_peeled),
         cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
         cmocka_unit_test(a_tile_too_small_for_a_warpgroup_is_passed_over),

@@ -14,6 +14,11 @@ harness = declare_dependency(link_with: support, dependencies: [internal_dep, cm
 # Tests never touch the cache of the person who runs them.
 test_env = {'KILN_CACHE_DIR': meson.current_build_dir() / 'cache', 'KILN_CACHE_PATH': ''}
 
+# Meson has the C library scribble on each block, and so on the megabytes of a context's table of
+# choices and its scratch memory. Tests that open hundreds of contexts go without that.
+no_scribbling = '0' # the value of MALLOC_PERTURB_
+
+# Long tests have a priority, so that they start first and no core idles at the end.
 subdir('core')
 subdir('kernels')
 subdir('files')

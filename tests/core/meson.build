@@ -26,13 +26,17 @@ if localedef.found() and fs.is_file('/usr/share/i18n/locales/ps_AF')
   fake_driver_env.set('LOCPATH', meson.current_build_dir())
 endif
 
-foreach name : ['background', 'cache', 'coverage', 'deploy', 'driver', 'launch', 'locales', 'plans']
+unscribbled_fake_env = fake_driver_env
+unscribbled_fake_env.set('MALLOC_PERTURB_', no_scribbling)
+
+foreach name : ['background', 'cache', 'coverage', 'deploy', 'driver', 'launch', 'locales',
+                'mismatches', 'plans']
   test(name,
        executable('test_' + name, 'test_' + name + '.c', c_args: rig_args, link_args: spied,
                   link_whole: rig, link_with: fixture, export_dynamic: true,
                   dependencies: [harness, cuda_headers]),
-       env: fake_driver_env, depends: [fake_driver, fake_nvrtc, locales], suite: 'core',
-       timeout: 300)
+       env: name in ['background', 'deploy'] ? unscribbled_fake_env : fake_driver_env,
+       depends: [fake_driver, fake_nvrtc, locales], suite: 'core', timeout: 300)
 endforeach
 
 foreach name : ['bad_specs', 'calls', 'expressions', 'spec_layers', 'tensors']

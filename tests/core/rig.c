@@ -105,17 +105,30 @@ static int is_nvrtc(struct dl_phdr_info *library, size_t size, void *user) {
 
 bool nvrtc_is_loaded(void) { return dl_iterate_phdr(is_nvrtc, NULL) != 0; }
 
-static const char *wanted_arch, *wanted_overrides;
+static const char *wanted_arch, *wanted_spec, *wanted_overrides;
 
 static void precompile(void) {
-    rig_open_with((kiln_options){.device = wanted_arch}, "add", wanted_overrides);
+    rig_open_with((kiln_options){.device = wanted_arch}, wanted_spec, wanted_overrides);
     assert_ok(kiln_precompile(rig.op, NULL, NULL));
 }
 
 void precompile_elsewhere(const char *arch, const char *overrides) {
     wanted_arch = arch;
+    wanted_spec = "add";
     wanted_overrides = overrides;
     in_child(precompile);
+}
+
+static void precompile_on_fake(void) {
+    use_fake_nvrtc();
+    precompile();
+}
+
+void precompile_on_fake_nvrtc(const char *spec, const char *overrides) {
+    wanted_arch = "sm_90";
+    wanted_spec = spec;
+    wanted_overrides = overrides;
+    in_child(precompile_on_fake);
 }
 
 static void launch_once(void) {

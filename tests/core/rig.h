@@ -6,6 +6,7 @@
 #include "spy.h"
 
 #define F32_ONLY "{'dtypes': ['f32']}"
+#define BF16_ONLY "{'dtypes': ['bf16']}"
 
 typedef struct test_rig {
     kiln_context *context;
@@ -56,6 +57,7 @@ bool nvrtc_is_loaded(void);
 
 /* Each fills ./cache from another process, so that this one has not loaded NVRTC. */
 void precompile_elsewhere(const char *arch, const char *overrides);
+void precompile_on_fake_nvrtc(const char *spec, const char *overrides); /* for sm_90 */
 void launch_elsewhere(void);
 
 /* Hidden ones too. `first`, unless NULL, gets the path of one. */

@@ -4,14 +4,11 @@ foreach function : ['malloc', 'calloc', 'realloc', 'free', 'strdup', 'getcwd', '
   heap_wraps += '-Wl,--wrap=' + function
 endforeach
 
-# Meson has the C library scribble on each block, which every tour would pay for a table of choices.
-faults_env = fake_driver_env
-faults_env.set('MALLOC_PERTURB_', '0')
 test('faults',
      executable('test_faults', 'test_faults.c', 'heap.c', 'tours.c', c_args: rig_args,
                 include_directories: '../core', link_args: spied + heap_wraps, link_whole: rig,
                 link_with: fixture, export_dynamic: true, dependencies: [harness, cuda_headers]),
-     env: faults_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)
+     env: unscribbled_fake_env, depends: [fake_driver, fake_nvrtc], suite: 'core', timeout: 300)
 
 test('faults-tuner',
      executable('test_tuner_faults', 'test_tuner_faults.c', 'heap.c', link_args: heap_wraps,

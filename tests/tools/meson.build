@@ -21,7 +21,7 @@ endforeach
 unsanitized = {'architectures': [], 'benchmark_calls': [fake_nvrtc], 'schema': [], 'shipped': []}
 foreach name, fakes : get_option('b_sanitize') == 'none' ? unsanitized : {}
   test(name, python, args: files('../python/run.py', 'test_' + name + '.py'),
-       env: cli_env + {'KILN_LIBRARY': libkiln.full_path(),
+       env: cli_env + {'KILN_LIBRARY': libkiln.full_path(), 'MALLOC_PERTURB_': no_scribbling,
                        'KILN_SCHEMA_TABLES': schema_tables.full_path()},
        depends: [kiln_cli, fakes, schema_tables], suite: 'cli', timeout: 7200)
 endforeach
@@ -35,4 +35,5 @@ test('tune', python,
 # Every test in this file needs a GPU, and run.py tells Meson when all of them were skipped. Some
 # time kernels, so no other test runs beside them.
 test('gpu', python, args: files('../python/run.py', 'test_gpu.py'), is_parallel: false,
-     env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 7200)
+     env: {'KILN_CLI': kiln_cli.full_path()}, depends: kiln_cli, suite: 'cli', timeout: 7200,
+     priority: -1)

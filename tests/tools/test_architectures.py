@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 SHARDS = 1 if os.environ.get("KILN_TEST_FULL") else 800
+# Each job plans every kernel, which takes longer than compiling one shard of them.
+JOBS = ["-j1"] if SHARDS > 1 else []
 # With the first NVRTC that compiles every kernel for each.
 ARCHS = {
     75: (12, 0),
@@ -38,7 +40,7 @@ def test_the_builtins_compile(kiln, compiler):
     # By chance, a shard may hold none of an architecture's kernels.
     for shard in range(1, min(SHARDS, 5) + 1):
         target = ["--arch", ",".join(lacking), "--shard", f"{shard}/{SHARDS}"]
-        kiln("compile", "--all", *target, timeout=7200)
+        kiln("compile", "--all", *target, *JOBS, timeout=7200)
         files = kiln.json("cache", "list")["files"]
         lacking = [arch for arch in archs if all(file["arch"] != arch for file in files)]
         if not lacking:

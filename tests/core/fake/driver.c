@@ -79,12 +79,14 @@ CUresult fake_call(const char *name, unsigned traits) {
         if (entered != CUDA_SUCCESS) return entered;                                               \
     } while (0)
 
-static void *make(size_t bytes) {
+static void *make_unset(size_t bytes) {
     void *object;
     if (posix_memalign(&object, 256, bytes) != 0) abort();
     fake_driver.objects++;
-    return memset(object, 0, bytes);
+    return object;
 }
+
+static void *make(size_t bytes) { return memset(make_unset(bytes), 0, bytes); }
 
 static CUresult release(void *object) {
     fake_driver.objects--;
@@ -469,7 +471,7 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *pointer, size_t bytes, CUmemoryPoo
     ENTER(stream && stream->capture ? IN_CONTEXT : IN_CONTEXT | UNSAFE);
     if (!pool) return misuse(__func__, CUDA_ERROR_INVALID_VALUE);
     fake_driver.scratch_allocations++;
-    *pointer = (uintptr_t)make(bytes);
+    *pointer = (uintptr_t)make_unset(bytes);
     return CUDA_SUCCESS;
 }
 

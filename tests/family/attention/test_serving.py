@@ -1,5 +1,7 @@
 """Ragged, paged, fp8 and latent attention against float64, on each kind of device."""
 
+import math
+import mmap
 import re
 from pathlib import Path
 
@@ -272,7 +274,8 @@ def test_a_far_page_has_a_64_bit_offset(device):
         }
         cache = torch.empty(shape, dtype=torch.float16, device="cuda")
     else:
-        cache = np.empty(shape, np.float16)  # the system gives it no memory until that is touched
+        memory = mmap.mmap(-1, 2 * math.prod(shape))  # only the pages that are touched exist
+        cache = np.frombuffer(memory, np.float16).reshape(shape)
     cache[70_000, :9] = operands["k"]
     out = kiln.load("paged_attention")(operands | {"k": cache, "v": cache})
     assert_allclose(out.tolist(), batch.exact()[0], 2e-3, 2e-3)

@@ -217,7 +217,7 @@ static void a_pinned_value_wins_over_a_tuned_one_key_by_key(void **state) {
 
 static void a_chain_may_be_as_long_as_its_limit_says(void **state) {
     (void)state;
-    char path[16] = "abs", spec[64];
+    char path[24] = "abs", spec[64];
     for (int length = 2; length <= 17; length++) {
         snprintf(spec, sizeof spec, "{'extends': '%s'}", path);
         snprintf(path, sizeof path, "%d.json", length);

@@ -55,6 +55,7 @@ static kiln_status compile(const char *source, const char *library) {
                                "-nostdlib",
                                "-fvisibility=hidden",
                                "-fno-exceptions",
+                               "-fno-asynchronous-unwind-tables",
                                "-fno-strict-aliasing",
                                "-ffp-contract=off",
                                "-fsanitize=bounds,signed-integer-overflow,shift",

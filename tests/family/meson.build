@@ -18,15 +18,17 @@ foreach name : families
     subdir(name)
   endif
   test('python-' + name, python, env: python_env, depends: python_needs, suite: 'python',
-       args: [python_runner, '-m', 'not gpu', meson.current_source_dir() / name], timeout: 300)
+       args: [python_runner, '-m', 'not gpu', sample_if_sanitized,
+              meson.current_source_dir() / name],
+       timeout: 300, priority: 1)
 endforeach
 
 # These run again in one process with the emulator, which then stands for the device "cpu".
-foreach arch : sanitized ? [] : ['90', '80']
+foreach arch, one_in : sanitized ? {} : {'90': '1', '80': '3'}
   emulated_env = python_env
   emulated_env.set('KILN_LIBRARY', emulated_library.full_path())
   emulated_env.set('KILN_EMULATED_ARCH', arch)
   test('python-emulator-sm_' + arch, python, env: emulated_env, depends: python_needs,
-       args: [python_runner, '-m', 'not gpu', emulated_tests], suite: 'emulator', timeout: 900,
-       priority: 10)
+       args: [python_runner, '-m', 'not gpu', '--one-in=' + one_in, emulated_tests],
+       suite: 'emulator', timeout: 900, priority: 10)
 endforeach

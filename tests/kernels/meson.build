@@ -6,7 +6,8 @@ kernel_support = static_library('kernel-support', family_cases, 'buffers.c', 'lo
                                 'sweep.c', 'tile_sweep.c', dependencies: harness)
 kernel_harness = declare_dependency(link_with: kernel_support, dependencies: harness,
                                     include_directories: '.')
-test_kernels = executable('test_kernels', 'test_kernels.c', dependencies: kernel_harness)
+test_kernels = executable('test_kernels', 'test_kernels.c', 'traits.c',
+                          dependencies: kernel_harness)
 
 # Sanitizers see only the host's code, and a quarter of the cases reach all its families.
 sanitized = get_option('b_sanitize') != 'none'

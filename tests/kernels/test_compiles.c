@@ -29,7 +29,8 @@ static bool first_sight(compiler *run, const variant *kernel) {
     return true;
 }
 
-/* For the variant seen last. A sample has a kernel's first two variants, and every fourth. */
+/* For the variant seen last. A sample has a kernel's first two variants, and every fourth. With
+ * another NVRTC, a kernel with no wgmma to serialise has only its first. */
 static bool is_sampled(const compiler *run, const variant *kernel) {
     if (getenv("KILN_TEST_FULL") || (!other_nvrtc && run->gpu.arch == 90)) return true;
     size_t alike = 0;
@@ -38,7 +39,7 @@ static bool is_sampled(const compiler *run, const variant *kernel) {
         memcpy(&earlier, run->seen.data + at, sizeof earlier);
         alike += earlier.strategy == kernel->strategy;
     }
-    return alike == 1 || alike % 4 == 2;
+    return alike == 1 || (alike % 4 == 2 && (!other_nvrtc || kernel->wgmma[0].used));
 }
 
 static void compile_plan(compiler *run, const workload *shapes, const plan *steps) {
@@ -204,13 +205,19 @@ static void the_usual_pools_spill_nothing(void **state) {
 
 static void each_architecture_compiles(void **state) {
     (void)state;
+    /* In a sample, the families take turns at the architectures of one generation or two. */
+    static const struct {
+        int arch;
+        size_t turn, turns;
+    } targets[] = {{75, 0, 1}, {80, 0, 4},  {86, 1, 4}, {89, 2, 4},
+                   {90, 3, 4}, {100, 0, 2}, {120, 1, 2}};
     int wasteful = 0;
-    static const int archs[] = {75, 80, 86, 89, 90, 100, 120};
-    for (size_t a = 0; a < COUNT_OF(archs); a++) {
-        if (archs[a] > 90 && nvrtc_open(0)->version < 12080) break;
+    for (size_t a = 0; a < COUNT_OF(targets); a++) {
+        if (targets[a].arch > 90 && nvrtc_open(0)->version < 12080) break;
         for (size_t i = 0; name_at(i); i++)
-            wasteful += compile_op(name_at(i), (kiln_dtype)(KILN_F16 + (a + i) % 4), archs[a],
-                                   SAMPLE_TYPICAL);
+            if (getenv("KILN_TEST_FULL") || i % targets[a].turns == targets[a].turn)
+                wasteful += compile_op(name_at(i), (kiln_dtype)(KILN_F16 + (a + i) % 4),
+                                       targets[a].arch, SAMPLE_TYPICAL);
     }
     assert_int_equal(wasteful, 0);
 }

@@ -1,5 +1,7 @@
 /* The checks can fail: each row breaks a template on purpose, and the emulator must notice. */
+#include "codegen/source.h"
 #include "emulator.h"
+#include "family/family.h"
 #include "harness.h"
 #include "verify/verify.h"
 
@@ -152,8 +154,8 @@ static const mutation mutations[] = {
     {"a window is one key longer", "attention", CAUSAL_HALVES, "ends[r] - own - window",
      "ends[r] - own - window - 1", WRONG},
     {"keys below 0 are read", "attention", CAUSAL_HALVES, "key >= -pass * APART", "true", BOUNDS},
-    {"a large score is not subtracted first", "attention", CAUSAL_HALVES, "fabs(shift[1])) > 1024",
-     "fabs(shift[1])) > 3e38f", WRONG},
+    {"a large score is not subtracted first", "attention", CAUSAL_HALVES,
+     "fabs(shift[ROWS - 1])) > 1024", "fabs(shift[ROWS - 1])) > 3e38f", WRONG},
     {"f32 attention drops the low parts", "attention", "{'dtypes': ['f32']}",
      "bit_cast<u32>(x - bit_cast<f32>(parts.high.at[i]))", "0", WRONG},
     {"a staged mask is read before it arrives", "attention", HOPPER_ATTENTION,
@@ -174,14 +176,44 @@ static const mutation mutations[] = {
      "mean = sum * factor * 1.02f", WRONG},
 };
 
+typedef struct hunt {
+    const mutation *row;
+    verifier run;
+} hunt;
+
+static bool is_mutated(const hunt *self, const workload *shapes) {
+    kiln_op *op = self->run.op;
+    call bound;
+    plan steps;
+    text sources = {0};
+    assert_ok(call_bind_workload(op->spec, shapes, &bound));
+    op_plan(op, &bound, &steps);
+    for (int s = 0; s < steps.step_count; s++)
+        assert_ok(source_generate(op->spec, &steps.steps[s].kernel, &sources));
+    const bool found = strstr(text_string(&sources), self->row->from) != NULL;
+    text_free(&sources);
+    return found;
+}
+
+static kiln_status verify_if_mutated(void *user, const workload *shapes) {
+    hunt *self = user;
+    if (is_mutated(self, shapes)) return verify_workload(&self->run, shapes);
+    self->run.result.calls++; /* which seeds the next call's data, as in `kiln verify` */
+    return KILN_OK;
+}
+
 static void is_caught(void **state) {
     const mutation *row = *state;
     kiln_context *context;
     assert_ok(emulator_open(90, NULL, &context));
     kiln_op *op = load_op(context, row->spec, row->overrides);
     emulator_mutate(row->from, row->to);
-    const kiln_status status = verify_awkward(&(verifier){.op = op, .seed = 1, .guard_bytes = 256},
-                                              default_dtype(op->spec, op->spec->dtypes));
+    sampler from = {.spec = op->spec,
+                    .dtype = default_dtype(op->spec, op->spec->dtypes),
+                    .gpu = &context->device->target,
+                    .visit = verify_if_mutated,
+                    .user = &(hunt){row, {.op = op, .seed = 1, .guard_bytes = 256}}};
+    const kiln_status status = sample_each(&from, SAMPLE_AWKWARD);
     assert_true(status == KILN_ERROR_MISMATCH || status == KILN_ERROR_DRIVER);
     assert_contains(kiln_last_error(), row->symptom);
     kiln_op_free(op);

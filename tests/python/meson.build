@@ -33,6 +33,8 @@ elif get_option('b_sanitize') not in ['none', 'undefined']
 endif
 
 python_runner = files('run.py')
+# For the tests with many cases, which take far longer under a sanitizer.
+sample_if_sanitized = sanitized ? '--one-in=2' : []
 python_needs = [libkiln, native, kiln_cli, embed_example, llama_example, llama_emulated,
                 resnet_example, resnet_emulated, emulated_library, multiply_example]
 python_tests = {'gpu': ['-m', 'gpu', meson.current_source_dir(),
@@ -46,7 +48,12 @@ endforeach
 foreach name, selection : python_tests
   # Meson puts a dependency's folder on the loader's path, where the fake would hide the driver.
   fakes = name in ['llama', 'llama_serving', 'resnet'] ? [fake_driver, fake_nvrtc] : []
-  test('python-' + name, python, args: [python_runner, selection], env: python_env,
+  env = python_env
+  if name.startswith('llama')
+    env.set('MALLOC_PERTURB_', no_scribbling)
+    selection += sample_if_sanitized
+  endif
+  test('python-' + name, python, args: [python_runner, selection], env: env,
        depends: python_needs + fakes, suite: 'python', timeout: 300)
 endforeach
 

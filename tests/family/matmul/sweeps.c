@@ -397,17 +397,17 @@ static void a_tile_too_small_for_a_warpgroup_is_passed_over(void **state) {
 
 static void each_tile_is_right_or_refused(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, 60, true});
+    check_search_space(&(tile_sweep){"linear", "", "bf16", on_any_kernel, 100, true});
 }
 
 static void each_tile_is_right_or_refused_in_f32(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "f32", on_any_kernel, 60, false});
+    check_search_space(&(tile_sweep){"linear", "", "f32", on_any_kernel, 120, false});
 }
 
 static void each_tile_is_right_or_refused_in_f64(void **state) {
     (void)state;
-    check_search_space(&(tile_sweep){"linear", "", "f64", on_any_kernel, 50, false});
+    check_search_space(&(tile_sweep){"linear", "", "f64", on_any_kernel, 100, false});
 }
 
 static void each_tile_is_right_or_refused_in_tf32(void **state) {

@@ -6,11 +6,13 @@
 #   beyond_a_schema.txt   optional: patterns of the refusals that only the loader can make
 #   test_NAME.py          its comparison with NumPy; any other test_*.py there runs with it
 emulated_tests = files('test_invariance.py')
+# Shard 0 has matmul's largest product, whose reference is slow under a sanitizer.
+sweep_shard = sanitized ? ['1', '4'] : []
 foreach name : families
   if fs.is_file(name / 'sweeps.c')
     sweeps = executable('test_' + name, name / 'sweeps.c', dependencies: kernel_harness)
     foreach device : ['emulator', 'gpu']
-      test(name + '-' + device, sweeps, args: [device, sanitized ? ['0', '4'] : []], env: test_env,
+      test(name + '-' + device, sweeps, args: [device, sweep_shard], env: test_env,
            suite: device, timeout: 900, priority: 10)
     endforeach
   endif

@@ -163,6 +163,10 @@ SHARED_FUNCTION int halo_patch_bytes(int filter_height) {
     return PATCH_EDGE * (PATCH_EDGE + filter_height - 1) * LINE_BYTES;
 }
 
+// ---- short_k.cu ----
+
+#define SHORT_K_CONSTANTS(X) X(RUN) /* the neighbouring outputs that a lane stores at once */
+
 // ---- few_channels.cu ----
 
 #define FEW_CHANNELS_CONSTANTS(X)                                                                  \

@@ -16,6 +16,7 @@ enum {
     KERNEL_FEW_CHANNELS,
     KERNEL_HALO,
     KERNEL_GEMV,
+    KERNEL_SHORT_K,
     KERNEL_END
 };
 static inline bool is_wgmma(int kernel) {
@@ -80,7 +81,8 @@ typedef struct matmul_kernel {
 } matmul_kernel;
 
 extern const matmul_kernel cores_kernel, mma_kernel, wgmma_kernel, few_rows_kernel, small_kernel,
-    pingpong_kernel, depthwise_kernel, few_channels_kernel, halo_kernel, gemv_kernel;
+    pingpong_kernel, depthwise_kernel, few_channels_kernel, halo_kernel, gemv_kernel,
+    short_k_kernel;
 
 static inline const matmul_kernel *matmul_kernel_of(int kernel) {
     static const matmul_kernel *const kernels[KERNEL_END] = {
@@ -88,7 +90,8 @@ static inline const matmul_kernel *matmul_kernel_of(int kernel) {
         [KERNEL_WGMMA] = &wgmma_kernel,         [KERNEL_FEW_ROWS] = &few_rows_kernel,
         [KERNEL_SMALL] = &small_kernel,         [KERNEL_PINGPONG] = &pingpong_kernel,
         [KERNEL_DEPTHWISE] = &depthwise_kernel, [KERNEL_FEW_CHANNELS] = &few_channels_kernel,
-        [KERNEL_HALO] = &halo_kernel,           [KERNEL_GEMV] = &gemv_kernel};
+        [KERNEL_HALO] = &halo_kernel,           [KERNEL_GEMV] = &gemv_kernel,
+        [KERNEL_SHORT_K] = &short_k_kernel};
     return kernels[kernel];
 }
 
@@ -153,6 +156,9 @@ static inline bool problem_is_invariant(const problem *work) {
  * routed or gated. */
 bool products_are_small(const problem *work, const target *gpu);
 bool plan_small(problem *work, const target *gpu, plan *made);
+/* Whether the kernel `short_k` takes a problem, and is the best for it. */
+bool suits_short_k(const problem *work, const target *gpu);
+bool plan_short_k(const problem *work, const target *gpu, plan *made);
 /* Whether the kernel `gemv` is the best for a problem that it takes. */
 bool suits_gemv(const problem *work);
 bool plan_gemv(problem *work, const target *gpu, plan *made);

@@ -38,6 +38,7 @@ sources += files(
   'samples.c',
   'schedule.c',
   'shapes.c',
+  'short_k.c',
   'small.c',
   'step.c',
   'tiling.c',

@@ -17,9 +17,9 @@ static kiln_status check_tile(const tile *chosen) {
     return check_kernel_limits(chosen, KERNEL_END, broken_at_every_size);
 }
 
-const char *const matmul_kernel_names[] = {"general",      "cores", "mma",      "wgmma",
-                                           "few_rows",     "small", "pingpong", "depthwise",
-                                           "few_channels", "halo",  "gemv",     NULL};
+const char *const matmul_kernel_names[] = {
+    "general",   "cores",        "mma",  "wgmma", "few_rows", "small", "pingpong",
+    "depthwise", "few_channels", "halo", "gemv",  "short_k",  NULL};
 
 const tile_form matmul_tiles = {
     .kernels = matmul_kernel_names,
@@ -262,6 +262,8 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
     if (tile_is_empty(&wanted) && !windowed && products_are_small(work, gpu) &&
         plan_small(work, gpu, made))
         return true;
+    if (wanted.kernel == KERNEL_SHORT_K || (tile_is_empty(&wanted) && suits_short_k(work, gpu)))
+        return plan_short_k(work, gpu, made);
     if ((!wanted.kernel || wanted.kernel == KERNEL_FEW_ROWS) && !has_any_value(wanted.values) &&
         plan_one_row(work, gpu, made))
         return true;

@@ -59,6 +59,22 @@ static const kernel_case cases[] = {
      "{'dtype': 'f32', 'shapes': {'a': [13, 1, 5, 7], 'b': [11, 7, 3]}}", "small"},
     {"matmul: small products, four warps each", "matmul", NULL,
      "{'dtype': 'f16', 'shapes': {'a': [133, 36, 44], 'b': [133, 44, 40]}}", "small"},
+    {"matmul: short_k, in one step of k", "linear", "{" ON("short_k") "}",
+     "{'dtype': 'f16', 'shapes': {'x': [150, 8], 'weight': [13, 8], 'bias': [13]}}", "short_k"},
+    {"matmul: short_k, with an epilogue over several tiles of columns", "linear",
+     "{" GATE "," ON("short_k") "}",
+     "{'dtype': 'bf16', 'shapes': {'x': [37, 24], 'weight': [88, 24], 'shift': [37, 88], 'keep': "
+     "[37, 1]}, 'scalars': {'s': 0.5}}",
+     "short_k"},
+    {"matmul: short_k, with batches of b and an f32 output", "matmul",
+     "{'out_dtype': 'f32', " ON("short_k") "}",
+     "{'dtype': 'bf16', 'shapes': {'a': [2, 41, 32], 'b': [2, 32, 36]}, 'strides': {'b': [1440, 1, "
+     "40]}}",
+     "short_k"},
+    {"matmul: short_k, as a pointwise conv in groups", "conv", "{'groups': 2, " ON("short_k") "}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 32, 9, 8], 'weight': [80, 16, 1, 1], 'bias': [80], "
+     "'out': [2, 80, 9, 8]}, 'strides': {'x': [2304, 1, 256, 32], 'out': [5760, 1, 640, 80]}}",
+     "short_k"},
     {"matmul: pingpong", "linear", IN("bf16", GATE "," ON("pingpong")), NULL, NULL},
     {"matmul: pingpong of three consumers", "linear",
      "{'epilogue': 'gelu(acc)', 'tile': {'kernel': 'pingpong', 'm': 64, 'n': 192, 'cluster': 2}}",

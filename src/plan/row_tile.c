@@ -117,28 +117,45 @@ static void hold_transposed(const tile *chosen, const row_layout *layout, row_gr
 
 /* With a row in each lane, a merge is shared by few elements, so a thread takes as many as its
  * registers hold. So many threads side by side read a whole cache line. */
-enum { LANES_UNROLL = 6, LEAST_LANES_UNROLL = 4, LINE_VECTORS = 8, LANES_BLOCK = 256 };
+enum {
+    LONG_LANES_UNROLL = 8,
+    LANES_UNROLL = 6,
+    LEAST_LANES_UNROLL = 4,
+    LINE_VECTORS = 8,
+    LANES_BLOCK = 256
+};
+
+/* A lean kernel may hold more, where that halves a block or saves a second pass. */
+static int most_lanes_unroll(const row_layout *lanes, bool lean) {
+    const int64_t needed = power_of_two_up(divide_up(lanes->vectors, LONG_LANES_UNROLL));
+    const bool fills =
+        needed == LANES_BLOCK / LINE_VECTORS || needed == 2 * ROOMY_BLOCK / LINE_VECTORS;
+    return lean && fills ? LONG_LANES_UNROLL : LANES_UNROLL;
+}
 
 /* False if the rows are not in vectors, or would then leave SMs idle, or the tile forbids it. */
-static bool hold_in_lanes(const tile *chosen, const row_space *space, const target *gpu,
+static bool hold_in_lanes(const tile *chosen, const row_space *space, const target *gpu, bool lean,
                           row_layout *layout, row_groups *groups) {
     const row_layout lanes = row_layout_choose(space, true, true);
+    const int most = most_lanes_unroll(&lanes, lean);
     if (lanes.width == 1 || lanes.groups < (int64_t)LINE_VECTORS * usual_sm_count(gpu) ||
-        chosen->values[ROW_TILE_UNROLL] > LANES_UNROLL ||
+        chosen->values[ROW_TILE_UNROLL] > most ||
         max_i64(chosen->values[ROW_TILE_THREADS], chosen->values[ROW_TILE_GROUP]) > ROOMY_BLOCK)
         return false;
-    const int64_t needed = power_of_two_up(divide_up(lanes.vectors, LANES_UNROLL));
+    const int64_t needed = power_of_two_up(divide_up(lanes.vectors, most));
     const bool fits = needed <= 2 * ROOMY_BLOCK / LINE_VECTORS;
     const int64_t group = fits ? needed : LANES_BLOCK / LINE_VECTORS;
     *layout = lanes;
     groups->most_threads = ROOMY_BLOCK;
     groups->splits = row_tile_value(chosen, ROW_TILE_SPLITS, 1);
-    row_groups_fit(chosen, group * LINE_VECTORS > LANES_BLOCK ? ROOMY_BLOCK : LANES_BLOCK, group,
+    /* Half a line is better than a block whose registers leave it alone on its SM. */
+    const int side_by_side = lean && lanes.width == 8 ? LINE_VECTORS / 2 : LINE_VECTORS;
+    row_groups_fit(chosen, group * side_by_side > LANES_BLOCK ? ROOMY_BLOCK : LANES_BLOCK, group,
                    groups);
     const int64_t unroll = divide_up(lanes.vectors, groups->group);
-    groups->unroll = row_tile_value(chosen, ROW_TILE_UNROLL,
-                                    unroll > LANES_UNROLL ? LEAST_LANES_UNROLL
-                                                          : max_i64(unroll, LEAST_LANES_UNROLL));
+    groups->unroll =
+        row_tile_value(chosen, ROW_TILE_UNROLL,
+                       unroll > most ? LEAST_LANES_UNROLL : max_i64(unroll, LEAST_LANES_UNROLL));
     return true;
 }
 
@@ -234,7 +251,7 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
         hold_transposed(chosen, layout, groups);
     else if (!across)
         hold_along(chosen, layout, cluster_limit(gpu), lean, groups);
-    else if (!load.lanes || !hold_in_lanes(chosen, space, gpu, layout, groups))
+    else if (!load.lanes || !hold_in_lanes(chosen, space, gpu, load.lean, layout, groups))
         hold_across(chosen, layout, groups);
     if (groups->threads > groups->most_threads) groups->most_threads = MAX_THREADS;
     groups->clustered = groups->splits > 1;

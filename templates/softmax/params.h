@@ -11,6 +11,7 @@ enum { OUT, LSE, NEW_MAX = LSE, NEW_SUM, CORRECTION };
 enum { SCALE, MASKED_BELOW, DIAGONAL };
 
 #define SOFTMAX_CONSTANTS(X)                                                                       \
+    X(BLOCKS)     /* whose registers must fit an SM */                                             \
     X(HELD)       /* the row stays in registers */                                                 \
     X(MODE)       /* a softmax_mode */                                                             \
     X(MASK_BYTES) /* of a mask's element; 0 for no mask; -1 for `mask_bytes` */                    \

@@ -148,7 +148,7 @@ DEVICE void put_state(const Row &row, int r, Online<real> before, Online<real> t
     }
 }
 
-KERNEL(THREADS, 1) softmax_rows(const __grid_constant__ Parameters p) {
+KERNEL(THREADS, BLOCKS) softmax_rows(const __grid_constant__ Parameters p) {
     Row row(p);
     const Index visible = CAUSAL ? visible_keys(p, row) : 0;
     pdl_sync();

@@ -9,6 +9,19 @@ static const strategy strategies[] = {
     [KERNEL_PASSES] = ROWS("passes"),
 };
 
+/* A block that holds rows in its lanes waits at each merge, so its SM needs other blocks. A lean
+ * kernel of so few scores a thread can do with the registers that leave room for two of the
+ * largest. */
+static int least_blocks(const plan *made, const row_layout *layout, const row_groups *groups,
+                        bool lean) {
+    enum { MOST_SCORES = 32 };
+    const bool in_lanes = layout->across && layout->width > 1 && made->tile.kernel == KERNEL_HELD;
+    return lean && in_lanes && made->real == KILN_F32 &&
+                   groups->unroll * layout->width <= MOST_SCORES
+               ? 2
+               : 1;
+}
+
 bool softmax_plan(const call *bound, const target *gpu, plan *made) {
     const spec *op = bound->spec;
     softmax_rows rows;
@@ -36,10 +49,10 @@ bool softmax_plan(const call *bound, const target *gpu, plan *made) {
                        groups.threads * layout.width * 2 * dtype_size(made->real));
     const bool wide = rows_are_wide(&space, &layout, &groups);
     if (layout.general) step_ignore_dtype(made, bound, mask_of(op));
-    STEP_CONSTANTS(made, SOFTMAX_CONSTANTS, .HELD = made->tile.kernel == KERNEL_HELD,
-                   .MODE = (int32_t)softmax_of(op)->mode,
-                   .MASK_BYTES = layout.general ? -1 : mask_bytes,
-                   .CAUSAL = layout.general || rows.causal);
+    STEP_CONSTANTS(
+        made, SOFTMAX_CONSTANTS, .BLOCKS = least_blocks(made, &layout, &groups, load.lean),
+        .HELD = made->tile.kernel == KERNEL_HELD, .MODE = (int32_t)softmax_of(op)->mode,
+        .MASK_BYTES = layout.general ? -1 : mask_bytes, .CAUSAL = layout.general || rows.causal);
     STEP_PARAMS(made, SoftmaxParams, .mask_bytes = mask_bytes,
                 .rows_a_query = make_divisor(rows.rows_a_query, wide),
                 .queries = make_divisor(rows.queries, wide), .diagonal = rows.diagonal);

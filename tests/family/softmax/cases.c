@@ -47,6 +47,8 @@ static const kernel_case cases[] = {
     {"softmax: steps with rows in lanes", "softmax_step", "{'axis': 0}",
      "{'dtype': 'f16', 'shapes': {'x': [20, 8456], 'running_max': [8456], 'running_sum': [8456]}}",
      "held"},
+    {"softmax: seven vectors of rows in lanes", "softmax", "{'axis': 0}",
+     "{'dtype': 'bf16', 'shapes': {'x': [197, 8456]}}", "held"},
     {"softmax: causal on a middle axis", "softmax", "{'axis': -2, 'causal': true}",
      "{'dtype': 'f32', 'shapes': {'x': [2, 9, 12, 5]}}", "held"},
     {"softmax: long columns", "log_softmax", "{'axis': 0}",

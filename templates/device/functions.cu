@@ -34,6 +34,18 @@ template <class T> DEVICE T gated(T x, T weight) {
 DEVICE f32 gated(f32 x, f32 weight) { return maximum(x, -0x1.fffffep127f) * weight; }
 
 template <class T> DEVICE T silu(T x) { return gated(x, sigmoid(x)); }
+
+// x / (1 + exp(-x)), in 11 instructions for 15. exp(-x) is the square of 2^t, times 1 + r for what
+// rounding t left out. Both sides of the fraction are scaled down, so that the square overflows
+// only where the result is 0. At +inf, r is NaN, which saturates to 0.
+DEVICE f32 silu(f32 x) {
+    constexpr f32 SCALE = 0x1p-32f, LN_4 = 1.38629436f, LN_4_EXCESS = 3.80930842e-9f;
+    x = maximum(x, -128.0f);
+    const f32 t = x * -0.721347520f, r = fma(t, LN_4_EXCESS, fma(t, -LN_4, -x));
+    const f32 root = ex2_approx(t), factor = fmin(fmax(fma(r, SCALE, SCALE), 0.0f), 1.0f);
+    return x * (SCALE * reciprocal(fma(root * factor, root, SCALE)));
+}
+
 template <class T> DEVICE T gelu(T x) {
     return gated(x, T(0.5) * erfc(x * T(-0.70710678118654752)));
 }

@@ -8,6 +8,10 @@
 // row's first and last may stick out of it, and only their lanes within it are stored. A warp pays
 // for that if any of its threads must, so a band of rows numbers its inner vectors first, and
 // leaves its edges to warps of their own.
+//
+// With LAYERED, ragged rows are cut along the outermost axis into UNROLL layers, and a thread owns
+// the same place in each. The coordinates stand still along that axis, so what follows from them is
+// worked out once.
 #pragma slot constants
 
 #include "device/space.cu"
@@ -17,6 +21,8 @@
 typedef Either<WIDE, i64, i32> Index;
 
 #pragma slot parameters
+
+constexpr bool ONE_PLACE = STACKED || LAYERED; // a thread's vectors share their number
 
 struct Place {
     Index starts[STRIDED]; // of the row
@@ -44,7 +50,7 @@ DEVICE Index take_ragged(const Parameters &p, Index &number) {
 // The vectors are numbered along a row first. With STACKED, each number stands for a whole stack.
 DEVICE Place place_of(const Parameters &p, Index first, int u) {
     Place at;
-    Index number = STACKED ? first : first + u * THREADS;
+    Index number = ONE_PLACE ? first : first + u * THREADS;
     at.real = number < Index(p.vectors);
     if (!at.real) number = first;
     at.length = Index(p.axes[0].extent.value);
@@ -67,6 +73,14 @@ DEVICE Place place_of(const Parameters &p, Index first, int u) {
         if constexpr (OUTER > 0) at.starts[t] += offset_at<OUTER>(p.axes + 1 + STACKED, t, number);
     }
     if constexpr (RAGGED) at.column -= (at.starts[INPUTS] + Index(p.skew)) & (WIDTH - 1);
+    if constexpr (LAYERED > 0) {
+        at.real &= number < Index(p.all_rows) - u * Index(p.rows);
+        const Index layer = at.real ? u * Index(p.axes[RANK - 1].extent.value) : 0;
+#pragma unroll
+        for (int t = 0; t < STRIDED; t++)
+            if (t < TENSORS || t >= TENSORS + LAYERED)
+                at.starts[t] += layer * Index(p.axes[RANK - 1].strides[t]);
+    }
     return at;
 }
 
@@ -101,6 +115,18 @@ DEVICE void read_inputs(const Parameters &p, const Place &at, int first, Values<
     });
 }
 
+// The lanes whose bits are set in `inside`, in the fewest aligned stores: each one is a request to
+// the L2 cache.
+template <class T, int N> DEVICE void store_part(T *to, const Vector<T, N> &lanes, u32 inside) {
+    constexpr u32 ALL = (1u << N) - 1;
+    if ((inside & ALL) == ALL) store(to, lanes), inside = 0;
+    if constexpr (N > 1) {
+        const auto halves = bit_cast<Vector<Vector<T, N / 2>, 2>>(lanes);
+        store_part(to, halves.at[0], inside);
+        store_part(to + N / 2, halves.at[1], inside >> N / 2);
+    }
+}
+
 template <int N>
 DEVICE void write_outputs(const Parameters &p, const Place &at, int first, Values<N> &values) {
     for_each<INPUTS, TENSORS>([&](auto output) {
@@ -110,13 +136,12 @@ DEVICE void write_outputs(const Parameters &p, const Place &at, int first, Value
             data<I>(p.arguments) + (N == 1 ? offset_of<I>(p, at, first) : at.starts[I] + at.column);
         if (N == 1 || at.is_whole()) {
             store(to, lanes);
-        } else if (at.column < at.length) {
+        } else if constexpr (RAGGED) {
+            if (at.column >= at.length) return;
             const Index remaining = at.length - at.column;
             const u32 inside = bits_between(at.column < 0 ? -int(at.column) : 0,
                                             remaining < N ? int(remaining) : N);
-#pragma unroll
-            for (int lane = 0; lane < N; lane++)
-                if (inside >> lane & 1) store_one(to + lane, lanes.at[lane]);
+            store_part(to, lanes, inside);
         }
     });
 }
@@ -144,8 +169,13 @@ template <int N> DEVICE bool evaluate_vector(const Parameters &p, Values<N> *val
     return memo.regular;
 }
 
-KERNEL(THREADS) elementwise_indexed(const __grid_constant__ Parameters p) {
-    const Index first = Index(blockIdx.x) * (THREADS * (STACKED ? 1 : UNROLL)) + Index(threadIdx.x);
+// A thread waits for each layer's loads in turn, so an SM needs many threads to keep memory busy.
+constexpr int LAYERED_SM_THREADS = 1536;
+constexpr int BLOCKS = LAYERED > 0 && THREADS >= 128 ? LAYERED_SM_THREADS / THREADS : 0;
+
+KERNEL(THREADS, BLOCKS) elementwise_indexed(const __grid_constant__ Parameters p) {
+    const Index first =
+        Index(blockIdx.x) * (THREADS * (ONE_PLACE ? 1 : UNROLL)) + Index(threadIdx.x);
     pdl_sync();
     if (first >= Index(p.vectors)) return;
 

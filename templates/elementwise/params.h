@@ -31,7 +31,8 @@ typedef struct StreamParams {
     X(RANK)    /* of `axes` */                                                                     \
     X(WIDE)    /* indices have 64 bits */                                                          \
     X(RAGGED)  /* rows start and end at any alignment */                                           \
-    X(STACKED) /* a thread's vectors are neighbours along axis 1 */
+    X(STACKED) /* a thread's vectors are neighbours along axis 1 */                                \
+    X(LAYERED) /* 0; or they lie a layer apart, and share so many coordinates */
 
 enum { ROW_EDGE_VECTORS = 3 };
 
@@ -42,6 +43,7 @@ typedef struct IndexedParams {
     // With RAGGED: a band has 2^band_shift rows, and each row so many vectors besides its edges.
     i64 rows, band_shift;
     Divisor inner_vectors;
+    i64 all_rows; // with LAYERED, where `rows` and `axes` are those of one layer
 } IndexedParams;
 
 // ---- transpose.cu, whose axes are x, y and then the batch's ----

@@ -12,6 +12,9 @@ enum {
     THREADS = 256,
     STACK_THREADS = 128, /* a stack takes many registers, so smaller blocks fill an SM better */
     STACK_ROWS = 4,
+    LAYERS = 4,
+    LAYER_LANES = 8,                 /* more would spill */
+    LEAST_LAYERED_VECTORS = 1 << 20, /* their threads fill a large GPU */
     LEAST_BANDS = 16,
     RAGGED_VECTORS = 4, /* in a shorter row, too many lanes would lie outside it */
 };
@@ -84,6 +87,25 @@ static int find_stack_axis(const spec *op, const walk *space) {
     return 0;
 }
 
+/* The outermost axis's extent in each of so many layers, or 0 if layers do not suit the call. It is
+ * a multiple of the width, so that all layers are aligned alike. Layers leave a thread few
+ * registers, so they are only for ops that move data by subscripts. */
+static int64_t layer_extent(const spec *op, const walk *space, const layout *chosen, int layers) {
+    const walk_axis *outer = &space->axes[space->rank - 1];
+    const int coordinates = op->program.coordinate_count;
+    if (!chosen->ragged || space->rank < 2 || coordinates == 0 || layers < LAYERS ||
+        chosen->width > LAYER_LANES || op->indexing.long_sources ||
+        op->tensor_count > op->input_count + 1)
+        return 0;
+    for (int i = 0; i < op->input_count; i++)
+        if (!op->program.variables[i].subscripted) return 0;
+    for (int i = 0; i < coordinates; i++)
+        if (outer->strides[op->tensor_count + i] != 0) return 0;
+    const int64_t extent =
+        divide_up(outer->extent, (int64_t)layers * chosen->width) * chosen->width;
+    return extent * layers - outer->extent <= outer->extent / 8 ? extent : 0;
+}
+
 /* Enough vectors for 16 bytes of the first output, so that each thread keeps as much in flight. One
  * that widens a lone input takes twice as many, as a cast does in stream.c. */
 static int usual_unroll(const walk *space, int lead, int width) {
@@ -96,7 +118,12 @@ bool elementwise_plan_indexed(const call *bound, walk *space, plan *made) {
     const int lead = op->input_count;
     layout chosen = choose_layout(op, space, widest_vector(space));
     const int stack_axis = chosen.ragged || chosen.width == 1 ? 0 : find_stack_axis(op, space);
-    const int unroll = stack_axis ? STACK_ROWS : usual_unroll(space, lead, chosen.width);
+    const bool wants_layers = chosen.width == LAYER_LANES &&
+                              space->count / LAYER_LANES >= LEAST_LAYERED_VECTORS &&
+                              layer_extent(op, space, &chosen, LAYERS);
+    const int unroll = stack_axis     ? STACK_ROWS
+                       : wants_layers ? LAYERS
+                                      : usual_unroll(space, lead, chosen.width);
     made->tile.kernel = KERNEL_INDEXED;
     vector_tile split = vector_tile_complete(
         &made->tile, (vector_tile){stack_axis ? STACK_THREADS : THREADS, chosen.width, unroll});
@@ -109,13 +136,20 @@ bool elementwise_plan_indexed(const call *bound, walk *space, plan *made) {
     const int64_t row_vectors =
         divide_up(length + (chosen.ragged ? chosen.width - 1 : 0), chosen.width);
     const int64_t stacks = divide_up(height, split.unroll);
-    const int64_t rows = space->count / (length * height);
+    const int64_t all_rows = space->count / (length * height);
+    const int64_t layer = layer_extent(op, space, &chosen, split.unroll);
+    int64_t rows = all_rows;
+    if (layer) {
+        walk_axis *outer = &space->axes[space->rank - 1];
+        rows = all_rows / outer->extent * layer;
+        outer->extent = layer;
+    }
     /* A band has a row for each thread of a warp, unless filling the last would waste much. */
     const int band =
         chosen.ragged && rows >= LEAST_BANDS * (int64_t)WARP_THREADS ? WARP_THREADS : 1;
     const int64_t vectors = divide_up(rows, band) * band * row_vectors * stacks;
     const int64_t blocks =
-        divide_up(vectors, (int64_t)split.threads * (stacked ? 1 : split.unroll));
+        divide_up(vectors, (int64_t)split.threads * (stacked || layer ? 1 : split.unroll));
     if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
 
     const bool wide = needs_wide_index(bound, space->count);
@@ -125,11 +159,12 @@ bool elementwise_plan_indexed(const call *bound, walk *space, plan *made) {
         .lanes = (uint8_t)chosen.width, .guarded = true, .stacked = stacked, .narrow = !wide};
     STEP_CONSTANTS(made, INDEXED_CONSTANTS, .THREADS = split.threads, .WIDTH = chosen.width,
                    .UNROLL = split.unroll, .RANK = space->rank, .WIDE = wide,
-                   .RAGGED = chosen.ragged, .STACKED = stacked);
+                   .RAGGED = chosen.ragged, .STACKED = stacked,
+                   .LAYERED = layer ? op->program.coordinate_count : 0);
     STEP_PARAMS(made, IndexedParams, .vectors = vectors,
                 .skew = first_element(space, lead) & (chosen.width - 1),
                 .row_vectors = make_divisor(band * row_vectors, wide),
-                .stacks = make_divisor(stacks, wide), .rows = rows,
+                .stacks = make_divisor(stacks, wide), .rows = rows, .all_rows = all_rows,
                 .band_shift = __builtin_ctz((unsigned)band),
                 .inner_vectors = make_divisor(max_i64(row_vectors - ROW_EDGE_VECTORS, 1), wide));
     step_add_arguments(made, bound, space->data);

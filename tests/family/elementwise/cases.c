@@ -185,6 +185,14 @@ static const kernel_case cases[] = {
      "{'dtype': 'f16', 'shapes': {'x': [13, 39, 42]}, 'scalars': {'left': 1, 'right': 2, 'top': 2, "
      "'value': 3}}",
      "indexed"},
+    {"indexed: a border round layers, of which the last is short", "pad",
+     "{'tile': {'size': 1024, 'threads': 32}}",
+     "{'dtype': 'bf16', 'shapes': {'x': [61, 3, 34]}, 'scalars': {'left': 1, 'right': 2, 'top': 2, "
+     "'value': 3}, 'offsets': {'x': 1}}",
+     "indexed"},
+    {"indexed: a border round layers of bands", "pad", "{'tile': {'size': 1024, 'threads': 64}}",
+     "{'dtype': 'f32', 'shapes': {'x': [15, 130, 17]}, 'scalars': {'left': 2, 'bottom': 1}}",
+     "indexed"},
     {"indexed: a border round nothing", "pad", NULL,
      "{'dtype': 'u8', 'shapes': {'x': [3, 0, 70]}, 'scalars': {'left': 5, 'top': 2, 'value': 7}}",
      "indexed"},

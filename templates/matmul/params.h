@@ -355,6 +355,7 @@ typedef struct GemvParams {
     X(LEAVES_ROOM)    /* in shared memory, for the next grid to start beside this one */           \
     X(PRESCALED)      /* B's scales multiply its codes in 16 bits, which is exact */               \
     X(RAGGED_SCALES)  /* an inner tensor starts or ends within a word */                           \
+    X(ALIGNED_SCALES) /* only B has inner tensors, and their rows are aligned vectors */           \
     X(SCALES_IN_RUNS) /* a bit for each factor whose scales in a k-block lie side by side */
 
 typedef struct QuantizedTmaParams {

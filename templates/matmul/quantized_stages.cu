@@ -151,6 +151,10 @@ template <int I> struct ScaleLoader {
     static constexpr int RUN = SCALES_IN_RUNS >> I & 1 ? OWN : 1;
     static constexpr int RUN_WORDS = covering_words(RUN, sizeof(Element));
     static constexpr int STAGE_WORDS = COUNT * OWN / RUN * RUN_WORDS * OWNERS;
+    // Each run is whole aligned vectors, which take far fewer copies than its words.
+    static constexpr bool IN_VECTORS =
+        I == B && ALIGNED_SCALES && RUN * sizeof(Element) % VECTOR_BYTES == 0;
+    static constexpr int VECTOR_LINES = VECTOR_BYTES / sizeof(Element);
     static_assert(LOADERS >= TILE_ROWS<I>, "each row has a thread");
 
     // By number among the tensors that it has.
@@ -179,7 +183,7 @@ template <int I> struct ScaleLoader {
     // Rows past the edge repeat the tile's first.
     DEVICE ScaleLoader(const Parameters &p, const Tile &tile, char *words, u32 *tables) {
         const int line = threadIdx.x % SHARERS * OWN;
-        staged = words + held(threadIdx.x * 4);
+        staged = words + held(threadIdx.x * (IN_VECTORS ? VECTOR_BYTES : 4));
         own = tables +
               held(FIRST_WORD<I> + Tables::line_at(0, line) + Tables::place(threadIdx.x / SHARERS));
         first_k = held(line * Tables::SPAN);
@@ -204,6 +208,11 @@ template <int I> struct ScaleLoader {
         return (u32 *)(staged + stage) + ((tensor * OWN + i) / RUN * RUN_WORDS + w) * OWNERS;
     }
 
+    DEVICE Vector<Element, VECTOR_LINES> *vector(int stage, int tensor, int i) const {
+        return (Vector<Element, VECTOR_LINES> *)(staged + stage) +
+               (tensor * OWN + i) / VECTOR_LINES * OWNERS;
+    }
+
     DEVICE void prefetch(Index k) const {
 #pragma unroll
         for (int tensor = 0; tensor < COUNT; tensor++)
@@ -225,9 +234,13 @@ template <int I> struct ScaleLoader {
     DEVICE void copy(int stage, Index k) const {
         if (is_idle()) return;
 #pragma unroll
-        for (int turn = 0; turn < COUNT * OWN; turn += RUN) {
+        for (int turn = 0; turn < COUNT * OWN; turn += IN_VECTORS ? VECTOR_LINES : RUN) {
             const int tensor = turn / OWN, i = turn % OWN, left = blocks - block_of(k, i);
             const char *const at = element(tensor, block_of(k, i));
+            if constexpr (IN_VECTORS) {
+                cp_async(vector(stage, tensor, i), at, left > 0);
+                continue;
+            }
             const int skew = skew_of(at);
             const int bytes =
                 left <= 0 ? 0 : skew + (left < RUN ? left : RUN) * int(sizeof(Element));
@@ -243,6 +256,10 @@ template <int I> struct ScaleLoader {
     }
 
     DEVICE f32 value(int stage, Index k, int tensor, int i) const {
+        if constexpr (IN_VECTORS)
+            return scale_value(bit_cast<Vector<Element, VECTOR_LINES>>(
+                                   Fragment(*(const Fragment *)vector(stage, tensor, i)))
+                                   .at[i % VECTOR_LINES]);
         const int first = i / RUN * RUN, byte = i % RUN * sizeof(Element), w = byte / 4;
         const u32 low = *word(stage, tensor, first, w);
         const u32 high = w + 1 < RUN_WORDS ? *word(stage, tensor, first, w + 1) : 0;

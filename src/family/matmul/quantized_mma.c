@@ -59,6 +59,18 @@ static bool has_ragged_scales(const problem *work) {
     return ends % 4 != 0;
 }
 
+static bool has_aligned_scales(const problem *work, int tile_k) {
+    const quantization *a = problem_quantization(work, A), *b = problem_quantization(work, B);
+    bool aligned = !has_inner_scale(a) && !has_offsets(a) && has_scales_in_runs(work, B, tile_k);
+    for (int companion = 0; companion < COMPANION_END; companion++) {
+        const matrix *which = &work->matrices[b->tensors[companion]];
+        const int width = VECTOR_BYTES / which->size;
+        aligned = aligned && (!which->is_inner || (tile_k >= width * b->block_k &&
+                                                   matrix_has_vectors(which, true, width)));
+    }
+    return aligned;
+}
+
 static const char *block_obstacle(const problem *work, int side) {
     const quantization *of = problem_quantization(work, side);
     if (of->block_k % (multiplies_integers(work) ? 32 : 16) != 0)
@@ -151,6 +163,7 @@ static void add_step(plan *made, const problem *given, const tile_config *config
                    .LEAVES_ROOM = arch->pdl && 2 * warp.blocks_an_sm * config->shared_bytes <=
                                                    arch->shared_bytes,
                    .PRESCALED = is_prescaled(work), .RAGGED_SCALES = has_ragged_scales(work),
+                   .ALIGNED_SCALES = has_aligned_scales(work, config->k),
                    .SCALES_IN_RUNS = has_scales_in_runs(work, A, config->k) << A |
                                      has_scales_in_runs(work, B, config->k) << B);
 }

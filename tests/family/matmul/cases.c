@@ -157,6 +157,13 @@ static const kernel_case cases[] = {
      "{" NORM ", 'quantized': {'weight': {" U4_128
      "}}, 'tile': {'k': 256, 'stages': 3, 'cluster': 2}}",
      CALL("bf16", "4512", "40, 2256", "40, 36", ", 'norm_weight': [4512]"), "few_rows"},
+    {"matmul: scales that are copied as vectors", "linear",
+     WEIGHTS(NVFP4, "'kernel': 'few_rows', 'n': 112, 'k': 512"),
+     CALL("bf16", "11, 1280", "130, 640", "130, 80", ""), "few_rows"},
+    {"matmul: scales and zero points that are copied as vectors", "linear",
+     WEIGHTS(CODES("u4", "1, 32") ", 'zero': true",
+             "'kernel': 'few_rows', 'n': 32, 'k': 512, 'cluster': 2"),
+     CALL("f16", "3, 1664", "40, 832", "40, 52", ", 'weight_zero': [40, 52]"), "few_rows"},
     {"matmul: gemv, round its rings", "linear", "{" CONSTANT ", " NORM "}",
      "{'dtype': 'bf16', 'shapes': {'x': [3104], 'weight': [2201, 3104], 'norm_weight': [3104], "
      "'bias': [2201]}}",

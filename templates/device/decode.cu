@@ -20,6 +20,12 @@ DEVICE u32 and_or(u32 bits, u32 mask, u32 set) {
     return bits;
 }
 
+// (bits & mask) ^ flipped, likewise.
+DEVICE u32 and_xor(u32 bits, u32 mask, u32 flipped) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(bits) : "r"(mask), "r"(flipped));
+    return bits;
+}
+
 // The bits of `ones` where `mask` is 1, and elsewhere those of `zeros`.
 DEVICE u32 select_bits(u32 ones, u32 zeros, u32 mask) {
     asm("lop3.b32 %0, %0, %1, %2, 0xe4;" : "+r"(ones) : "r"(zeros), "r"(mask));
@@ -67,6 +73,27 @@ template <class Half> DEVICE Vector<u32, 4> decode_u4(u32 word, u32 addend) {
                                      i % 2 ? POWER_PAIR<Half, EXPONENT_BIAS<Half> - 4>
                                            : POWER_PAIR<Half, EXPONENT_BIAS<Half>>,
                                      addend);
+    return pairs;
+}
+
+// The same of the two codes in one byte. Each half gets the byte and keeps one nibble.
+template <class Half> DEVICE u32 decode_u4_byte(u32 word, u32 byte, u32 addend) {
+    return fma_pair<Half>(prmt(word, 0, byte * 0x1111) & 0x00f0000f,
+                          POWER_PAIR<Half, EXPONENT_BIAS<Half>> - (4 << 16 + FRACTION_BITS<Half>),
+                          addend);
+}
+
+// Eight i8 over 2^INTEGER_SHIFT, as the pairs (0, 2), (1, 3), (4, 6) and (5, 7). That order takes
+// fewer instructions than decode_words.
+template <class Half> DEVICE Vector<u32, 4> decode_i8(u32 first, u32 second) {
+    Vector<u32, 4> pairs;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        const u32 word = (i < 2 ? first : second) >> i % 2 * 8;
+        pairs.at[i] = fma_pair<Half>(and_xor(word, 0xff * BOTH_HALVES, 0x80 * BOTH_HALVES),
+                                     POWER_PAIR<Half, EXPONENT_BIAS<Half>>,
+                                     PAIR_SIGNS | POWER_PAIR<Half, 7 - INTEGER_SHIFT<Half>>);
+    }
     return pairs;
 }
 

@@ -1,29 +1,20 @@
 // One row of A by B, or a few rows that each have an expert, from sm_90 on. A row's blocks share
-// B's pairs of rows evenly. A unit of work is one k-block of one pair, and the warps take units in
-// turn from a ring in shared memory. A block takes half an SM, so the next kernel has room to fill
-// its own ring, and memory stays busy while one grid ends and the next gets its row.
-//
-// In step s of a unit, lane l reads vector l of 512 bytes of both rows. Quad g gives the tensor
-// cores rows g and g + 8, and their k of A come in as column g ^ 2s. So
-// each lane is left with the sums of just one step.
+// B's bands of TILE_N rows evenly. A unit of work is one k-block of one band, and the warps take
+// units in turn from a ring in shared memory. A block takes about half an SM, so the next kernel
+// has room to fill its own ring, and memory stays busy while one grid ends and the next gets its
+// row.
 #pragma slot constants
 
-#include "device/mma.cu"
 #include "device/tma.cu"
 #include "matmul/epilogue.cu"
+#include "matmul/gemv_sums.cu"
 #include "matmul/norm.cu"
 
-typedef Stored<A> Half;
 typedef RowNorms<VECTOR_BYTES / sizeof(Half)> Norms;
 
-constexpr int WARPS = THREADS / WARP_THREADS, STEPS = 4;
-constexpr int QUAD_K = GEMV_QUAD_BYTES / sizeof(Half);
-static_assert(TILE_K == WARP_THREADS * QUAD_K && GEMV_ROW_BYTES == WARP_THREADS * GEMV_QUAD_BYTES,
-              "a quad has a step for each of its lanes");
+constexpr int WARPS = THREADS / WARP_THREADS;
 
 DEVICE int lesser(int a, int b) { return a < b ? a : b; }
-DEVICE u32 lane_id() { return threadIdx.x % WARP_THREADS; }
-DEVICE u32 own_step() { return lane_id() % 4 ^ lane_id() / 8; }
 
 // ---- A ----
 
@@ -31,77 +22,96 @@ DEVICE u32 own_step() { return lane_id() % 4 ^ lane_id() / 8; }
 template <int I> DEVICE void copy_row(const Parameters &p, i64 start, void *to) {
 #pragma unroll 1
     for (u32 v = threadIdx.x; v < u32(p.k) / 8; v += THREADS)
-        cp_async((Fragment *)to + v, data<I>(p.arguments) + start + 8 * v, true);
+        cp_async((Fragment *)to + staged_vector(v), data<I>(p.arguments) + start + 8 * v, true);
     cp_async_commit();
 }
 
-// A thread normalises the vectors that it copied.
+// A thread normalises the vectors that it copied, and puts each in the decoder's order.
 DEVICE void finish_a(const Parameters &p, char *shared) {
+    typedef Norms::Chunk Chunk;
+    Fragment *const a = (Fragment *)shared, *const weights = (Fragment *)(shared + p.partials_at);
+    [[maybe_unused]] real factor = 1;
     cp_async_wait<0>();
     if constexpr (NORM) {
-        typedef Norms::Chunk Chunk;
-        Fragment *const a = (Fragment *)shared, *const weights =
-                                                    (Fragment *)(shared + p.partials_at);
         const Norms norms((real *)(shared + p.squares_at), 1);
         real squares = 0;
 #pragma unroll 2
         for (u32 v = threadIdx.x; v < u32(p.k) / 8; v += THREADS)
-            Norms::add_squares(bit_cast<Chunk>(Fragment(a[v])), squares);
+            Norms::add_squares(bit_cast<Chunk>(Fragment(a[staged_vector(v)])), squares);
         norms.gather(squares);
-        const real factor = norms.factor(p, 0);
+        factor = norms.factor(p, 0);
+    }
 #pragma unroll 2
-        for (u32 v = threadIdx.x; v < u32(p.k) / 8; v += THREADS)
-            a[v] = bit_cast<Fragment>(Norms::apply(bit_cast<Chunk>(Fragment(a[v])), factor,
-                                                   bit_cast<Chunk>(Fragment(weights[v]))));
+    for (u32 v = threadIdx.x; (NORM || IS_REORDERED) && v < u32(p.k) / 8; v += THREADS) {
+        const u32 at = staged_vector(v);
+        Fragment x = a[at];
+        if constexpr (NORM)
+            x = bit_cast<Fragment>(
+                Norms::apply(bit_cast<Chunk>(x), factor, bit_cast<Chunk>(Fragment(weights[at]))));
+        a[at] = in_decoded_order(x);
     }
     __syncthreads();
 }
 
 // ---- B ----
 
-struct Unit {
-    int pair, k_block;
-
-    // Where the lane's own step starts, in QUAD_K.
-    DEVICE int own_quad() const { return k_block * WARP_THREADS + 8 * own_step() + lane_id() / 4; }
-    DEVICE bool is_inside(const Parameters &p) const { return own_quad() * QUAD_K < int(p.k); }
-    DEVICE int row_bytes(const Parameters &p) const {
-        return lesser(int(p.k) * int(sizeof(Half)) - k_block * GEMV_ROW_BYTES, GEMV_ROW_BYTES);
-    }
-};
-
 // A block's share of B, and its ring. Every unit has an mbarrier of its own.
 struct Weights {
     const Parameters &p;
     char *shared;
-    int first_pair, units;
-    i64 start; // of the expert
+    int units;
+    i64 expert_bytes[PART_END]; // from the first expert to this one
 
-    DEVICE void choose(Index expert) { start = ROUTED ? batch_offset<B>(p, expert) : 0; }
+    DEVICE Band &band(int number) const { return ((Band *)(shared + p.bands_at))[number]; }
+
+    // The whole block calls it. Rows past the edge repeat the last.
+    DEVICE void find_rows(int first, int count) const {
+#pragma unroll 1
+        for (u32 i = threadIdx.x; i < count; i += THREADS) {
+            const Index row = stored_row<B>(p, lesser(first + i, int(p.n) - 1));
+            for_each_part<CODES>([&](auto part) {
+                constexpr int T = TENSOR<part.value>;
+                band(i / TILE_N).starts[PARTS_BEFORE<part.value>][i % TILE_N] =
+                    (const char *)(data<T>(p.arguments) + row_offset<T>(p, row));
+            });
+        }
+    }
+
+    DEVICE void choose(Index expert) {
+        for_each_part<CODES>([&](auto part) {
+            constexpr int T = TENSOR<part.value>;
+            expert_bytes[part.value] = ROUTED ? batch_offset<T>(p, expert) * sizeof(Stored<T>) : 0;
+        });
+    }
 
     DEVICE Unit unit(int number) const {
         const int k_block = divmod(number, p.k_blocks);
-        return {first_pair + number, k_block};
+        return {number, k_block};
     }
-    // A last pair with one row has it twice.
-    DEVICE Index row(const Unit &of, int i) const {
-        return stored_row<B>(p, lesser(2 * of.pair + i, int(p.n) - 1));
+    DEVICE u32 row_bytes(const Unit &of) const {
+        return u32(lesser(int(p.k) - of.k_block * TILE_K, TILE_K)) / QUAD_K * GEMV_QUAD_BYTES;
     }
     DEVICE const char *source(const Unit &of, int i) const {
-        return (const char *)(data<B>(p.arguments) + start + row_offset<B>(p, row(of, i))) +
-               of.k_block * GEMV_ROW_BYTES;
+        return band(of.band).start<CODES>(i) + (expert_bytes[CODES] + u32(of.k_block * ROW_BYTES));
+    }
+    template <int PART>
+    DEVICE const UnitScales::Element *element(const Unit &of, int i, int k) const {
+        return (const UnitScales::Element *)(band(of.band).start<PART>(i) + expert_bytes[PART]) +
+               u32(block_at<B>(k)) * p.matrices[TENSOR<PART>].columns.stride;
     }
     DEVICE u64 *barrier(int number) const { return (u64 *)(shared + p.barriers_at) + number; }
-    DEVICE char *stage(int at) const { return shared + p.ring_at + at * 2 * GEMV_ROW_BYTES; }
+    DEVICE char *stage(int at) const { return shared + p.ring_at + at * GEMV_UNIT_BYTES; }
 
     DEVICE void load(int number, int at) const {
         const Unit own = unit(number);
-        if (!elect_one()) return;
-        mbarrier_arrive_expect_tx(barrier(number), 2 * own.row_bytes(p));
+        const char *sources[TILE_N];
 #pragma unroll
-        for (int i = 0; i < 2; i++)
-            cp_async_bulk(stage(at) + i * GEMV_ROW_BYTES, source(own, i), own.row_bytes(p),
-                          barrier(number));
+        for (int i = 0; i < TILE_N; i++) sources[i] = source(own, i);
+        if (!elect_one()) return;
+        mbarrier_arrive_expect_tx(barrier(number), TILE_N * row_bytes(own));
+#pragma unroll
+        for (int i = 0; i < TILE_N; i++)
+            cp_async_bulk(stage(at) + i * ROW_BYTES, sources[i], row_bytes(own), barrier(number));
     }
 
     DEVICE void fill_ring(int warp) const {
@@ -115,49 +125,36 @@ struct Weights {
         for (int number = first; number < lesser(units, p.prefetched); number += WARPS) {
             const Unit own = unit(number);
             if (elect_one())
-                for (int i = 0; i < 2; i++)
-                    cp_async_bulk_prefetch(source(own, i), own.row_bytes(p));
+                for (int i = 0; i < TILE_N; i++)
+                    cp_async_bulk_prefetch(source(own, i), row_bytes(own));
         }
+    }
+
+    // The warps read the scales one unit ahead, which is early enough only from the L2 cache.
+    DEVICE void prefetch_scales() const {
+#pragma unroll 1
+        for (int i = threadIdx.x; HAS_INNER && i < units * TILE_N; i += THREADS) {
+            const Unit own = unit(i / TILE_N);
+            for_each_part<SCALES>([&](auto part) {
+                prefetch_l2(element<part.value>(own, i % TILE_N, own.k_block * TILE_K));
+            });
+        }
+    }
+    DEVICE UnitScales scales(int number) const {
+        const Unit own = unit(number < units ? number : 0);
+        const int k = own.is_inside(p) ? own.own_k() : 0;
+        UnitScales found = {};
+        for_each_part<SCALES>([&](auto part) {
+#pragma unroll
+            for (int i = 0; i < 2; i++)
+                found.stored[part.value][i] =
+                    load_one(element<part.value>(own, 2 * own_pair() + i, k));
+        });
+        return found;
     }
 };
 
-// ---- The product ----
-
-// Past the end of k a quad multiplies whatever is there.
-DEVICE void multiply(const Fragment *a, const Fragment *b, f32 (&own)[2]) {
-    f32 sums[STEPS][4] = {};
-#pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-        const Fragment upper = b[step * WARP_THREADS + lane_id()];
-        const Fragment lower = b[(STEPS + step) * WARP_THREADS + lane_id()];
-        const Fragment x = a[step * WARP_THREADS + (lane_id() ^ 8 * step)];
-#pragma unroll
-        for (int w = 0; w < 4; w += 2)
-            mma_sync<Half>(sums[step],
-                           Fragment{{upper.at[w], lower.at[w], upper.at[w + 1], lower.at[w + 1]}},
-                           x.at[w], x.at[w + 1]);
-    }
-#pragma unroll
-    for (int step = 0; step < STEPS; step++)
-#pragma unroll
-        for (int i = 0; i < 2; i++)
-            if (step == 0 || step == own_step())
-                own[i] = lane_id() & 4 ? sums[step][2 * i + 1] : sums[step][2 * i];
-}
-
-// Each half of the warp gets the sum of one row.
-DEVICE f32 add_up(const Parameters &p, const char *shared, const Unit &unit, const char *stage) {
-    f32 sums[2];
-    multiply((const Fragment *)shared + unit.k_block * (TILE_K / 8), (const Fragment *)stage, sums);
-    if (!unit.is_inside(p)) sums[0] = sums[1] = 0;
-    const bool second = lane_id() >= WARP_THREADS / 2;
-    f32 sum = (second ? sums[1] : sums[0]) +
-              __shfl_xor_sync(~0u, second ? sums[0] : sums[1], WARP_THREADS / 2);
-#pragma unroll
-    for (int other = WARP_THREADS / 4; other > 0; other /= 2)
-        sum += __shfl_xor_sync(~0u, sum, other);
-    return sum;
-}
+// ---- The kernel ----
 
 // Before pdl_wait, the ids are only a guess. A routed grid waits before it lets the next one start,
 // so that a product which follows it guesses right.
@@ -178,38 +175,55 @@ template <class P> DEVICE bool find_expert(const P &p, Tile &tile, int pairs) {
     return true;
 }
 
-KERNEL(THREADS, 2) matmul_gemv(const __grid_constant__ Parameters p) {
+// This never runs, but holds so many values at once that the compiler has to give every thread
+// GEMV_CLAIMED_REGISTERS. No other way raises a kernel's count.
+DEVICE void claim_registers(volatile u32 *words) {
+    u32 values[GEMV_CLAIMED_REGISTERS];
+#pragma unroll
+    for (int i = 0; i < GEMV_CLAIMED_REGISTERS; i++) values[i] = *words;
+#pragma unroll
+    for (int i = 0; i < GEMV_CLAIMED_REGISTERS; i++) *words = values[i];
+}
+
+KERNEL(GEMV_BOUND_THREADS, 1) matmul_gemv(const __grid_constant__ Parameters p) {
     if constexpr (!ROUTED) pdl_launch_dependents();
     char *const shared = shared_memory();
     const int warp = uniform(threadIdx.x / WARP_THREADS), k_blocks = int(p.k_blocks.value);
     const int row = ROUTED ? blockIdx.x % u32(p.m) : 0,
               block = blockIdx.x / (ROUTED ? u32(p.m) : 1);
-    const int first_pair = block * p.block_pairs + lesser(block, p.larger_blocks);
-    const int pairs = p.block_pairs + (block < p.larger_blocks), units = pairs * k_blocks;
-    Weights weights = {p, shared, first_pair, units};
-    Tile tile = {0, 0, row, 2 * first_pair, 0, 0, row + 1};
-    f32 *const partials = (f32 *)(shared + p.partials_at);
+    const int first_band = block * p.block_bands + lesser(block, p.larger_blocks);
+    const int bands = p.block_bands + (block < p.larger_blocks), pairs = bands * PAIRS,
+              units = bands * k_blocks;
+    Weights weights = {p, shared, units};
+    Tile tile = {0, 0, row, TILE_N * first_band, 0, 0, row + 1};
+    const Partials partials = {shared + p.partials_at, pairs};
 
 #pragma unroll 1
     for (int number = threadIdx.x; number < units; number += THREADS)
         mbarrier_init(weights.barrier(number), 1);
+    weights.find_rows(tile.column, TILE_N * bands);
     __syncthreads();
     if constexpr (EARLY) {
-        if constexpr (NORM) copy_row<NORM>(p, 0, partials);
+        if constexpr (NORM) copy_row<NORM>(p, 0, partials.shared);
         weights.fill_ring(warp);
     } else if constexpr (ROUTED) {
         prefetch_guess(p, weights, row, warp);
     } else {
         weights.prefetch(warp);
     }
+    if constexpr (!ROUTED) weights.prefetch_scales();
+    UnitScales next;
+    if constexpr (EARLY) next = weights.scales(warp);
     pdl_sync();
 
     copy_row<A>(p, row_offset<A>(p, row), shared);
     if constexpr (!EARLY) {
-        if constexpr (NORM) copy_row<NORM>(p, 0, partials);
+        if constexpr (NORM) copy_row<NORM>(p, 0, partials.shared);
         if (!find_expert(p, tile, pairs)) return cp_async_wait<0>();
         weights.choose(tile.batch);
         weights.fill_ring(warp);
+        if constexpr (ROUTED) weights.prefetch_scales();
+        next = weights.scales(warp);
     }
     const bool delivers = int(threadIdx.x) < pairs;
     const Index column = tile.column + 2 * threadIdx.x;
@@ -222,9 +236,13 @@ KERNEL(THREADS, 2) matmul_gemv(const __grid_constant__ Parameters p) {
 #pragma unroll 1
     for (int number = warp, at = warp; number < units; number += WARPS, at += WARPS) {
         while (at >= p.stages) at -= p.stages;
+        const UnitScales scales = next;
+        next = weights.scales(number + WARPS);
         mbarrier_wait(weights.barrier(number), 0);
-        const f32 sum = add_up(p, shared, weights.unit(number), weights.stage(at));
-        if (lane_id() % (WARP_THREADS / 2) == 0) partials[2 * number + (lane_id() > 0)] = sum;
+        const Unit unit = weights.unit(number);
+        partials.put(p, unit,
+                     Terms((const Fragment *)shared + unit.k_block * (TILE_K / 8),
+                           (const Fragment *)weights.stage(at), scales));
         // Every lane's reads have gone into those sums, so the stage is free.
         __syncwarp();
         if (number + p.stages < units) weights.load(number + p.stages, at);
@@ -233,8 +251,7 @@ KERNEL(THREADS, 2) matmul_gemv(const __grid_constant__ Parameters p) {
 
     if (!delivers) return;
     f32 sums[2] = {};
-#pragma unroll 4
-    for (int i = threadIdx.x * k_blocks; i < int(threadIdx.x + 1) * k_blocks; i++)
-        sums[0] += partials[2 * i], sums[1] += partials[2 * i + 1];
+    partials.add_up(p, threadIdx.x, sums);
     own.finish(p, offsets.of[OUT], column, sums);
+    if (CLAIMS_REGISTERS && p.stages == 0) claim_registers((u32 *)shared);
 }

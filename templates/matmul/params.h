@@ -330,14 +330,23 @@ SHARED_FUNCTION int few_rows_shared_bytes(int m, int n, int accum_bytes) {
 
 // ---- gemv.cu ----
 
-enum { GEMV_QUAD_BYTES = 4 * VECTOR_BYTES, GEMV_ROW_BYTES = WARP_THREADS * GEMV_QUAD_BYTES };
+enum { GEMV_QUAD_BYTES = 4 * VECTOR_BYTES, GEMV_UNIT_BYTES = 2 * WARP_THREADS * GEMV_QUAD_BYTES };
+
+#define GEMV_CONSTANTS(X)                                                                          \
+    X(EARLY)            /* as few_rows.cu has it */                                                \
+    X(ORDERED)          /* the sums have the bits that mixed_wgmma.cu gives with no split */       \
+    X(HAS_OFFSETS)      /* B may have offsets, or zero points that decoding does not take off */   \
+    X(CLAIMS_REGISTERS) /* so many that two blocks do not fit an SM */
+
+// A thread has at most the 96 registers that a block of GEMV_BOUND_THREADS would leave it.
+enum { GEMV_BOUND_THREADS = 640, GEMV_CLAIMED_REGISTERS = 82 };
 
 // Shared memory has x, and then these parts. The norm's weight is where the partial sums will be.
 typedef struct GemvParams {
     Divisor k_blocks;
-    i32 block_pairs, larger_blocks; // so many of the first blocks have one pair more
-    i32 partials_at, squares_at, barriers_at, ring_at;
-    i32 stages;
+    i32 block_bands, larger_blocks; // so many of the first blocks have one band more
+    i32 partials_at, squares_at, barriers_at, bands_at, ring_at;
+    i32 stages, unused;
     i32 prefetched; // the units that the L2 cache gets before pdl_wait
 } GemvParams;
 

@@ -229,6 +229,7 @@ inline unsigned prmt(unsigned low, unsigned high, unsigned selector) {
 }
 
 inline unsigned and_or(unsigned bits, unsigned mask, unsigned set) { return bits & mask | set; }
+inline unsigned and_xor(unsigned bits, unsigned mask, unsigned flips) { return bits & mask ^ flips; }
 
 inline unsigned select_bits(unsigned ones, unsigned zeros, unsigned mask) { return ones & mask | zeros & ~mask; }
 

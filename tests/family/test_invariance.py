@@ -81,6 +81,33 @@ def test_quantized_linear(launch, large, left, right):
 
 
 @pytest.mark.parametrize(
+    ("dtype", "group", "zero", "fields"),
+    [
+        (BF16, 128, 8, {}),
+        (np.float16, 256, True, {"gated": True, "constant_weight": True}),
+        (BF16, 128, True, {"norm": "rms"}),
+    ],
+)
+def test_gemv_gives_one_row_of_u4_the_bits_of_wgmma(launch, large, dtype, group, zero, fields):
+    rows, k = 22 * large**2, 2304 * (1 + large // 4)
+    quantized = {"weight": {"format": "u4", "block": [1, group], "zero": zero}}
+    op = kiln.load("linear", out_dtype="f32", batch_invariant=True, quantized=quantized, **fields)
+    shared = {
+        "weight": (50 * normal(rows, k // 2)).astype(np.int32).astype(np.uint8),
+        "weight_scale": normal(rows, k // group, dtype=np.float32),
+        "bias": normal(rows, dtype=dtype),
+    }
+    if zero is True:
+        shared["weight_zero"] = (8 + 4 * normal(rows, k // group)).round().astype(np.float32)
+        shared["weight_zero"][::5, ::3] += 0.3
+    if "norm" in fields:
+        shared["norm_weight"] = normal(k, dtype=dtype)
+    # Unlike sizes make the tensor cores round.
+    x = (normal(5 * large, k) * np.exp(2 * normal(5 * large, k)).clip(max=1000)).astype(dtype)
+    assert not rows_differ(launch, op, {"x": x}, [slice(0, 1), slice(3, 4)], **shared)
+
+
+@pytest.mark.parametrize(
     ("name", "length", "rows"),
     [
         ("sum", 2**15, 16),

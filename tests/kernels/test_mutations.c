@@ -112,7 +112,7 @@ static const mutation mutations[] = {
      "{'dtypes': ['f16'], 'tile': {'kernel': 'few_rows'}}", "if constexpr (EARLY) b.fetch",
      "b.fetch", "before pdl_wait"},
     {"gemv keeps the sums past the end of k", "linear",
-     "{'dtypes': ['f16'], 'constant_weight': true}", "if (!unit.is_inside(p))", "if (false)",
+     "{'dtypes': ['f16'], 'constant_weight': true}", "if (unit.is_inside(p)) terms", "terms",
      WRONG},
     {"scales are read before they land", "linear", FEW_QUANTIZED_ROWS,
      "cp_async_wait<STAGES - 2>();", "cp_async_wait<STAGES - 1>();", WRONG},

@@ -162,6 +162,9 @@ bool plan_short_k(const problem *work, const target *gpu, plan *made);
 /* Whether the kernel `gemv` is the best for a problem that it takes. */
 bool suits_gemv(const problem *work);
 bool plan_gemv(problem *work, const target *gpu, plan *made);
+/* Plans one row so that it gets the bits of mixed_wgmma with a k of 128 and no split. False, with
+ * the plan unchanged, if it cannot, or if that kernel would keep over half of the SMs busy. */
+bool plan_ordered_gemv(const problem *work, const target *gpu, plan *made);
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,
                            const target *gpu, const strategy *kernel);
 /* In the epilogue. The costly functions are those not correctly rounded, such as gelu and exp. */

@@ -6,6 +6,7 @@ const matmul_kernel *const quantized_kernels[KERNEL_END] = {
     [KERNEL_MMA] = &quantized_mma_kernel,
     [KERNEL_FEW_ROWS] = &quantized_few_rows_kernel,
     [KERNEL_WGMMA] = &quantized_wgmma_kernel,
+    [KERNEL_GEMV] = &gemv_kernel,
 };
 
 static const char *broken_limit(int kernel, const int32_t *values) {
@@ -94,6 +95,9 @@ static bool plan_problem(problem *given, const target *gpu, plan *made) {
     schedule best = {0};
     made->passed_over = choose_kernel(given, gpu, &made->tile, &work, &best);
     if (made->passed_over) return false;
+    if (problem_is_invariant(&work) && !made->tile.kernel && best.tile.kernel == KERNEL_WGMMA &&
+        plan_ordered_gemv(&work, gpu, made))
+        return true;
     made->tile = best.tile;
     made->cycles = best.cycles;
     for (int side = A; side <= B; side++)

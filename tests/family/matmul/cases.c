@@ -168,6 +168,22 @@ static const kernel_case cases[] = {
      "{'dtype': 'bf16', 'shapes': {'x': [3104], 'weight': [2201, 3104], 'norm_weight': [3104], "
      "'bias': [2201]}}",
      "gemv"},
+    {"matmul: gemv with 4-bit weights, round its rings", "linear",
+     "{" CONSTANT ", " NORM ", " ON("gemv") ", 'quantized': {'weight': {" U4_128
+                                            ", 'zero': true}}}",
+     CALL("bf16", "4224", "1801, 2112", "1801, 33",
+          ", 'weight_zero': [1801, 33], 'norm_weight': [4224]"),
+     "gemv"},
+    {"matmul: gemv with 8-bit weights", "linear",
+     "{" CONSTANT ", 'gated': true, 'quantized': {'weight': {'format': 'i8', 'block': [1, 0]}}}",
+     CALL("bf16", "1728", "42, 1728", "42, 1", ""), "gemv"},
+    {"matmul: gemv in the order of wgmma", "linear",
+     "{'batch_invariant': true, 'quantized': {'weight': {" U4_128 ", 'offset': true}}}",
+     CALL("bf16", "2304", "22, 1152", "22, 18", ", 'weight_offset': [22, 18]"), "gemv"},
+    {"matmul: gemv with a residual", "linear",
+     "{" CONSTANT ", " ON("gemv") ", 'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', "
+                                  "'quantized': {'weight': {" U4_128 "}}}",
+     CALL("f16", "4224", "601, 2112", "601, 33", ", 'skip': [601]"), "gemv"},
     {"matmul: gemv for each of a token's experts", "moe_linear", "{" NORM ", 'gated': true}",
      "{'dtype': 'bf16', 'shapes': {'x': [2, 1, 1056], 'weight': [12, 90, 1056], 'norm_weight': "
      "[1056], 'expert_ids': [2, 3]}}",

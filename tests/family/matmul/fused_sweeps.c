@@ -52,8 +52,9 @@ static void make_up_call(workload *call, const spec *op, const char *kernel, uin
     const int64_t most_rows = is_lone ? 1 : is_few || is_gemv ? 9 : 40;
     const int64_t outer = up_to(seed, min_i64(most_rows, 2)),
                   inner = up_to(seed, most_rows / outer);
+    const int64_t quad_k = settings->quantized[B].format ? 128 : 32;
     const int64_t k = one_in(seed, 8) ? 2 * up_to(seed, 100)
-                      : is_gemv       ? 32 * up_to(seed, 160)
+                      : is_gemv       ? quad_k * up_to(seed, 5120 / quad_k)
                                       : 32 * up_to(seed, 80);
     kiln_tensor x = {.rank = 3, .shape = {outer, inner, k}}, rows = x;
     rows.rank--;
@@ -80,7 +81,12 @@ static void make_up_call(workload *call, const spec *op, const char *kernel, uin
     call->special = one_in(seed, 6);
 }
 
-static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
+static kiln_op *make_up_op(text *fields, const char *kernel, bool quantized, uint64_t *seed) {
+    static const char *const more_weights[] = {
+        "'format': 'u4', 'block': [3, 256], 'scale_dtype': 'bf16', 'offset': true",
+        "'format': 'i8', 'block': [1, 128], 'zero': -1.5, 'global_scale': true",
+        "'format': 'f8_e5m2', 'block': [0, 0], 'zero': true",
+        "'format': 'f4_e2m1', 'block': [1, 384], 'scale_dtype': 'e8m0'"};
     static const char *const weights[] = {
         "'format': 'i8', 'block': [1, 0]", "'format': 'f8_e4m3', 'block': [16, 128]",
         "'format': 'u4', 'block': [1, 128], 'scale_dtype': 'f16', 'zero': true"};
@@ -92,9 +98,11 @@ static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
                 norm ? "rms" : "none", qkv ? "true" : "false",
                 qkv && one_in(seed, 4) ? "rms" : "none", gated ? "true" : "false");
     if (one_in(seed, 2)) text_add(fields, "'constant_weight': true, ");
-    if (!gated && one_in(seed, 4))
+    if (!gated && !(quantized && qkv) && one_in(seed, 4))
         text_add(fields, "'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip + index() % 5', ");
-    if (!is_gemv && one_in(seed, 2))
+    if (quantized && one_in(seed, 2))
+        text_format(fields, "'quantized': {'weight': {%s}}, ", PICK(seed, more_weights));
+    else if (quantized || (!is_gemv && one_in(seed, 2)))
         text_format(fields, "'quantized': {'weight': {%s}}, ", PICK(seed, weights));
     text_format(fields, "'tile': {'kernel': '%s', 'split_k': %s}}", kernel,
                 is_gemv                      ? "null"
@@ -103,16 +111,24 @@ static kiln_op *make_up_op(text *fields, const char *kernel, uint64_t *seed) {
     return load_op(context, routed ? "moe_linear" : "linear", fields->data);
 }
 
-static bool try_call(const char *kernel, uint64_t seed, bool run) {
+static bool try_op(const char *kernel, bool quantized, uint64_t seed, bool run) {
     static const kiln_dtype dtypes[] = {KILN_BF16, KILN_F16, KILN_BF16, KILN_F32, KILN_F64};
     const uint64_t first = seed;
     text fields = {0};
-    kiln_op *op = make_up_op(&fields, kernel, &seed);
+    kiln_op *op = make_up_op(&fields, kernel, quantized, &seed);
     const size_t kinds = is_on_cuda_cores(kernel) ? COUNT_OF(dtypes) : 3;
     workload call;
     workload_start(&call, op->spec, dtypes[random_next(&seed) % kinds]);
     make_up_call(&call, op->spec, kernel, &seed);
     return finish_random_call(op, &fields, &call, kernel, first, run);
+}
+
+static bool try_call(const char *kernel, uint64_t seed, bool run) {
+    return try_op(kernel, false, seed, run);
+}
+
+static bool try_quantized_call(const char *kernel, uint64_t seed, bool run) {
+    return try_op(kernel, true, seed, run);
 }
 
 static void calls_of_few_rows_match_the_reference(void **state) {
@@ -127,6 +143,11 @@ static void calls_of_few_rows_match_the_reference(void **state) {
 static void calls_of_one_row_match_the_reference(void **state) {
     (void)state;
     check_random_calls(try_call, (const char *[]){"gemv"}, 1, full ? 200 : on_gpu ? 40 : 8, 50);
+}
+
+static void quantized_calls_of_one_row_match_the_reference(void **state) {
+    (void)state;
+    check_random_calls(try_quantized_call, (const char *[]){"gemv"}, 1, full ? 200 : 10, 50);
 }
 
 static void calls_with_steps_of_their_own_match_the_reference(void **state) {
@@ -171,6 +192,7 @@ static void few_rows_take_one_launch(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_of_one_row_match_the_reference),
+        cmocka_unit_test(quantized_calls_of_one_row_match_the_reference),
         cmocka_unit_test(calls_of_few_rows_match_the_reference),
         cmocka_unit_test(calls_with_steps_of_their_own_match_the_reference),
         cmocka_unit_test(few_rows_take_one_launch)};

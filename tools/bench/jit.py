@@ -21,11 +21,11 @@ import kiln
 import raw_kernel
 from kiln._library import library_path
 from launch import NEW_SHAPES, Launch
-from results import KILN, Result, WrongResultError
+from results import KILN, NOISE, Result, WrongResultError
 from row import normal
 
 GROUP, NEW_KERNEL = "jit", "a new elementwise spec to its first launch"
-FRESH_KERNELS, STALL_SIZES = 9, 200
+FRESH_KERNELS, STALL_SIZES, JOB_SIZES = 9, 200, 12
 TIMER_WRONG_RESULT = 3  # jit-timer's exit status
 
 AddConstant = Callable[[float], object]
@@ -184,6 +184,20 @@ def longest_stall(launch: Launch, result: Result) -> None:
     result.figures = {KILN: time_calls("stall", launch, sizes)["longest"] / 1e3, "limit": 2.0}
 
 
+def recorded_job(launch: Launch, result: Result) -> None:
+    sizes = random.Random(0).choices(range(1, NEW_SHAPES + 1), k=JOB_SIZES)
+    built = Path(library_path()).parents[1] / "tools" / "cli" / "kiln"
+    with tempfile.TemporaryDirectory() as folder:
+        calls, shipped = f"{folder}/calls", f"{folder}/shipped"
+        with mock.patch.dict(os.environ, KILN_RECORD=calls):
+            compiling = time_calls("job", launch, sizes)["job"]
+        command = [os.environ.get("KILN_CLI", str(built)), "compile", calls, "--workloads-only"]
+        subprocess.run([*command, "--cache", shipped], check=True, capture_output=True)
+        with mock.patch.dict(os.environ, KILN_CACHE_PATH=shipped, KILN_NVRTC=f"{folder}/absent"):
+            deployed = time_calls("job", launch, sizes)["job"]
+    result.figures = {KILN: deployed, "with NVRTC": compiling}
+
+
 class Measure(NamedTuple):
     take: Callable[[Result], None]
     unit: str
@@ -204,6 +218,13 @@ MEASURES = {
             partial(longest_stall, launch), "ms", 1.0
         )
         for launch in groups.launches()
+    },
+    **{
+        f"a job from a recorded cache, with no NVRTC: {launch.name}": Measure(
+            partial(recorded_job, launch), "µs", 1 - NOISE
+        )
+        for launch in groups.launches()
+        if launch.name in ("linear", "layer_norm")
     },
     NEW_KERNEL: Measure(new_kernel, "ms", 1.0),
     "a new spec of 30 sines to its first launch": Measure(many_sines, "s", 1.0),

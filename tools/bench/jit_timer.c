@@ -9,6 +9,8 @@
  *     jit-timer stall CACHE SPEC OVERRIDES < WORKLOADS
  *         The longest kiln_launch after the first, while kernels compile in the background. It
  *         launches the workloads pass after pass, until a pass has needed no stand-in.
+ *     jit-timer job CACHE SPEC OVERRIDES < WORKLOADS
+ *         The median time to launch all the workloads and wait for them. None may fall back.
  */
 #include <kiln/kiln.h>
 
@@ -255,6 +257,17 @@ static void time_stalls(rig *r) {
     printf("{\"longest\": %.1f, \"stand_ins\": %" PRIu64 "}\n", longest, stand_ins);
 }
 
+static void time_job(rig *r) {
+    double times[BATCHES];
+    for (int batch = 0; batch < BATCHES; batch++) {
+        const double start = now_microseconds();
+        for (size_t i = 0; i < r->call_count; i++) launch_call(r, &r->calls[i], 0);
+        check(kiln_synchronize(r->kiln, r->stream));
+        times[batch] = now_microseconds() - start;
+    }
+    printf("{\"job\": %.1f}\n", median(times, BATCHES));
+}
+
 /* The first lap leaves the kernel in the cache folder, and does not count. */
 static void time_cached(rig *r) {
     const kiln_arg args[] = {KILN_TENSOR("a", &r->a), KILN_TENSOR("b", &r->b),
@@ -284,12 +297,13 @@ int main(int argc, char **argv) {
     static rig r;
     const int cached = argc == 3 && strcmp(argv[1], "cached") == 0;
     const int stall = argc == 5 && strcmp(argv[1], "stall") == 0;
-    if (!cached && !stall && (argc != 5 || strcmp(argv[1], "launch") != 0))
+    const int job = argc == 5 && strcmp(argv[1], "job") == 0;
+    if (!cached && !stall && !job && (argc != 5 || strcmp(argv[1], "launch") != 0))
         quit(EXIT_USAGE, "usage",
-             "jit-timer cached CACHE | (launch | stall) CACHE SPEC OVERRIDES < WORKLOADS");
+             "jit-timer cached CACHE | (launch | stall | job) CACHE SPEC OVERRIDES < WORKLOADS");
     set_up(&r, argv[2], stall);
     if (!cached) read_calls(&r, argv[3], argv[4]);
-    (cached ? time_cached : stall ? time_stalls : time_launches)(&r);
+    (cached ? time_cached : stall ? time_stalls : job ? time_job : time_launches)(&r);
     kiln_op_free(r.op);
     kiln_stream_free(r.kiln, r.stream);
     kiln_close(r.kiln);

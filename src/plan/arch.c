@@ -27,12 +27,3 @@ const arch_facts *arch_facts_of(int arch) {
     while (row->arch > arch && row[1].arch) row++;
     return row;
 }
-
-/* A cluster of more than two blocks lies within one GPC, and leaves idle the SMs there that make no
- * whole cluster. */
-int arch_clusters_at_once(const arch_facts *arch, int size, int sm_blocks) {
-    enum { GPC_SMS = 16 };
-    if (size <= 2) return arch->sm_count * sm_blocks / size;
-    const int sms = (int)arch->fitted->blocks_in_fours;
-    return sms / GPC_SMS * (GPC_SMS * sm_blocks / size) + sms % GPC_SMS * sm_blocks / size;
-}

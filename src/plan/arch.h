@@ -34,8 +34,14 @@ extern const arch_facts arch_table[];
 /* The row of this architecture, or else of the newest one before it. */
 const arch_facts *arch_facts_of(int arch);
 
-/* How many clusters of this size run at once, where so many blocks share an SM. */
-int arch_clusters_at_once(const arch_facts *arch, int size, int sm_blocks);
+/* How many clusters of this size run at once, where so many blocks share an SM. A cluster of more
+ * than two blocks lies within one GPC, and leaves idle the SMs there that make no whole cluster. */
+static inline int arch_clusters_at_once(const arch_facts *arch, int size, int sm_blocks) {
+    enum { GPC_SMS = 16 };
+    if (size <= 2) return arch->sm_count * sm_blocks / size;
+    const int sms = (int)arch->fitted->blocks_in_fours;
+    return sms / GPC_SMS * (GPC_SMS * sm_blocks / size) + sms % GPC_SMS * sm_blocks / size;
+}
 
 /* What a plan is made for. */
 typedef struct target {

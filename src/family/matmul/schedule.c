@@ -121,7 +121,8 @@ static bool offer_cluster(model *of, int cluster) {
     of->rereading_cycles =
         rereading_cycles(of, divide_up(work->m, (int64_t)config->m * config->cluster_m),
                          divide_up(work->n, (int64_t)config->n * config->cluster_n));
-    if (!may_beat_best(of, of->tried->k_block_cycles, cluster, blocks))
+    of->k_block_cycles = of->tried->k_block_cycles;
+    if (cluster > 1 && !may_beat_best(of, of->k_block_cycles, cluster, blocks))
         return long_run || of->tried->multicast_gain > 0;
     const double loading =
         kernel->load_cycles
@@ -165,7 +166,8 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
         return "its stages pass this GPU's shared memory";
     of->plain.config.stages = values[AT_STAGES];
     const int pinned = values[AT_CLUSTER];
-    const int largest = kernel->load_cycles ? (int)min_i64(of->cluster_limit, MOST_MULTICAST) : 1;
+    const int useful = each->blocks > blocks_at_once(of, MOST_MULTICAST) ? 2 : MOST_MULTICAST;
+    const int largest = kernel->load_cycles ? (int)min_i64(of->cluster_limit, useful) : 1;
     const bool may_share = offer_cluster(of, pinned ? pinned : 1) && !pinned;
     for (int cluster = 2; cluster <= largest && may_share; cluster *= 2) offer_cluster(of, cluster);
     return is_swapped(of, values[AT_M])
@@ -226,6 +228,7 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
                       blocks = rows_of_tiles * columns * work->batches;
         /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
         if (thins && wgmma_swaps(m) && is_long_run(of, blocks)) continue;
+        each->blocks = blocks;
         const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
                                       rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
         each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);
@@ -264,6 +267,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
     of.may_swap = kernel == &wgmma_kernel && wgmma_can_swap(work);
+    of.fills_scales = has_inner_scale(problem_quantization(work, A)) ||
+                      has_inner_scale(problem_quantization(work, B));
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
     if (kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window) {
         const double share = arch->fitted->reread_share;

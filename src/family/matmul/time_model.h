@@ -9,7 +9,7 @@
 /* A row of the kernel's table of tiles, with the values that the call pins. */
 typedef struct candidate {
     int m, n, k;
-    int64_t k_blocks;                   /* of the whole problem */
+    int64_t blocks, k_blocks;           /* of the whole problem, with no cluster or split */
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
     double multicast_gain;              /* the most that a cluster of two saves on rereading */
@@ -24,7 +24,9 @@ typedef struct model {
     int64_t sm_count, pinned_splits;
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
-    double sm_share; /* 1 / sm_count */
+    bool fills_scales; /* consumers then hold their stages longer, and a cluster's wait for each
+                          other */
+    double sm_share;   /* 1 / sm_count */
     double idle_refund, idle_read_cost;
     double reading_cycles;     /* of the whole problem */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
@@ -210,9 +212,10 @@ static inline double in_cluster(const model *of, double k_block_cycles, int clus
     if (cluster == 4 && blocks > blocks_at_once(of, cluster)) k_block_cycles *= 2;
     /* Multicast makes blocks wait for each other, which sharing the lesser factor never repays. */
     const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
-    if (shares_more && is_long_run(of, blocks))
+    if (shares_more && is_long_run(of, blocks) && !of->fills_scales)
         return k_block_cycles + fitted->long_multicast_cycles;
-    const bool hides_waits = shares_more && wgmma_rows(config->m, config->n) > WGMMA_M;
+    const bool hides_waits =
+        shares_more && !of->fills_scales && wgmma_rows(config->m, config->n) > WGMMA_M;
     return k_block_cycles + (hides_waits ? 0 : fitted->short_multicast_cycles);
 }
 

@@ -1,11 +1,10 @@
 // The Hopper kernel's main loop: a consumer warpgroup multiplies its rows of a tile, a k-block at a
 // time, with one k-block's wgmmas in flight while the next one's are issued.
-#include "matmul/operand_pipeline.cu"
 #include "matmul/tma_loader.cu"
 
 // A warpgroup's rows are PARTS times the 64 of one wgmma.
 constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
-typedef ProductPipeline<CONSUMERS * WARPGROUP_WARPS, GATHERS> OperandPipeline;
+typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GATHERS, CLUSTER_K> OperandPipeline;
 typedef Accum Accumulators[PARTS][TILE_N / 2];
 
 // wgmma reads tf32 from shared memory only where it is K-major. Any other A comes through

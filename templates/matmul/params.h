@@ -457,8 +457,6 @@ SHARED_FUNCTION int routed_edge_rows(int box_rows) { return box_rows < 16 ? box_
 // Each takes 64 rows, or 128 of the largest tile.
 SHARED_FUNCTION int wgmma_consumers(int m) { return m == 4 * WGMMA_M ? 2 : m / WGMMA_M; }
 
-enum { STAGE_BARRIER_BYTES = PIPELINE_STAGE_BYTES + 8 /* of operand_pipeline.cu */ };
-
 // An mbarrier and an index for each tile that dynamic_scheduler.cu may be ahead.
 enum { TILE_RING = 16, TILE_RING_BYTES = 12 * TILE_RING };
 
@@ -471,6 +469,6 @@ SHARED_FUNCTION int cluster_sum_slots(int warps, int blocks) {
 }
 
 SHARED_FUNCTION int wgmma_shared_bytes(int m, int bytes_a_stage, int stages, int buffers) {
-    return stages * (bytes_a_stage + STAGE_BARRIER_BYTES) +
+    return stages * (bytes_a_stage + PIPELINE_STAGE_BYTES) +
            subtile_buffer_bytes(wgmma_consumers(m), buffers);
 }

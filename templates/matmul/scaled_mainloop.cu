@@ -2,7 +2,6 @@
 // rows by WGMMA_N columns over one group of k, waits, and adds that partial sum, times the group's
 // inner scales, to its f32 accumulators. Another consumer has the tensor cores meanwhile: they take
 // turns, or their wgmmas would interleave, end together, and leave the tensor cores idle.
-#include "matmul/operand_pipeline.cu"
 #include "matmul/quantized_wgmma_params.h"
 #include "matmul/scale_loader.cu"
 #include "matmul/tma_loader.cu"
@@ -15,7 +14,8 @@ static_assert(GROUP_K % MMA_K_BYTES == 0 && GROUP_K <= PROMOTION_K,
 static_assert(SCALE_COLUMNS == 1 || SCALE_COLUMNS % 8 == 0,
               "a quad's columns share a scale, or none do");
 
-typedef ProductPipeline<CONSUMERS * WARPGROUP_WARPS, HAS_SCALES || GATHERS> OperandPipeline;
+typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, HAS_SCALES || GATHERS, CLUSTER_K>
+    OperandPipeline;
 typedef f32 Accumulators[PARTS][TILE_N / 2];
 
 // The inner scales of one k-block.

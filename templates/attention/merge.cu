@@ -127,6 +127,9 @@ attention_merge(const __grid_constant__ Parameters p) {
     const u32 stack = row / u32(p.queries), heads = u32(p.heads);
     const Sequence sequence = {Index(stack / heads)};
     const Row own = {int(stack % heads), int(row % u32(p.queries)), true};
+    // So few blocks end sooner than the next kernel could start.
+    constexpr int FEW_BLOCKS = 32;
+    if (gridDim.x <= FEW_BLOCKS) pdl_launch_dependents();
     pdl_sync();
     if (sequence.index < p.batch) merge_piece(p, sequence, own, warp % pieces);
 }

@@ -102,16 +102,19 @@ static void normalize_head(const call *bound, int64_t head, int64_t size, estima
     }
 }
 
-/* x c + y s */
+/* x c + y s. A finite term that overflows may meet an infinite one of the other sign. */
 static estimate combine(const call *bound, estimate x, double c, estimate y, double s) {
     estimate sum = estimate_real(x.real * c + y.real * s);
-    const double size = fabs(x.real * c) + fabs(y.real * s);
+    const double terms[] = {fabs(x.real * c), fabs(y.real * s)};
+    const double size = (isfinite(terms[0]) ? terms[0] : 0) + (isfinite(terms[1]) ? terms[1] : 0);
     const double doubt =
         (x.high == 0 ? 0 : x.high * fabs(c)) + (y.high == 0 ? 0 : y.high * fabs(s));
-    if (isfinite(size) && isinf(rounded(size + doubt, call_is_single(bound))))
+    if (isinf(rounded(size + doubt, call_is_single(bound))))
         widen(&sum, INFINITY);
     else
-        widen(&sum, doubt + (isfinite(size) ? 2 * epsilon_of(bound) * size + least_of(bound) : 0));
+        widen(&sum, doubt + (isfinite(terms[0] + terms[1])
+                                 ? 2 * epsilon_of(bound) * size + least_of(bound)
+                                 : 0));
     return sum;
 }
 

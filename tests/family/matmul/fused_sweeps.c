@@ -189,12 +189,31 @@ static void few_rows_take_one_launch(void **state) {
     }
 }
 
+/* A finite term may overflow in f32 beside an infinite one of the other sign, and give NaN. */
+static void special_values_turn_within_the_references_range(void **state) {
+    (void)state;
+    static const char fields[] =
+        "{'qkv': true, 'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip'}";
+    kiln_op *op = load_op(context, "linear", fields);
+    kiln_workload *shapes;
+    assert_ok(kiln_workload_parse(
+        op,
+        json("{'dtype': 'bf16', 'shapes': {'x': [1, 12], 'weight': [1848, 12], 'skip': [1, 1848],"
+             " 'cos': [1, 132], 'sin': [1, 132], 'slots': [1], 'cache': [1, 2, 2, 2, 264]}}"),
+        &shapes));
+    shapes->call.special = true;
+    for (uint64_t seed = 0; seed < 60; seed++) check_workload(op, fields, &shapes->call, seed);
+    kiln_workload_free(shapes);
+    kiln_op_free(op);
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(calls_of_one_row_match_the_reference),
         cmocka_unit_test(quantized_calls_of_one_row_match_the_reference),
         cmocka_unit_test(calls_of_few_rows_match_the_reference),
         cmocka_unit_test(calls_with_steps_of_their_own_match_the_reference),
+        cmocka_unit_test(special_values_turn_within_the_references_range),
         cmocka_unit_test(few_rows_take_one_launch)};
     return run_sweeps(argc, argv, tests, COUNT_OF(tests));
 }

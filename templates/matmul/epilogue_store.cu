@@ -47,7 +47,7 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     OutSubtile held[HELD + !HELD];
     OuterScales<PARTS> scales;
     i64 batch;
-    int row, group_end, column, next = SUBTILES, turn = 0;
+    int phase, row, group_end, column, next = SUBTILES, turn = 0;
 
     static DEVICE int first_column(int index) {
         const int first = index % PER_STRIP * OutSubtile::COLUMNS;
@@ -66,7 +66,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         const int lane = threadIdx.x % WARP_THREADS;
         for_each<BIAS + LINEAR, INPUTS>([&](auto tensor) {
             constexpr int I = tensor.value, LINE = LINE_BYTES / sizeof(Stored<I>);
-            if constexpr (Tensor<I>::access == ACCESS_ROW && !SPLIT && !ROUTED && !is_nested<I>) {
+            if constexpr (Tensor<I>::access == ACCESS_ROW && !SPLIT && !ROUTED && !CLIPPED &&
+                          !is_nested<I>) {
                 if (p.matrices[I].rows.stride == 0) return;
                 const Stored<I> *const matrix =
                     data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
@@ -133,18 +134,22 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         __syncwarp();
         fill(buffer);
         __syncwarp();
+        const Written rows = {
+            top, end,
+            CLIPPED ? __ballot_sync(~0u, is_clipped(p, phase, top + threadIdx.x % SUBTILE_ROWS))
+                    : 0};
         if constexpr (VECTORS_OUT) {
-            copy_vectors_out(p, batch, top, end, left, buffer);
+            copy_vectors_out(p, batch, rows, left, buffer);
         } else if (sizeof(Stored<OUT>) > 1 && !is_nested<OUT> && !is_permuted<A> &&
                    out.columns.stride == 1 && column + OUT_N <= out_columns(p)) {
             constexpr int SERIES = BUFFERS == 2 ? OUT_N / OutSubtile::COLUMNS : 0;
             const int place = index % PER_STRIP;
-            shift_out(p, batch, top, end, left, buffer, buffers[turn],
-                      place == 0 || place >= SERIES, place + 1 >= SERIES);
+            shift_out(p, batch, rows, left, buffer, buffers[turn], place == 0 || place >= SERIES,
+                      place + 1 >= SERIES);
         } else if ((WINDOWED || IM2COL) && out.columns.stride != 1) {
-            copy_columns_out(p, batch, top, end, left, buffer);
+            copy_columns_out(p, batch, rows, left, buffer);
         } else {
-            copy_out(p, batch, top, end, left, buffer);
+            copy_out(p, batch, rows, left, buffer);
         }
     }
 
@@ -180,8 +185,9 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     DEVICE OutSubtile finish(const Tile &tile, const Offsets &offsets, int index,
                              const Sums &sums) const {
         const int top = row + index / PER_STRIP * WGMMA_M + threadIdx.x % WARP_THREADS / 4;
-        const Offsets rows[] = {row_offsets(p, tile, offsets, top),
-                                row_offsets(p, tile, offsets, top + 8)};
+        const auto inside = [&](int own) { return is_clipped(p, tile.batch, own) ? 0 : own; };
+        const Offsets rows[] = {row_offsets(p, tile, offsets, inside(top)),
+                                row_offsets(p, tile, offsets, inside(top + 8))};
         OutSubtile subtile;
 #pragma unroll
         for (int from = 0; from < OutSubtile::PAIRS; from += AT_ONCE) {
@@ -209,7 +215,7 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
                               const Accum (&accum)[PARTS][TILE_N / 2], bool last) {
         const Offsets offsets = batch_offsets(p, tile.batch);
         batch = offsets.of[OUT], row = first_row, column = tile.column >> GATED;
-        group_end = rows_of<A>(p, tile);
+        phase = tile.batch, group_end = rows_of<A>(p, tile);
         OutSubtile before;
 #pragma unroll(ROLLED ? 1 : SUBTILES)
         for (int index = 0; index < SUBTILES; index++) {

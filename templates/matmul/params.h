@@ -146,6 +146,7 @@ typedef struct Im2colAxis {
     i32 first_offset, tap_step; // from a corner to its window's taps
     i32 half;                   // the bit of the batch that adds 1 to those offsets, or 0
     i32 before;
+    i32 long_phases, unused; // the later phases lack the last row
 } Im2colAxis;
 
 typedef struct Im2colParams {
@@ -439,7 +440,8 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
     X(ROW_SCALES)  /* a bit for each outer scale that outer_scales.cu takes over from epilogue.cu  \
                     */                                                                             \
     X(COLUMN_SCALES)                                                                               \
-    X(EARLY_BIAS) /* it takes over the bias too */
+    X(EARLY_BIAS) /* it takes over the bias too */                                                 \
+    X(CLIPPED)    /* some phases of a transposed convolution have rows past the output's edge */
 
 // Axes x and y of a map lie within an innermost storage tile, or the whole matrix if it has none.
 // Axis z leads to that tile, and the tensor's MatrixLayout gives its coordinate in place of an

@@ -4,25 +4,48 @@
 
 typedef Subtile<Stored<OUT>> OutSubtile;
 
-// For aligned rows: eight threads write each. No row from `end` on is written, here or below.
-DEVICE void copy_vectors_out(const Parameters &p, i64 batch, int row, int end, int column,
+// Whether this row of a batch lies past the output's edge. The last of five outputs with a stride
+// of 2 is row 2 of phase 0, and phase 1 has no such row.
+template <class P> DEVICE bool is_clipped(const P &p, Index batch, Index row) {
+    bool outside = false;
+    if constexpr (CLIPPED) {
+#pragma unroll
+        for (int d = 0; d < IM2COL; d++) {
+            const Im2colAxis &axis = p.im2col_axes[d];
+            outside |= (divmod(row, axis.rows) == Index(axis.rows.value) - 1) &
+                       (divmod(batch, axis.phases) >= axis.long_phases);
+        }
+    }
+    return outside;
+}
+
+// Which of a subtile's rows are written.
+struct Written {
+    int row, end;
+    u32 clipped; // a bit for each
+
+    DEVICE bool has(int r) const { return row + r < end && !(clipped >> r & 1); }
+};
+
+// For aligned rows: eight threads write each.
+DEVICE void copy_vectors_out(const Parameters &p, i64 batch, Written own, int column,
                              char *buffer) {
     const int chunk = threadIdx.x % 8, first = threadIdx.x % WARP_THREADS / 8;
     column += chunk * (VECTOR_BYTES / sizeof(Stored<OUT>));
     int rows[SUBTILE_ROWS / 4];
 #pragma unroll
     for (int i = 0; i < SUBTILE_ROWS / 4; i++)
-        rows[i] = stored_row<A>(p, row + first + 4 * i < end ? row + first + 4 * i : row);
+        rows[i] = stored_row<A>(p, own.row + (own.has(first + 4 * i) ? first + 4 * i : 0));
 #pragma unroll
     for (int i = 0; i < SUBTILE_ROWS / 4; i++)
-        if (row + first + 4 * i < end && column < out_columns(p))
+        if (own.has(first + 4 * i) && column < out_columns(p))
             store_bits<VECTOR_BYTES>(
                 data<OUT>(p.arguments) + batch + row_offset<OUT>(p, rows[i]) + column,
                 *(Bits<VECTOR_BYTES> *)(buffer + swizzled(first + 4 * i, chunk)));
 }
 
 // For any layout: the warp writes each row's run together, an element a thread.
-DEVICE void copy_out(const Parameters &p, i64 batch, int row, int end, int column, char *buffer) {
+DEVICE void copy_out(const Parameters &p, i64 batch, Written rows, int column, char *buffer) {
     const int lane = threadIdx.x % 32;
 #pragma unroll 1
     for (int own = lane; own < OutSubtile::COLUMNS && column + own < out_columns(p); own += 32) {
@@ -30,19 +53,19 @@ DEVICE void copy_out(const Parameters &p, i64 batch, int row, int end, int colum
             data<OUT>(p.arguments) + batch + column_offset<OUT>(p, column + own);
 #pragma unroll 4
         for (int r = 0; r < SUBTILE_ROWS; r++)
-            if (row + r < end)
-                store_one(out + row_offset<OUT>(p, stored_row<A>(p, row + r)),
+            if (rows.has(r))
+                store_one(out + row_offset<OUT>(p, stored_row<A>(p, rows.row + r)),
                           *OutSubtile::element(buffer, r, own));
     }
 }
 
 // The same where neighbours lie down a column, as with channels first: half a warp writes each.
-DEVICE void copy_columns_out(const Parameters &p, i64 batch, int row, int end, int column,
+DEVICE void copy_columns_out(const Parameters &p, i64 batch, Written rows, int column,
                              char *buffer) {
     const int lane = threadIdx.x % WARP_THREADS, r = lane % SUBTILE_ROWS;
-    if (row + r >= end) return;
+    if (!rows.has(r)) return;
     Stored<OUT> *const out =
-        data<OUT>(p.arguments) + batch + row_offset<OUT>(p, stored_row<A>(p, row + r));
+        data<OUT>(p.arguments) + batch + row_offset<OUT>(p, stored_row<A>(p, rows.row + r));
 #pragma unroll 4
     for (int own = lane / SUBTILE_ROWS; own < OutSubtile::COLUMNS;
          own += WARP_THREADS / SUBTILE_ROWS)
@@ -56,7 +79,7 @@ DEVICE void copy_columns_out(const Parameters &p, i64 batch, int row, int end, i
 // the subtile's. The eighth vector straddles two subtiles, so the later one writes it, and finds
 // its start in the buffer `before`. Only the head and the tail of a series of adjacent subtiles go
 // an element at a time.
-DEVICE void shift_out(const Parameters &p, i64 batch, int row, int end, int column, char *buffer,
+DEVICE void shift_out(const Parameters &p, i64 batch, Written rows, int column, char *buffer,
                       char *before, bool starts, bool ends) {
     typedef Stored<OUT> T;
     constexpr int RUN = 16 / sizeof(T);
@@ -64,8 +87,8 @@ DEVICE void shift_out(const Parameters &p, i64 batch, int row, int end, int colu
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const int r = threadIdx.x % 32 / 8 + 4 * i;
-        const bool inside = row + r < end;
-        T *const to = data<OUT>(p.arguments) + batch + row_offset<OUT>(p, row + r) + column;
+        const bool inside = rows.has(r);
+        T *const to = data<OUT>(p.arguments) + batch + row_offset<OUT>(p, rows.row + r) + column;
         const u32 skew = -u32(u64(to)) & 15;
         const Bits<16> low =
             *(Bits<16> *)((chunk == 7 && !starts ? before : buffer) + swizzled(r, chunk));

@@ -36,7 +36,8 @@ static bool describe_axes(implicit *of, int size, tensor_map *map) {
                          .first_offset = (int32_t)(axis->first - lower),
                          .tap_step = (int32_t)axis->tap_step,
                          .half = axis->halved ? 1 << halves++ : 0,
-                         .before = of->uneven ? (int32_t)(whole->before % axis->phases) : 0};
+                         .before = of->uneven ? (int32_t)(whole->before % axis->phases) : 0,
+                         .long_phases = (int32_t)(whole->output - (axis->rows - 1) * axis->phases)};
         phases *= axis->phases;
     }
     of->form.im2col.group_batches = make_divisor(phases, false);

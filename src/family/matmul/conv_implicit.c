@@ -12,10 +12,11 @@
 #define UNLIKE_PHASES "the phases of this transposed convolution are not alike"
 
 static bool has_like_phases(const window_axis *axis) {
-    return axis->size % axis->stride == 0 && 2 * axis->before % axis->stride == 0;
+    return axis->size % axis->stride == 0 && 2 * axis->before % axis->stride == 0 &&
+           axis->output % axis->stride == 0;
 }
 
-/* False when the phases do not each have some taps, and as many outputs as the rest. */
+/* False when the phases do not each have some taps and some outputs. */
 static bool split_axis(const implicit *of, const window_axis *axis, product_axis *split) {
     const int64_t stride = axis->stride;
     if (!of->conv->transposed) {
@@ -23,15 +24,14 @@ static bool split_axis(const implicit *of, const window_axis *axis, product_axis
                                 stride,       axis->dilation, .phases = 1};
         return true;
     }
-    *split = (product_axis){axis->output / stride,
+    *split = (product_axis){divide_up(axis->output, stride),
                             divide_up(axis->size, stride),
                             axis->before / stride,
                             1,
                             -axis->dilation,
                             stride,
                             .halved = !of->uneven && axis->before % stride != 0};
-    return stride == 1 ||
-           (axis->dilation == 1 && axis->size >= stride && axis->output % stride == 0);
+    return stride == 1 || (axis->dilation == 1 && axis->size >= stride && axis->output >= stride);
 }
 
 /* Gives each axis that has padding its field of a place. False when they pass 32 bits. */
@@ -267,9 +267,12 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     for (int d = 0; d < MAX_SPATIAL; d++) {
         const window_axis *axis = &conv->window.axes[d];
         if (!split_axis(&of, axis, &of.axes[d])) return plan_pass_over(made, UNLIKE_PHASES);
+        of.form.clipped |= of.axes[d].rows * of.axes[d].phases != axis->output;
         of.pointwise &= !of.uneven && of.axes[d].taps == 1 && of.axes[d].rows == axis->input &&
                         of.axes[d].step == 1 && axis->before == 0;
     }
+    if (of.form.clipped && made->tile.values[AT_SPLIT_K] > 1)
+        return plan_pass_over(made, UNLIKE_PHASES);
     const tensor_extent *x = &conv->call->extents[A];
     if (x->high - x->low > LARGEST_X_BYTES || !lay_out_places(&of))
         return plan_pass_over(made, TOO_LARGE);
@@ -302,6 +305,7 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     if (made->tile.kernel == KERNEL_HALO) return plan_halo(&of, &work, gpu, made);
     if (tile_is_empty(&made->tile) && plan_halo(&of, &work, gpu, made)) return true;
     made->passed_over = NULL;
+    if (of.form.clipped) made->tile.values[AT_SPLIT_K] = 1;
     if (is_better_transposed(&work)) problem_transpose(&work);
     return problem_is_small(&work) ? plan_product(&work, gpu, made)
                                    : plan_pass_over(made, TOO_LARGE);

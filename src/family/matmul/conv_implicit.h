@@ -20,8 +20,8 @@ typedef struct implicit {
     int64_t channels; /* of a group, with those that packing adds */
     bool pointwise;   /* x is a plain matrix */
     bool taps_first;  /* k runs over the taps of one channel before the next channel */
-    /* The phases have unequal counts of taps, of which `axes` hold the greatest. B is then the
-     * whole filter, and only TMA's im2col mode loads A. */
+    /* The phases have unequal counts of taps or rows, of which `axes` hold the greatest. B is then
+     * the whole filter, and only TMA's im2col mode loads A. */
     bool uneven;
     window_form form;
 } implicit;

@@ -270,8 +270,9 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     const int32_t row_scales = subtiles ? take_outer_scales(&work, A) : 0;
     const int32_t column_scales = subtiles ? take_outer_scales(&work, B) : 0;
     const bool early_bias = subtiles && has_early_bias(&work, made, config->transposed);
+    const bool clipped = work.matrices[A].window && work.matrices[A].window->clipped;
     const bool tma_out =
-        subtiles && !config->halo && set_out_map(made, at, &work, config->transposed);
+        subtiles && !config->halo && !clipped && set_out_map(made, at, &work, config->transposed);
     const matrix *out = &work.matrices[work.out];
     const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
                              out->columns.count == 1 &&
@@ -295,7 +296,7 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
                    .COSTLY = count_costly_calls(&work) > 0, .BUFFERS = two_buffers ? 2 : 1,
                    .TMA_OUT = tma_out, .VECTORS_OUT = vectors_out, .PINGPONG = config->pingpong,
                    .ROW_SCALES = row_scales, .COLUMN_SCALES = column_scales,
-                   .EARLY_BIAS = early_bias);
+                   .EARLY_BIAS = early_bias, .CLIPPED = clipped);
 }
 
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,

@@ -20,6 +20,7 @@ typedef struct window_form {
     tensor_map map; /* less its pixels; otherwise it is all zeros */
     Im2colParams im2col;
     int64_t channels;
+    bool clipped; /* as CLIPPED; such a product is not split */
 } window_form;
 
 typedef struct matrix {

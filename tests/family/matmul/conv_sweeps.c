@@ -209,7 +209,12 @@ static void real_layers_get_the_expected_kernels(void **state) {
         {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, true, "wgmma "},
         {"conv", "{}", {128, 16, 28, 28}, {100, 16, 1, 1}, false, "wgmma "},
         {"conv", "{}", {128, 40, 28, 28}, {240, 40, 1, 1}, false, "wgmma "},
-        {"conv_transpose", "{'stride': 2}", {32, 256, 32, 32}, {256, 128, 3, 3}, false, "general "},
+        {"conv_transpose",
+         "{'stride': 2}",
+         {32, 256, 32, 32},
+         {256, 128, 3, 3},
+         false,
+         "pack wgmma "},
     };
     for (const layer *row = layers; row < layers + COUNT_OF(layers); row++) {
         kiln_op *op = load_op(context, row->op, row->fields);
@@ -236,6 +241,61 @@ static void real_layers_get_the_expected_kernels(void **state) {
     }
 }
 
+static bool try_clipped_call(const char *kernel, uint64_t seed, bool run) {
+    static const int64_t longest[] = {90, 12, 5}, outputs[] = {3, 16, 67, 72};
+    const uint64_t bits = random_next(&seed);
+    const int rank = 1 + (int)(bits % MAX_SPATIAL);
+    int64_t x[KILN_MAX_RANK] = {1 + (int64_t)(bits >> 8 & 1), 32};
+    int64_t weight[KILN_MAX_RANK] = {32, PICK(&seed, outputs)};
+    random_axis axes[MAX_SPATIAL];
+    for (int i = 0; i < rank; i++) {
+        const uint64_t lot = random_next(&seed);
+        const int64_t stride = 2 + (int64_t)(lot & 1), padding = (int64_t)(lot >> 1 & 1);
+        axes[i] = (random_axis){.input = 2 + (int64_t)(lot >> 8) % longest[rank - 1],
+                                .size = stride + (int64_t)(lot >> 2 & 1),
+                                .stride = stride,
+                                .dilation = 1,
+                                .before = padding,
+                                .after = padding,
+                                .output_padding = (int64_t)(lot >> 3 & 1)};
+        axes[i].input += padding;
+        x[FIRST_SPATIAL + i] = axes[i].input, weight[FIRST_SPATIAL + i] = axes[i].size;
+    }
+    text fields = {0};
+    text_format(&fields,
+                "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {'kernel': '%s'}",
+                kernel);
+    print_axes(&fields, axes, rank, true);
+    text_add(&fields, "}");
+    kiln_op *op = load_op(context, "conv_transpose", fields.data);
+    workload sample;
+    window bound;
+    kiln_tensor out;
+    workload_start(&sample, op->spec, KILN_BF16);
+    shape_at_random(&sample, op->spec, A, FIRST_SPATIAL + rank, x, bits >> 4 & 3, &seed);
+    shape_at_random(&sample, op->spec, B, FIRST_SPATIAL + rank, weight, true, &seed);
+    assert_ok(window_bind(&matmul_of(op->spec)->window, &sample.tensors[A], weight + FIRST_SPATIAL,
+                          true, &bound));
+    window_output(&bound, x[0], weight[1], &out);
+    for (int i = 3; i <= 4; i++)
+        shape_at_random(&sample, op->spec, i, out.rank, out.shape, bits >> 4 & 3, &seed);
+    if (run) check_workload(op, fields.data, &sample, seed);
+    const bool taken = plans_kernel(op, &sample, kernel);
+    text_free(&fields);
+    kiln_op_free(op);
+    return taken;
+}
+
+static void a_stride_need_not_divide_a_transposed_layers_output(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"wgmma", "pingpong"};
+    check_random_calls(try_clipped_call, kernels, COUNT_OF(kernels),
+                       full     ? 80
+                       : on_gpu ? 24
+                                : 6,
+                       90);
+}
+
 static const char *with_many_tiles(const tile *wanted) {
     return wanted->kernel == KERNEL_FEW_ROWS ? NULL
                                              : "{'x': [2, 24, 13, 11], 'weight': [264, 24, 3, 3]}";
@@ -249,6 +309,7 @@ static void each_tile_is_right_or_refused(void **state) {
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_stride_need_not_divide_a_transposed_layers_output),
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(real_layers_get_the_expected_kernels),
         cmocka_unit_test(each_tile_is_right_or_refused),

@@ -150,7 +150,7 @@ bool elementwise_plan_indexed(const call *bound, walk *space, plan *made) {
     const int64_t vectors = divide_up(rows, band) * band * row_vectors * stacks;
     const int64_t blocks =
         divide_up(vectors, (int64_t)split.threads * (stacked || layer ? 1 : split.unroll));
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     const bool wide = needs_wide_index(bound, space->count);
     variant *kernel = &plan_add_step(made, &indexed, bound, blocks, split.threads)->kernel;

@@ -81,7 +81,7 @@ bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
     const int64_t vectors = max_i64(whole - chosen.shifted, 0);
     const int64_t head_tail = space->count - vectors * split.width;
     const int64_t blocks = max_i64(divide_up(vectors, (int64_t)split.threads * split.unroll), 1);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     const bool wide = needs_wide_index(bound, space->count);
     const bool long_rows = split.width > 1 && space->rank > 1 &&

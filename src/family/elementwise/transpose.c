@@ -113,7 +113,7 @@ bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, pl
     const int64_t down = divide_up(space->axes[1].extent, tile_edges.y);
     const int64_t blocks =
         across * down * (space->count / (space->axes[0].extent * space->axes[1].extent));
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     const bool wide = needs_wide_index(bound, space->count);
     const int batch_rank = (int)max_i64(space->rank - 2, 1);

@@ -108,8 +108,7 @@ bool group_norm_plan(const call *bound, const target *gpu, plan *made) {
     const int64_t units = axes[UNIT_AXIS].extent * axes[BATCH_AXIS].extent;
     const int64_t span = divide_up(layout.items.count, values[TILE_SPLITS]);
     const int64_t splits = divide_up(layout.items.count, span); /* so that none is empty */
-    if (!general && units * splits > MAX_BLOCKS)
-        return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (!general && units * splits > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
     GroupNormParams params = {
         .jobs = units * splits,
         .splits = make_divisor(splits, wide),

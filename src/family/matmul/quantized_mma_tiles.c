@@ -275,7 +275,7 @@ static const char *offer_config(model *of, const tile *wanted, tile_config confi
     const int64_t k_blocks = divide_up(of->work->k, config.k);
     config.splits = divide_up(k_blocks, divide_up(k_blocks, config.splits));
     set_config(of, config);
-    if (of->blocks > MAX_BLOCKS / 2) return "it needs more blocks than a grid has";
+    if (of->blocks > MAX_BLOCKS / 2) return TOO_MANY_BLOCKS;
     if (least_cycles(of) >= best->cycles) return NULL;
     const warp_layout warp = fastest_warps(of);
     if (!warp.warps) return "its sums pass the registers or this GPU's shared memory";

@@ -10,8 +10,8 @@ enum {
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
 
-/* Of the best time so far, for each tile already tried. The model cannot tell smaller gains, and
- * where memory sets the pace, many tiles come that near. */
+/* Of the best time so far: the model cannot tell smaller gains. Where memory sets the pace, many
+ * tiles come that near, so each that is tried there must promise more than the last. */
 #define WORTH_TRYING 0.985
 
 static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
@@ -173,7 +173,7 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
     return is_swapped(of, values[AT_M])
                ? "with an m that is no multiple of 64, a tile's splits must be a cluster, and all "
                  "run at once"
-               : "it needs more blocks than a grid has";
+               : TOO_MANY_BLOCKS;
 }
 
 /* Whether as few tiles of a lower kind in the table would cover the rows. Swapped tiles come in
@@ -239,6 +239,8 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     return (int)(each - list);
 }
 
+static bool is_memory_bound(const model *of) { return of->reading_cycles > 0.7 * of->best->cycles; }
+
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,
                             schedule *best) {
     if (work->routing && wanted->values[AT_SPLIT_K] > 1) return NOT_SPLIT;
@@ -283,7 +285,7 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     candidate list[MOST_TILES];
     const candidate *const end = list + list_candidates(&of, wanted, size, list);
     const char *obstacle = NULL;
-    for (double worth = 1;; worth *= WORTH_TRYING) {
+    for (double worth = WORTH_TRYING;; worth *= (is_memory_bound(&of) ? WORTH_TRYING : 1)) {
         candidate *next = NULL;
         double least = best->cycles * worth;
         for (candidate *each = list; each < end; each++)

@@ -84,7 +84,7 @@ static bool plan_unrolled(const geometry *shape, plan *made) {
             return plan_pass_over(made, "a thread would need over 64 taps, loads or columns");
     }
     const int64_t blocks = divide_up(geometry_items(shape, form), POOL_THREADS);
-    if (blocks > MAX_BLOCKS) return plan_pass_over(made, "it needs more blocks than a grid has");
+    if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     made->tile = (tile){KERNEL_UNROLLED, {[AT_RUN] = form.run}};
     plan_add_step(made, &strategies[KERNEL_UNROLLED], shape->call, blocks, POOL_THREADS);

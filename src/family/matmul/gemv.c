@@ -162,7 +162,7 @@ bool plan_gemv(problem *work, const target *gpu, plan *made) {
 
 bool plan_ordered_gemv(const problem *work, const target *gpu, plan *made) {
     const quantization *codes = problem_quantization(work, B);
-    const bool leaves_sms_idle = 2 * divide_up(work->n, WGMMA_M) <= gpu->sm_count;
+    const bool leaves_sms_idle = 2 * divide_up(work->n, WGMMA_M) <= usual_sm_count(gpu);
     return leaves_sms_idle && codes->format == FORMAT_U4 && codes->block_k > 0 && !work->routing &&
            !work->swapped && has_long_rows(work) && !find_obstacle(work, gpu) &&
            add_step(work, gpu, true, made);

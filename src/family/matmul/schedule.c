@@ -285,7 +285,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     candidate list[MOST_TILES];
     const candidate *const end = list + list_candidates(&of, wanted, size, list);
     const char *obstacle = NULL;
-    for (double worth = WORTH_TRYING;; worth *= (is_memory_bound(&of) ? WORTH_TRYING : 1)) {
+    double worth = WORTH_TRYING;
+    for (;;) {
         candidate *next = NULL;
         double least = best->cycles * worth;
         for (candidate *each = list; each < end; each++)
@@ -294,5 +295,6 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         next->least_cycles = INFINITY;
         const char *reason = offer_tile(&of, next, wanted, size);
         if (next == list) obstacle = reason;
+        if (is_memory_bound(&of)) worth *= WORTH_TRYING;
     }
 }

@@ -6,12 +6,12 @@
 // multiplied by its scale in f32, and added to the accumulators.
 #include "device/wgmma.cu"
 #include "matmul/mixed_decoder.cu"
+#include "matmul/scale_pipeline.cu"
 
 constexpr int CONSUMERS = TILE_N / WGMMA_M;
 constexpr bool PROMOTES = GROUP_K != 0 && !PRESCALED;
 
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, GROUP_K != 0 || GATHERS, CLUSTER_K>
-    OperandPipeline;
+typedef QuantizedPipeline<CONSUMERS * WARPGROUP_WARPS, GROUP_K != 0> OperandPipeline;
 typedef f32 Accumulators[TILE_M / 2];
 
 struct MixedMainloop {

@@ -4,6 +4,8 @@
 
 #include "templates/matmul/params.h"
 
+enum { SCALE_BARRIER_BYTES = 8 /* that scale_pipeline.cu adds to a stage */ };
+
 // ---- scaled_wgmma.cu ----
 
 #define SCALED_WGMMA_CONSTANTS(X)                                                                  \

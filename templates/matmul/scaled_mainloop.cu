@@ -4,6 +4,7 @@
 // turns, or their wgmmas would interleave, end together, and leave the tensor cores idle.
 #include "matmul/quantized_wgmma_params.h"
 #include "matmul/scale_loader.cu"
+#include "matmul/scale_pipeline.cu"
 #include "matmul/tma_loader.cu"
 
 constexpr int PARTS = TILE_M / WGMMA_M / CONSUMERS;
@@ -14,8 +15,7 @@ static_assert(GROUP_K % MMA_K_BYTES == 0 && GROUP_K <= PROMOTION_K,
 static_assert(SCALE_COLUMNS == 1 || SCALE_COLUMNS % 8 == 0,
               "a quad's columns share a scale, or none do");
 
-typedef Pipeline<STAGES, CONSUMERS * WARPGROUP_WARPS, CLUSTER, HAS_SCALES || GATHERS, CLUSTER_K>
-    OperandPipeline;
+typedef QuantizedPipeline<CONSUMERS * WARPGROUP_WARPS, HAS_SCALES> OperandPipeline;
 typedef f32 Accumulators[PARTS][TILE_N / 2];
 
 // The inner scales of one k-block.

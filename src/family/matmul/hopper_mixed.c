@@ -67,7 +67,7 @@ static int complete(int32_t *values, const problem *work, int shared_limit) {
     const int stage = values[AT_M] * k * work->matrices[A].size + n * code_row_bytes(work, k) +
                       mixed_scale_bytes(n, how.group_k ? k / how.group_k : 0,
                                         1 + how.has_zeros + how.has_offsets) +
-                      PIPELINE_STAGE_BYTES;
+                      PIPELINE_STAGE_BYTES + (how.group_k ? SCALE_BARRIER_BYTES : 0);
     if (!values[AT_STAGES])
         values[AT_STAGES] = (int32_t)max_i64(min_i64(shared_limit / stage, MAX_STAGES), 2);
     return values[AT_STAGES] * stage;

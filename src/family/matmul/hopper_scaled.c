@@ -54,7 +54,8 @@ static int scale_columns(const problem *work, int n) {
 static int bytes_a_stage(const problem *work, int m, int n, int k) {
     const int rows = has_inner_scale(problem_quantization(work, A)) ? m : 0;
     const int words = scaled_group_words(rows, n, scale_columns(work, n));
-    return stage_bytes(m, n, k, 1, 1) + k / hopper_group_k(work, PROMOTION_K) * words * 4;
+    return stage_bytes(m, n, k, 1, 1) + k / hopper_group_k(work, PROMOTION_K) * words * 4 +
+           (words ? SCALE_BARRIER_BYTES : 0);
 }
 
 static const char *obstacle(const problem *work, const int32_t *values) {

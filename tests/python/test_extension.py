@@ -82,6 +82,23 @@ def test_calls_keep_no_references_and_no_memory(array, kind):
     assert grown < 8000
 
 
+def test_an_output_has_its_own_calls_layout_whatever_calls_came_before():
+    """There are more calls than layouts are kept, and some differ only in strides or a scalar."""
+    pool = kiln.load("max_pool", kernel_size=1)
+    for _ in range(2):
+        for width in range(2, 100):
+            first = np.zeros((2, 3, 4, width), np.float32)
+            last = np.zeros((2, 4, width, 3), np.float32).transpose(0, 3, 1, 2)
+            for x in first, last, first.astype(np.float16):
+                out = plain_call(pool, (x,), {})
+                assert (out.shape, out.strides, out.dtype) == (x.shape, x.strides, x.dtype)
+    for k in 1, 2, 3, 2:
+        assert plain_call(kiln.load("top_k", k=k), (X,), {})[0].shape == (4, k)
+    pad = kiln.load("pad")
+    for before in 1, 2, 1:
+        assert plain_call(pad, (X,), {"left": before}).shape == (4, 6 + before)
+
+
 def test_an_op_follows_a_default_context_that_was_closed():
     add = kiln.load("add")
     for _ in range(3):

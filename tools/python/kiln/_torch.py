@@ -15,9 +15,18 @@ from kiln._library import Error, Status, refusal
 
 operators: Any = None  # the module kiln._operators, once PyTorch has been imported
 
+# The stable C interface has no is_neg, and the method of that name gives up the GIL and takes it
+# again. So the last is at::native::is_neg.
+_EXPORTED = (
+    "aoti_torch_get_storage_offset",
+    "aoti_torch_get_storage_size",
+    "aoti_torch_grad_mode_is_enabled",
+    "_ZN2at6native6is_negERKNS_6TensorE",
+)
+
 
 def _shim(torch: Any) -> tuple[int | None, ...] | None:
-    """Where a tensor object holds its at::Tensor, and then the addresses of stable C functions.
+    """Where a tensor object holds its at::Tensor, and then the addresses of exported functions.
 
     An at::Tensor is one pointer, which `_cdata` gives too.
     """
@@ -26,9 +35,8 @@ def _shim(torch: Any) -> tuple[int | None, ...] | None:
     places = [
         at for at in words if ctypes.c_void_p.from_address(id(probe) + at).value == probe._cdata
     ]
-    names = "get_storage_offset", "get_storage_size", "grad_mode_is_enabled"
     loaded = ctypes.CDLL(torch._C.__file__)
-    functions = [getattr(loaded, f"aoti_torch_{name}", None) for name in names]
+    functions = [getattr(loaded, name, None) for name in _EXPORTED]
     addresses = [ctypes.cast(each, ctypes.c_void_p).value for each in functions if each]
     return (*places, *addresses) if len(places) == 1 and all(functions) else None
 
@@ -48,7 +56,6 @@ def native_hooks(torch: Any) -> dict[str, object] | None:
             core._dispatch_tls_is_dispatch_key_included, core.DispatchKey.PreDispatch
         ),
         "forward_ad": torch.autograd.forward_ad,
-        "is_neg": core.TensorBase.is_neg,
         "increment_version": core._increment_version,
         "empty_on_cpu": allocators._empty_strided_cpu,
         "empty_on_gpu": allocators._empty_strided_cuda,

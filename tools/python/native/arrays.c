@@ -136,26 +136,12 @@ void view_release(array_view *view) {
     PyErr_Restore(type, value, traceback);
 }
 
-static PyObject *tuple_of(const int64_t *numbers, int count) {
-    PyObject *tuple = PyTuple_New(count);
-    for (int i = 0; i < count && tuple; i++) {
-        PyObject *number = PyLong_FromLongLong(numbers[i]);
-        if (!number || PyTuple_SetItem(tuple, i, number) != 0) Py_CLEAR(tuple);
-    }
-    return tuple;
-}
-
-PyObject *array_allocate(const reader *how, PyObject *like, const kiln_tensor *layout, int device,
+PyObject *array_allocate(const reader *how, PyObject *like, const array_layout *layout, int device,
                          PyObject *device_name) {
-    PyObject *shape = tuple_of(layout->shape, layout->rank), *made = NULL;
-    PyObject *strides = shape ? tuple_of(layout->strides, layout->rank) : NULL;
-    if (strides && how->is_pytorch) made = pytorch_allocate(shape, strides, layout->dtype, device);
-    if (!made && !PyErr_Occurred())
-        made = PyObject_CallFunction(how->allocate, "OOOiO", like, shape, strides,
-                                     (int)layout->dtype, device_name);
-    Py_XDECREF(shape);
-    Py_XDECREF(strides);
-    return made;
+    PyObject *made = how->is_pytorch ? pytorch_allocate(layout, device) : NULL;
+    if (made || PyErr_Occurred()) return made;
+    return PyObject_CallFunction(how->allocate, "OOOiO", like, layout->shape, layout->strides,
+                                 (int)layout->dtype, device_name);
 }
 
 bool array_current_stream(const reader *how, int device, PyObject *device_name, void **stream) {

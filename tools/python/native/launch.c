@@ -22,6 +22,7 @@ typedef struct launcher {
     operand operands[MAX_ARGUMENTS];
     int positions[MAX_ARGUMENTS]; /* the operand that each positional argument is */
     int operand_count, position_count;
+    int64_t serial;
     route routes[MAX_DEVICES];
 } launcher;
 
@@ -64,10 +65,12 @@ static bool add_operand(launcher *op, PyObject *fields) {
 }
 
 PyObject *launcher_create(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    static int64_t created;
     const Py_ssize_t count = PyTuple_Size(arguments);
     if (count > MAX_ARGUMENTS) return PyErr_Format(PyExc_ValueError, "%zd operands", count);
     launcher *op = PyMem_Calloc(1, sizeof *op);
     if (!op) return PyErr_NoMemory();
+    op->serial = ++created;
     PyObject *capsule = PyCapsule_New(op, NULL, launcher_free);
     if (!capsule) PyMem_Free(op);
     for (Py_ssize_t i = 0; i < count && capsule; i++)
@@ -211,14 +214,15 @@ static bool add_numbers(call *made, const route *to, bool on_current_stream) {
 static bool add_missing_outputs(call *made, const route *to, bool on_current_stream) {
     for (int i = 0; i < made->op->operand_count; i++) {
         const operand *which = &made->op->operands[i];
-        kiln_tensor layout;
         if (which->role != KILN_ROLE_OUTPUT || which->optional || made->values[i]) continue;
-        if (!on_current_stream ||
-            library.infer_layout(to->op, made->args, made->arg_count, which->text, &layout) ||
-            !add_new(made, i,
-                     array_allocate(made->reader, made->first, &layout, made->views[0].device,
-                                    to->device_name)))
-            return false;
+        const output_request asked = {to->op, made->op->serial, made->args, made->arg_count,
+                                      which->text};
+        array_layout layout;
+        if (!on_current_stream || !layout_find(&asked, &layout)) return false;
+        PyObject *array = array_allocate(made->reader, made->first, &layout, made->views[0].device,
+                                         to->device_name);
+        layout_release(&layout);
+        if (!add_new(made, i, array)) return false;
     }
     return true;
 }

@@ -6,7 +6,7 @@ python_include = run_command(native_python, '-c',
 native_args = ['-isystem' + python_include, '-DPy_LIMITED_API=0x030A0000']
 native = []
 if cc.has_header('Python.h', args: native_args, required: wheel)
-  native = shared_module('_native', 'arrays.c', 'launch.c', 'module.c', 'pytorch.c',
+  native = shared_module('_native', 'arrays.c', 'launch.c', 'layouts.c', 'module.c', 'pytorch.c',
                          name_prefix: '', name_suffix: 'abi3.so', c_args: strict_args + native_args,
                          include_directories: public_include, gnu_symbol_visibility: 'hidden',
                          install: wheel, install_dir: wheel ? package : '')

@@ -17,6 +17,25 @@
 /* A spec's operands and the workspace; and the host and the GPUs that an op has shortcuts for. */
 enum { MAX_ARGUMENTS = 33, MAX_DEVICES = 17 };
 
+/* ---- layouts.c ------------------------------------------------------------------------------- */
+
+typedef struct array_layout {
+    kiln_dtype dtype;
+    PyObject *shape, *strides; /* tuples */
+} array_layout;
+
+typedef struct output_request {
+    kiln_op *op;
+    int64_t op_serial; /* no op of another spec has had it */
+    const kiln_arg *args;
+    size_t arg_count;
+    const char *output;
+} output_request;
+
+/* The layout needs layout_release only if this succeeds. */
+bool layout_find(const output_request *asked, array_layout *found);
+void layout_release(const array_layout *layout);
+
 /* ---- arrays.c -------------------------------------------------------------------------------- */
 
 /* How to read the arrays of one type. It lives as long as the process. */
@@ -40,8 +59,8 @@ const reader *reader_of(PyObject *array);
 /* The view needs view_release only if this succeeds. */
 bool view_read(const reader *how, PyObject *array, bool written, array_view *view);
 void view_release(array_view *view);
-/* A new array with the dtype, shape and strides of `layout`, or NULL with an exception. */
-PyObject *array_allocate(const reader *how, PyObject *like, const kiln_tensor *layout, int device,
+/* A new array, or NULL with an exception. */
+PyObject *array_allocate(const reader *how, PyObject *like, const array_layout *layout, int device,
                          PyObject *device_name);
 bool array_current_stream(const reader *how, int device, PyObject *device_name, void **stream);
 
@@ -54,7 +73,7 @@ bool pytorch_is_eager(bool *records_gradients);
  */
 bool pytorch_is_plain(PyObject *tensor, const kiln_tensor *view, bool records_gradients);
 /* NULL with no exception when the device is not the current one. */
-PyObject *pytorch_allocate(PyObject *shape, PyObject *strides, kiln_dtype dtype, int device);
+PyObject *pytorch_allocate(const array_layout *layout, int device);
 bool pytorch_note_write(PyObject *tensor);
 
 /* ---- launch.c -------------------------------------------------------------------------------- */

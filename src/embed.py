@@ -17,6 +17,14 @@ PHRASES = {
     0x15: b"for (int ",
     0x16: b"return ",
     0x17: b"template <",
+    0x18: b"threadIdx.x",
+    0x19: b"WARP_THREADS",
+    0x1A: b"int ",
+    0x1B: b", ",
+    0x1C: b" = ",
+    0x1D: b" + ",
+    0x1E: b" * ",
+    0x1F: b");",
 }
 
 

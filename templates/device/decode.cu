@@ -76,7 +76,8 @@ template <class Half> DEVICE Vector<u32, 4> decode_u4(u32 word, u32 addend) {
     return pairs;
 }
 
-// The same of the two codes in one byte. Each half gets the byte and keeps one nibble.
+// The same of the two codes in one byte. Each half gets the byte and keeps one nibble, so the
+// high half needs 2^4 less raising.
 template <class Half> DEVICE u32 decode_u4_byte(u32 word, u32 byte, u32 addend) {
     return fma_pair<Half>(prmt(word, 0, byte * 0x1111) & 0x00f0000f,
                           POWER_PAIR<Half, EXPONENT_BIAS<Half>> - (4 << 16 + FRACTION_BITS<Half>),

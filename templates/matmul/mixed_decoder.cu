@@ -66,9 +66,7 @@ template <int FORMAT> DEVICE u32 decode_own_pair(const u32 *words, u32 given) {
     constexpr u32 RAISE = POWER_PAIR<Half, EXPONENT_BIAS<Half>>;
     const u32 t = threadIdx.x % 4;
     if constexpr (FORMAT == FORMAT_U4) {
-        // Each half gets the byte and keeps one nibble, so the high half needs 2^4 less raising.
-        const u32 nibbles = prmt(words[0], 0, t * 0x1111) & 0x00f0000f;
-        return fma_pair<Half>(nibbles, RAISE - (4 << 16 + FRACTION_BITS<Half>), given);
+        return decode_u4_byte<Half>(words[0], t, given);
     } else if constexpr (FORMAT == FORMAT_I8) {
         const u32 bytes = prmt(words[0], words[1], t * 0x202 + 0x100) & 0xff * BOTH_HALVES;
         return fma_pair<Half>(bytes ^ 0x80 * BOTH_HALVES, RAISE, given);

@@ -175,16 +175,11 @@ static void lay_out(implicit *of, problem *work) {
 
 /* ---- Vectors for the tensor cores ---- */
 
-static bool has_vectors(const problem *work) {
-    const matrix *x = &work->matrices[A];
-    return matrix_has_vectors(x, true, VECTOR_BYTES / x->size);
-}
-
 /* Patches of an image with its channels first have vectors along the last axis. */
 static bool try_taps_first(implicit *of, problem *work) {
     of->taps_first = true;
     lay_out_input(of, work, true);
-    of->taps_first = has_vectors(work);
+    of->taps_first = matrix_has_full_vectors(&work->matrices[A], true);
     lay_out_input(of, work, true);
     lay_out_weight(of, work);
     return of->taps_first;
@@ -292,7 +287,7 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     if (gathers_elements(&of, &work)) {
         follow_weight(&of, &work);
     } else if (wants_vectors(&work, gpu, made->tile.kernel) &&
-               (!has_vectors(&work) || (invariant && pads)) &&
+               (!matrix_has_full_vectors(&work.matrices[A], true) || (invariant && pads)) &&
                (invariant || of.uneven || !try_taps_first(&of, &work))) {
         pack_input(&of, &work, made);
         if (pads) pack_weight(&of, &work, made);

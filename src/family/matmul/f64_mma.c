@@ -56,7 +56,7 @@ static const char *limit(const int32_t *values, int size) {
 bool f64_mma_copies_words(const matrix *which) {
     const bool k_major = matrix_runs_along_rows(which);
     return which->size == 4 && (k_major || which->window) &&
-           !matrix_has_vectors(which, k_major, VECTOR_BYTES / which->size);
+           !matrix_has_full_vectors(which, k_major);
 }
 
 static const char *obstacle(const problem *work, const int32_t *values) {

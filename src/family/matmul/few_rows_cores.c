@@ -1,9 +1,8 @@
 /* The forms of the kernel `few_rows` that serve only f32 and f64, on the CUDA cores. */
 #include "family/matmul/kernels.h"
 
-static bool has_vectors(const matrix *which, bool k_major) {
-    return matrix_runs_along_rows(which) == k_major &&
-           matrix_has_vectors(which, k_major, VECTOR_BYTES / which->size);
+static bool runs_in_vectors(const matrix *which, bool k_major) {
+    return matrix_runs_along_rows(which) == k_major && matrix_has_full_vectors(which, k_major);
 }
 
 static bool needs_no_conversion(const problem *work) {
@@ -21,8 +20,8 @@ enum { BLOCK_ROWS = 2 /* of B */, PASSES = 4, MOST_THREADS = 256 };
 static bool suits_one_row(const problem *work, const target *gpu) {
     const int64_t vectors = work->k * work->matrices[B].size / VECTOR_BYTES;
     if (work->m != 1 || problem_is_invariant(work) || !needs_no_conversion(work) || work->routing ||
-        work->matrices[A].window || !has_vectors(&work->matrices[A], true) ||
-        !has_vectors(&work->matrices[B], true))
+        work->matrices[A].window || !runs_in_vectors(&work->matrices[A], true) ||
+        !runs_in_vectors(&work->matrices[B], true))
         return false;
     return vectors / WARP_THREADS >= 2 &&
            (vectors / PASSES <= MOST_THREADS ||
@@ -51,7 +50,7 @@ static const strategy across = {"few_rows", "matmul/few_rows_across.cu", "matmul
 
 bool few_rows_reads_across(const problem *work) {
     return needs_no_conversion(work) && !work->routing && !work->gated &&
-           has_vectors(&work->matrices[B], false) &&
+           runs_in_vectors(&work->matrices[B], false) &&
            work->k * work->matrices[B].size % VECTOR_BYTES == 0;
 }
 

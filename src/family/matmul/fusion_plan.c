@@ -9,10 +9,6 @@ static const strategy normalize = {"normalize", "matmul/normalize.cu", "matmul_n
                                    .pdl = true};
 static const strategy rotate = {"rotate", "matmul/rotate.cu", "matmul_rotate", .pdl = true};
 
-static bool has_vectors(const matrix *which) {
-    return matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
-}
-
 /* A problem of the same call, with rows of its own, that reaches no tensor yet. Its users
  * are never inlined, which would keep it on the stack while the product is planned. */
 static problem side_problem(const problem *work) {
@@ -60,8 +56,9 @@ __attribute__((noinline)) static void plan_normalize(problem *work, bool general
     const bool long_rows = !general && work->k >= (int64_t)STEP_THREADS * width;
     tile_config config = plain_config(long_rows ? 1 : NORM_WARPS, 1, 1);
     config.shared_bytes = NORM_WARPS * dtype_size(made->real);
-    const bool in_vectors = has_vectors(&side.matrices[A]) &&
-                            has_vectors(&side.matrices[matmul_of(work->call->spec)->norm_weight]);
+    const bool in_vectors =
+        matrix_has_full_vectors(&side.matrices[A], true) &&
+        matrix_has_full_vectors(&side.matrices[matmul_of(work->call->spec)->norm_weight], true);
     add_step(made, &normalize, &side, config, in_vectors ? width : 1, general);
 }
 
@@ -94,7 +91,8 @@ static bool suits_few_rows(const problem *work, const tile *wanted) {
     return (!wanted->kernel || wanted->kernel == KERNEL_FEW_ROWS) && !problem_is_invariant(work) &&
            problem_height(work) <= LOWEST_TILE && wanted->values[AT_M] <= LOWEST_TILE &&
            work->matrices[A].size == 2 && work->k > 0 && work->groups > 0 &&
-           has_vectors(&work->matrices[A]) && has_vectors(&work->matrices[B]);
+           matrix_has_full_vectors(&work->matrices[A], true) &&
+           matrix_has_full_vectors(&work->matrices[B], true);
 }
 
 /* Has the kernel do what it can. False if that is nothing. */
@@ -102,7 +100,7 @@ static bool fuse(problem *work, bool with_norm) {
     const matmul_settings *settings = matmul_of(work->call->spec);
     if (with_norm) {
         problem_reach_norm(work);
-        work->normalizes = has_vectors(&work->matrices[settings->norm_weight]);
+        work->normalizes = matrix_has_full_vectors(&work->matrices[settings->norm_weight], true);
     }
     if (settings->rotary && !settings->head_norm && !has_wide_cache(work)) {
         problem_reach_rotary(work);

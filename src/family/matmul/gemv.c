@@ -22,7 +22,7 @@ static const char *gemv_limit(const int32_t *values, int size) {
 const matmul_kernel gemv_kernel = {.limit = gemv_limit};
 
 static bool is_in_runs(const matrix *which) {
-    return which->columns.count == 1 && matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
+    return which->columns.count == 1 && matrix_has_full_vectors(which, true);
 }
 
 static const char *find_obstacle(const problem *work, const target *gpu) {
@@ -67,8 +67,7 @@ static int32_t take_lines(int64_t *used, int64_t bytes) {
 }
 
 static bool has_offsets(const quantization *of) {
-    const int whole = of->format == FORMAT_U4 ? whole_zero(FORMAT_U4, (float)of->zero) : 0;
-    return of->tensors[ZERO] || of->tensors[OFFSET] || of->zero != whole;
+    return leaves_offsets(of, of->format == FORMAT_U4 ? whole_zero(FORMAT_U4, (float)of->zero) : 0);
 }
 
 /* Whether x differs by expert, as the output of a routed product does. */

@@ -40,7 +40,7 @@ static bool make_tensor_map(const matrix *which, bool along_rows, int lines, ten
 bool wgmma_reads(const matrix *which) {
     const bool k_major = matrix_runs_along_rows(which);
     tensor_map map;
-    if (which->gathered) return matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
+    if (which->gathered) return matrix_has_full_vectors(which, true);
     return (k_major || !which->by_rows) && make_tensor_map(which, k_major, WGMMA_M, &map);
 }
 
@@ -275,8 +275,7 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
         subtiles && !config->halo && !clipped && set_out_map(made, at, &work, config->transposed);
     const matrix *out = &work.matrices[work.out];
     const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
-                             out->columns.count == 1 &&
-                             matrix_has_vectors(out, true, VECTOR_BYTES / out->size);
+                             out->columns.count == 1 && matrix_has_full_vectors(out, true);
     tile_config ordered = *config;
     ordered.walks_across = walks_across(&work, config);
     step_add_problem(made, &work, &ordered, 2);

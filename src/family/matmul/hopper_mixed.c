@@ -25,8 +25,7 @@ static scaling scaling_of(const problem *work, int tile_k) {
         .prescaled =
             of->format == FORMAT_E2M1 && exact_product && is_symmetric(of) && has_inner_scale(of),
         .has_zeros = of->tensors[ZERO] && (of->format == FORMAT_U4 || of->format == FORMAT_I8),
-        .has_offsets = of->tensors[ZERO] || of->tensors[OFFSET] ||
-                       of->zero != whole_zero((int)of->format, (float)of->zero),
+        .has_offsets = leaves_offsets(of, whole_zero((int)of->format, (float)of->zero)),
     };
     if (has_inner_scale(of) || own.has_offsets) own.group_k = hopper_group_k(work, tile_k);
     return own;

@@ -46,8 +46,7 @@ static bool reads_in_place(int kernel, const problem *work, int side) {
     /* Only these can be transposed, and only on their way out of shared memory. */
     const bool as_fragments = widened || (kernel == KERNEL_WGMMA && side == A && which->size == 4);
     if (!k_major && dtype_table[which->dtype].bits != 16 && !as_fragments) return false;
-    return kernel == KERNEL_WGMMA ? wgmma_reads(which)
-                                  : matrix_has_vectors(which, k_major, VECTOR_BYTES / which->size);
+    return kernel == KERNEL_WGMMA ? wgmma_reads(which) : matrix_has_full_vectors(which, k_major);
 }
 
 /* Whether a view has far more elements than memory, as one that is expanded along k does. */

@@ -131,3 +131,6 @@ static inline bool matrix_runs_along_rows(const matrix *which) {
 }
 /* Whether it is all aligned vectors of `width`, along rows or down columns. */
 bool matrix_has_vectors(const matrix *which, bool along_rows, int width);
+static inline bool matrix_has_full_vectors(const matrix *which, bool along_rows) {
+    return matrix_has_vectors(which, along_rows, VECTOR_BYTES / which->size);
+}

@@ -44,10 +44,12 @@ static inline int codes_a_byte(const quantization *of) {
 static inline bool format_is_fp8(code_format format) {
     return format == FORMAT_E4M3 || format == FORMAT_E5M2;
 }
-/* Whether an element is its code times scales, and no more. */
-static inline bool is_symmetric(const quantization *of) {
-    return of->zero == 0 && !of->tensors[ZERO] && !of->tensors[OFFSET];
+/* Whether a zero point or an offset may be left once decoding has taken `taken` off each code. */
+static inline bool leaves_offsets(const quantization *of, double taken) {
+    return of->zero != taken || of->tensors[ZERO] || of->tensors[OFFSET];
 }
+/* Whether an element is its code times scales, and no more. */
+static inline bool is_symmetric(const quantization *of) { return !leaves_offsets(of, 0); }
 /* An outer scale is the same all along k, so it multiplies the finished sum, in the epilogue. The
  * other companions are inner ones, which the main loop applies. */
 static inline bool is_outer_scale(const quantization *of, int companion) {

@@ -16,8 +16,7 @@ bool multiplies_integers(const problem *work) {
 }
 
 bool has_offsets(const quantization *of) {
-    return of->tensors[ZERO] || of->tensors[OFFSET] ||
-           whole_zero_point((int)of->format, (float)of->zero) != of->zero;
+    return leaves_offsets(of, whole_zero_point((int)of->format, (float)of->zero));
 }
 
 bool is_prescaled(const problem *work) {
@@ -116,7 +115,7 @@ static const char *prepare_few_rows(problem *work, const target *gpu, bool pinne
 }
 
 static bool reads(const matrix *which) {
-    return which->columns.count == 1 && matrix_has_vectors(which, true, VECTOR_BYTES / which->size);
+    return which->columns.count == 1 && matrix_has_full_vectors(which, true);
 }
 
 static bool outside(int value, int lowest, int highest) {

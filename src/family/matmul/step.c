@@ -100,7 +100,7 @@ void step_add_routing(plan *made, const problem *work, int height) {
     const matrix *out = &work->matrices[work->out];
     STEP_PARAMS(made, RouteParams, .groups = (int32_t)work->groups, .height = height,
                 .wide_ids = work->matrices[ROUTING].dtype == KILN_I64,
-                .out_in_vectors = matrix_has_vectors(out, true, VECTOR_BYTES / out->size));
+                .out_in_vectors = matrix_has_full_vectors(out, true));
     step_add_fault_record(made);
 }
 

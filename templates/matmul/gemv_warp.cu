@@ -152,12 +152,15 @@ DEVICE void multiply(const Fragment *a, const Fragment *b, const u32 (&addends)[
                         ? __shfl_sync(~0u, addends[i], lane_id() ^ own_slot() ^ slot)
                         : addends[i];
             }
+            // Each vector is read whole: lanes that read it a word at a time meet in the banks.
+            Fragment codes[2];
 #pragma unroll
             for (int j = 0; j < A_VECTORS; j++) {
-                const Fragment upper = decode<Stored<B>>(read_b(b, 2 * pair, step, j), j,
-                                                         shared_addends[0]),
-                               lower = decode<Stored<B>>(read_b(b, 2 * pair + 1, step, j), j,
-                                                         shared_addends[1]);
+#pragma unroll
+                for (int i = 0; i < 2 && (ORDERED || j == 0); i++)
+                    codes[i] = read_b(b, 2 * pair + i, step, j);
+                const Fragment upper = decode<Stored<B>>(codes[0], j, shared_addends[0]),
+                               lower = decode<Stored<B>>(codes[1], j, shared_addends[1]);
 #pragma unroll
                 for (int w = 0; w < 4; w += 2)
                     mma_sync<Half>(sums[slot],

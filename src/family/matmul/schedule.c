@@ -26,16 +26,29 @@ static int64_t useful_splits(const model *of, int64_t wanted) {
     return wanted == 1 ? 1 : divide_up(of->tried->k_blocks, divide_up(of->tried->k_blocks, wanted));
 }
 
+/* What clusters of the plain schedule's shape cost in loads, to compare with other shapes. A line
+ * that blocks ask for while it is still on its way from memory counts most, as in rereading_cycles.
+ * An expert's lines have few readers. */
+static double cluster_loads(const model *of, int64_t blocks) {
+    const problem *work = of->work;
+    const tile_config *config = &of->plain.config;
+    if (work->routing)
+        return (double)(blocks * (config->m / config->cluster_n + config->n / config->cluster_m));
+    const int64_t down = divide_up(work->m, (int64_t)config->m * config->cluster_m),
+                  across = divide_up(work->n, (int64_t)config->n * config->cluster_n);
+    return (double)work->m * rough_log2(across) + (double)work->n * rough_log2(down);
+}
+
 /* The blocks of a cluster lie down, across or both ways. Of the shapes whose blocks can each load
- * whole swizzle patterns, it takes the one with the fewest waves, and then the fewest loads. A line
- * that blocks ask for while it is still on its way from memory counts for more. Rows that are
- * gathered cannot be shared. Gives the count of blocks. */
+ * whole swizzle patterns, it takes the one with the fewest waves, and then the least loads. Rows
+ * that are gathered cannot be shared. Gives the count of blocks. */
 static int64_t shape_cluster(model *of, int cluster) {
-    enum { SWIZZLE_ROWS = 8, FRESH_LINE = 4 };
+    enum { SWIZZLE_ROWS = 8 };
     const problem *work = of->work;
     tile_config *config = &of->plain.config;
     const bool two_down = work->matrices[A].gathered || (work->routing && cluster > 2);
-    int64_t blocks = 0, least_waves = INT64_MAX, least_loads = 0;
+    int64_t blocks = 0, least_waves = INT64_MAX;
+    double least_loads = 0;
     int best = cluster == 1 ? 1 : 2;
     for (int down = cluster; down > 0 && cluster > 1 && !two_down; down /= 2) {
         const int across = cluster / down;
@@ -44,9 +57,7 @@ static int64_t shape_cluster(model *of, int cluster) {
         config->cluster_m = down, config->cluster_n = across;
         const int64_t own = count_blocks(of, work->m, work->n);
         const int64_t waves = divide_up(own, blocks_at_once(of, cluster));
-        const int64_t loads =
-            own * (config->m / across + config->n / down) +
-            (work->routing ? 0 : FRESH_LINE * (work->m / across + work->n / down));
+        const double loads = cluster_loads(of, own);
         if (waves < least_waves || (waves == least_waves && loads < least_loads))
             best = down, blocks = own, least_waves = waves, least_loads = loads;
     }

@@ -12,6 +12,17 @@ DEVICE void order(Entry &a, Entry &b) {
     b = precedes(a, b) ? b : a, a = first;
 }
 
+// The earliest among `group` neighbouring lanes.
+DEVICE Entry first_of_lanes(Entry own, int group) {
+#if __CUDA_ARCH__ >= 800 || defined(KILN_EMULATOR)
+    if (sizeof(Key) == 4 && group == WARP_THREADS) {
+        const u32 key = __reduce_min_sync(~0u, u32(own.key));
+        return {__reduce_min_sync(~0u, own.key == key ? u32(own.column) : ~0u), key};
+    }
+#endif
+    return merge_lanes(own, 1, group);
+}
+
 KERNEL(THREADS) sorting_warp(const __grid_constant__ Parameters p) {
     const int group = 1 << p.shift, member = threadIdx.x & (group - 1), k = int(p.k);
     const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) >> p.shift;
@@ -20,6 +31,9 @@ KERNEL(THREADS) sorting_warp(const __grid_constant__ Parameters p) {
     Entry *const behind = (Entry *)shared_memory(); // the heads: [FOURS][4][THREADS]
     int next[FOURS];
     pdl_sync();
+    if ((i64(blockIdx.x) * THREADS + threadIdx.x / WARP_THREADS * WARP_THREADS) >> p.shift >=
+        p.rows)
+        return;
     row.take(member, group, entries);
 #pragma unroll
     for (int f = 0; f < FOURS; f++) {
@@ -40,7 +54,7 @@ KERNEL(THREADS) sorting_warp(const __grid_constant__ Parameters p) {
             Entry first = heads[0];
 #pragma unroll
             for (int f = 1; f < FOURS; f++) first = merge(first, heads[f]);
-            first = merge_lanes(first, 1, group);
+            first = first_of_lanes(first, group);
 #pragma unroll
             for (int f = 0; f < FOURS; f++)
                 if (heads[f].column == first.column) heads[f] = behind[next[f]], next[f] += THREADS;

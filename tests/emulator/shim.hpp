@@ -111,12 +111,16 @@ inline unsigned __ballot_sync(unsigned all, bool holds) {
 template <class Join> unsigned reduce_lanes(unsigned all, unsigned own, Join join) {
     __shfl_sync(all, (unsigned long long)own, 0);
     const unsigned long long *lanes = emulated->lanes + WARP_LANES * (*emulated->round % 2);
-    unsigned joined = 0;
-    for (int lane = 0; lane < WARP_LANES; lane++) joined = join(joined, unsigned(lanes[lane]));
+    unsigned joined = unsigned(lanes[0]);
+    for (int lane = 1; lane < WARP_LANES; lane++) joined = join(joined, unsigned(lanes[lane]));
     return joined;
 }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned __reduce_add_sync(unsigned all, unsigned own) {
     return reduce_lanes(all, own, [](unsigned a, unsigned b) { return a + b; });
+}
+inline unsigned __reduce_min_sync(unsigned all, unsigned own) {
+    return reduce_lanes(all, own, [](unsigned a, unsigned b) { return a < b ? a : b; });
 }
 inline unsigned __reduce_max_sync(unsigned all, unsigned own) {
     return reduce_lanes(all, own, [](unsigned a, unsigned b) { return a > b ? a : b; });

@@ -118,15 +118,21 @@ static bool suits_warp(const sorter *work) {
            work->params.length <= (int64_t)WARP_THREADS * shape.width * shape.unroll;
 }
 
+/* While each row can have a warp to itself, the call takes as long as one row, which a whole warp
+ * does soonest. */
 static bool plan_warp(plan *made, sorter *work) {
+    enum { FEW_ROWS = 512 };
     if (!suits_warp(work))
         return plan_pass_over(made, "a warp holds too few elements, or k is over 32");
     launch_shape shape = holding(work);
-    work->params.shift =
-        log2_up(divide_up(work->params.length, (int64_t)shape.width * shape.unroll));
+    const int held = shape.width * shape.unroll;
+    const bool few = work->params.rows <= FEW_ROWS &&
+                     work->params.length <= (int64_t)WARP_THREADS * held / 2 && shape.unroll > 1;
+    if (few) shape.unroll /= 2;
+    work->params.shift = log2_up(few ? WARP_THREADS : divide_up(work->params.length, held));
     shape.blocks = divide_up(work->params.rows, SORT_THREADS >> work->params.shift);
     if (shape.blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
-    shape.shared_bytes = WARP_SHARED_BYTES;
+    shape.shared_bytes = WARP_SHARED_BYTES >> few;
     made->tile = (tile){.kernel = KERNEL_WARP};
     add_step(made, work, &strategies[KERNEL_WARP], shape);
     return true;

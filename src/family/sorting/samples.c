@@ -38,6 +38,7 @@ void sorting_typical(sampler *from) {
 void sorting_usual(sampler *from) {
     static const int64_t lengths[] = {128, 129, 700, 2000, 1 << 17, (1 << 17) + 1};
     for (size_t i = 0; i < 3 * COUNT_OF(lengths); i++) offer(from, 4, lengths[i / 3]);
+    for (int i = 0; i < 3 * 2; i++) offer(from, 1024, lengths[i / 3]);
     for (int i = 0; i < 3 && sorting_of(from->spec)->op == OP_SCATTER_ADD; i++) offer(from, 4, 7);
     sorting_typical(from);
 }

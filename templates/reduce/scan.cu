@@ -5,15 +5,7 @@
 // A long row has a block for each chunk, which looks back for the total of the chunks before it.
 #pragma slot constants
 
-#include "reduce/scan_params.h"
-
-#include "device/online.cu"
-#include "reduce/result.cu"
-
-typedef Either<TERMS == TERMS_REAL, real, Running<real>> Term;
-typedef Running<Either<IN_F64, f64, real>> Accumulator;
-typedef Either<OP == REDUCE_LOGSUMEXP, Online<Accumulator>, Total<OP, Accumulator>> Partial;
-static_assert(sizeof(Partial) == PARTIAL_BYTES, "the host gives other memory");
+#include "reduce/scan_terms.cu"
 
 constexpr int ROWS = ACROSS ? WIDTH : 1;
 typedef Vector<Partial, ROWS> Partials;
@@ -26,27 +18,6 @@ DEVICE Partials merge(Partials a, const Partials &b) {
 }
 
 #include "reduce/look_back.cu"
-
-// The spec's map. vN is operand N.
-template <int N> DEVICE Term mapped(Values<N> &values, int lane, const Argument *arguments) {
-#pragma slot map
-}
-
-template <class P, class T> DEVICE P as_partial(T term) {
-    if constexpr (OP == REDUCE_LOGSUMEXP)
-        return {term, 1};
-    else if constexpr (SCALED)
-        return {as_factor(term).normalised()};
-    else
-        return {term};
-}
-
-template <class P> DEVICE Stored<OUT> as_output(P partial) {
-    if constexpr (OP == REDUCE_LOGSUMEXP)
-        return stored_as_output(log_sum_exp(partial));
-    else
-        return result_of(partial, 1);
-}
 
 // Among `width` neighbouring lanes.
 DEVICE Partial from_lane(Partial own, int lane, int width) {

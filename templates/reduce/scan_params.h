@@ -1,4 +1,4 @@
-// What the host shares with scan.cu, besides what a reduction has.
+// What the host shares with scan.cu and short_scan.cu, besides what a reduction has.
 #pragma once
 
 #include "templates/reduce/params.h"
@@ -19,3 +19,8 @@ typedef struct ScanParams {
     Divisor strips; // blocks that lie side by side across the rows
     i64 ahead;      // a block prefetches for the one so much later
 } ScanParams;
+
+// A block's elements are whole rows, and whole vectors too.
+typedef struct ShortScanParams {
+    i64 elements, block_elements;
+} ShortScanParams;

@@ -5,19 +5,23 @@
 #define SCAN(name)                                                                                 \
     { name, "reduce/scan.cu", "reduce_scan", .slots = reduce_slots, .pdl = true }
 
+enum { KERNEL_SHORT = KERNEL_ACROSS + 1 };
+
 static const strategy strategies[] = {
     [GENERAL_KERNEL] = SCAN("general"),
     [KERNEL_ALONG] = SCAN("along"),
     [KERNEL_ACROSS] = SCAN("across"),
+    [KERNEL_SHORT] = {"short", "reduce/short_scan.cu", "reduce_short_scan", .slots = reduce_slots,
+                      .pdl = true},
 };
 
-static const char *const kernels[] = {"general", "along", "across", NULL};
+static const char *const kernels[] = {"general", "along", "across", "short", NULL};
 
 const tile_form scan_tiles = {
     .kernels = kernels,
     .parameters = ROW_TILE_PARAMETERS(2),
     .check = row_tile_check,
-    .search = {SEARCH_KERNELS(KERNEL_ALONG, KERNEL_ACROSS),
+    .search = {SEARCH_KERNELS(KERNEL_ALONG, KERNEL_ACROSS, KERNEL_SHORT),
                SEARCH_VALUES(ROW_TILE_THREADS, 128, 256, 512),
                SEARCH_VALUES(ROW_TILE_UNROLL, 1, 2, 4, 8), ROW_GROUP_SEARCH,
                SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2)},
@@ -33,6 +37,9 @@ enum {
     MOST_SHARED_BYTES = 48 << 10,
     LONG_SCAN = 1 << 21, /* vectors, which fill the GPU several times over in the largest chunks */
     PREFETCHED_BYTES = 4 << 20, /* of an input; on an H100, half or twice as many are slower */
+    LONGEST_SHORT_ROW = 128,
+    WIDEST_SHORT_VECTOR = 8,
+    SHORT_TERM_BYTES = 64, /* of shared memory, for each thread */
 };
 
 static int partial_bytes(const spec *op, const plan *made) {
@@ -81,8 +88,12 @@ static row_groups choose_groups(const tile *chosen, const row_layout *layout, in
     /* Blocks that look back hold their chunks while they wait, so large ones keep memory busy. */
     const bool is_long = layout->vectors >= LONG_SCAN / layout->planned_groups &&
                          layout->planned_groups < 2 * FILLING_THREADS / THREADS;
-    const int64_t usual = min_i64(
+    int64_t usual = min_i64(
         most, layout->across || (!layout->general && (layout->width == 1 || is_long)) ? 8 : 4);
+    /* A vector past the row's end takes as many instructions as any other. */
+    if (!layout->across && layout->width > 1)
+        usual =
+            min_i64(usual, power_of_two_up(divide_up(layout->vectors, row_least_group(layout))));
     row_groups groups = {.unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual), .splits = 1};
     const bool splits = layout->across ? fit_across(chosen, layout, bytes, &groups)
                                        : fit_along(chosen, layout, &groups);
@@ -107,10 +118,59 @@ static int64_t published_totals(int64_t splits) {
     return count;
 }
 
+static void add_constants(plan *made, const spec *op, int blocks, bool looks_back) {
+    const reduce_settings *settings = reduce_of(op);
+    STEP_CONSTANTS(made, REDUCE_CONSTANTS, .OP = (int32_t)settings->op,
+                   .TERMS = (int32_t)reduce_terms(op, made->dtype),
+                   .STORES_BOOL = op->operands[op->input_count].is_bool);
+    STEP_CONSTANTS(made, SCAN_CONSTANTS, .BLOCKS = blocks, .LOOKS_BACK = looks_back,
+                   .IN_F64 = settings->in_f64, .EXCLUSIVE = settings->exclusive,
+                   .REVERSE = settings->reverse, .PARTIAL_BYTES = partial_bytes(op, made));
+}
+
+/* The width of the vectors in which the kernel `short` would move every tensor; 0 if it cannot.
+ * Rows of whole vectors would meet in the banks of shared memory, and suit `along` as they are. */
+static int short_width(const row_space *space) {
+    const spec *op = space->call->spec;
+    const walk *inner = &space->inner, *outer = &space->outer;
+    if (op->batch_invariant || spec_is_indexed(op) || inner->count > LONGEST_SHORT_ROW ||
+        inner->rank > 1 || outer->rank > 1)
+        return 0;
+    int width = WIDEST_SHORT_VECTOR;
+    for (int i = 0; i < outer->tensors; i++) {
+        if (inner->axes[0].strides[i] != 1 || outer->axes[0].strides[i] != inner->count ||
+            !address_is_aligned(outer->data[i], VECTOR_BYTES))
+            return 0;
+        width = (int)min_i64(width, VECTOR_BYTES / outer->sizes[i]);
+    }
+    return inner->count % width != 0 ? width : 0;
+}
+
+static bool plan_short(const row_space *space, plan *made) {
+    const spec *op = space->call->spec;
+    const int width = short_width(space), bytes = partial_bytes(op, made);
+    if (!width)
+        return plan_pass_over(made, "its kernel takes only contiguous rows of up to 128 elements "
+                                    "that are no whole vectors, without batch_invariant");
+    const row_groups groups = {
+        THREADS, (int)max_i64(SHORT_TERM_BYTES / (width * bytes), 1), THREADS, 1, false, THREADS};
+    const int64_t length = space->inner.count, held = (int64_t)THREADS * groups.unroll * width;
+    const ShortScanParams params = {.elements = space->outer.count * length,
+                                    .block_elements = held / (width * length) * width * length};
+    const row_layout layout = {.width = width,
+                               .groups = divide_up(params.elements, params.block_elements)};
+    made->tile = (tile){.kernel = KERNEL_SHORT};
+    if (!rows_add_step(made, &strategies[KERNEL_SHORT], space, &layout, &groups)) return false;
+    step_use_shared(made, (int)held * bytes);
+    add_constants(made, op, 1, false);
+    STEP_COPY_PARAMS(made, ShortScanParams, &params);
+    rows_add_arrays(made, space, &layout, &groups);
+    return true;
+}
+
 bool scan_plan(const call *bound, const target *gpu, plan *made) {
     (void)gpu;
     const spec *op = bound->spec;
-    const reduce_settings *settings = reduce_of(op);
     if (bound->extents[op->input_count].count == 0) return true;
     row_axes axes;
     row_space space;
@@ -118,6 +178,8 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
     row_space_build(&space, bound, &axes);
 
     tile *chosen = &made->tile;
+    if (chosen->kernel == KERNEL_SHORT || (tile_is_empty(chosen) && short_width(&space)))
+        return plan_short(&space, made);
     const bool general = chosen->kernel == GENERAL_KERNEL;
     if (general) *chosen = (tile){.kernel = GENERAL_KERNEL};
     if (!chosen->kernel)
@@ -150,13 +212,7 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
         plan_add_zeroed_scratch(made, (size_t)(space.outer.count * totals * 2 * bytes));
     if (!rows_add_step(made, &strategies[chosen->kernel], &space, &layout, &groups)) return false;
     made->steps[0].shared_bytes = (uint32_t)shared_bytes;
-    STEP_CONSTANTS(made, REDUCE_CONSTANTS, .OP = (int32_t)settings->op,
-                   .TERMS = (int32_t)reduce_terms(op, made->dtype),
-                   .STORES_BOOL = op->operands[op->input_count].is_bool);
-    STEP_CONSTANTS(made, SCAN_CONSTANTS, .BLOCKS = least_blocks(bound, &layout, &groups, bytes),
-                   .LOOKS_BACK = groups.splits > 1, .IN_F64 = settings->in_f64,
-                   .EXCLUSIVE = settings->exclusive, .REVERSE = settings->reverse,
-                   .PARTIAL_BYTES = bytes);
+    add_constants(made, op, least_blocks(bound, &layout, &groups, bytes), groups.splits > 1);
     step_bind(
         made,
         STEP_PARAMS(made, ScanParams, .row_totals = totals, .strips = strips, .ahead = ahead) +

@@ -111,6 +111,13 @@ static const kernel_case cases[] = {
      X("[9, 1033]"), "along"},
     {"scan: a block that takes many chunks", "cumsum",
      IN("f32", "'tile': {'threads': 96, 'splits': 1}"), X("[3, 9000]"), "along"},
+    {"scan: short rows in several blocks, with a tail", "cumsum", IN("bf16", "'reverse': true"),
+     X("[301, 27]"), "short"},
+    {"scan: many short rows for a thread, exclusive", "logcumsumexp",
+     IN("f32", "'exclusive': true"), X("[2901, 3]"), "short"},
+    {"scan: the longest short rows, as wide totals", "cumprod",
+     IN("f64", "'reverse': true, 'exclusive': true"), X("[19, 127]"), "short"},
+    {"scan: short rows that fill no vector", "cummax", "{'dtypes': ['i8']}", X("[2, 3]"), "short"},
     {0},
 };
 

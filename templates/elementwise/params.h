@@ -14,6 +14,7 @@
     X(RANK)      /* of `axes` */                                                                   \
     X(WIDE)      /* indices have 64 bits */                                                        \
     X(LONG_ROWS) /* some input is gathered, and a vector spans at most two rows */                 \
+    X(AHEAD)     /* 0; or a thread prefetches the gathered inputs of a vector so much later */     \
     X(HEAD_TAIL) /* some elements lie before the first vector or after the last */
 
 typedef struct StreamParams {

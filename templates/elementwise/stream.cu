@@ -65,9 +65,24 @@ template <int N> DEVICE void take_head_tail(const Parameters &p) {
     }
 }
 
+// A gathered input takes many small loads, of which too few are in flight to keep memory busy.
+// One element of each vector reaches every line, if threads differ in which they take.
+template <int I = 0> DEVICE void prefetch_gathered(const Parameters &p, Index index) {
+    if constexpr (Tensor<I>::access == ACCESS_GATHER)
+        prefetch_l2(data<I>(p.arguments) + offset_of<I>(p, index));
+    if constexpr (I + 1 < INPUTS) prefetch_gathered<I + 1>(p, index);
+}
+
 KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
     const Index head = Index(p.head), vectors = Index(p.vectors);
     const Index first = Index(blockIdx.x) * (THREADS * UNROLL) + Index(threadIdx.x);
+    if constexpr (AHEAD > 0)
+#pragma unroll
+        for (int u = 0; u < UNROLL; u++) {
+            const Index later = first + u * THREADS + AHEAD;
+            if (later < vectors)
+                prefetch_gathered(p, head + later * WIDTH + threadIdx.x / 8 % WIDTH);
+        }
     pdl_sync();
 
     if (first < vectors) {

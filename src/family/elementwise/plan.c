@@ -36,9 +36,9 @@ bool elementwise_plan(const call *bound, const target *gpu, plan *made) {
                    : plan_pass_over(made, "coordinates and subscripts need the kernel \"indexed\"");
     if (kernel == KERNEL_INDEXED)
         return plan_pass_over(made, "the spec has no coordinates or subscripts");
-    const int crossing = kernel == KERNEL_STREAM ? 0 : elementwise_crossing_axis(bound, &space);
-    if (crossing && (kernel || !elementwise_is_narrow(&space, crossing)))
+    const int crossing = elementwise_crossing_axis(bound, &space);
+    if (crossing && kernel != KERNEL_STREAM && (kernel || !elementwise_is_narrow(&space, crossing)))
         return elementwise_plan_transpose(bound, &space, crossing, made);
     if (kernel == KERNEL_TRANSPOSE) return plan_pass_over(made, "no input is transposed");
-    return elementwise_plan_stream(bound, &space, made);
+    return elementwise_plan_stream(bound, &space, crossing != 0, made);
 }

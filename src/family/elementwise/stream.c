@@ -8,6 +8,8 @@ static const strategy stream = {
     .pdl = true,
 };
 
+enum { RESIDENT_THREADS = 1 << 18 }; /* about as many as the largest GPUs run at once */
+
 typedef struct layout {
     int width;
     int64_t head; /* elements before the first vector */
@@ -63,7 +65,7 @@ static vector_tile usual_tile(const walk *space, int width) {
     return (vector_tile){256, width, width > 1 ? 1 + casts : elements};
 }
 
-bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
+bool elementwise_plan_stream(const call *bound, const walk *space, bool transposes, plan *made) {
     const int lead = bound->spec->input_count;
     layout chosen;
     if (!choose_layout(space, lead, full_width(space), &chosen))
@@ -91,7 +93,9 @@ bool elementwise_plan_stream(const call *bound, const walk *space, plan *made) {
     memcpy(added->kernel.access, chosen.access, (size_t)space->tensors);
     STEP_CONSTANTS(made, STREAM_CONSTANTS, .THREADS = split.threads, .WIDTH = split.width,
                    .UNROLL = split.unroll, .RANK = space->rank, .WIDE = wide,
-                   .LONG_ROWS = long_rows, .HEAD_TAIL = head_tail > 0);
+                   .LONG_ROWS = long_rows,
+                   .AHEAD = transposes && split.width > 1 ? RESIDENT_THREADS * split.unroll : 0,
+                   .HEAD_TAIL = head_tail > 0);
     STEP_PARAMS(made, StreamParams, .head = head, .vectors = vectors, .head_tail = head_tail);
     step_add_arguments(made, bound, space->data);
     step_add_axes(made, space, NULL, space->rank, wide);

@@ -45,11 +45,11 @@ static bool has_long_rows(const problem *work) {
     return work->k * factor_bits(work, B) >= 8 * LEAST_ROW_BYTES;
 }
 
-/* With 4-bit codes, decoding is the limit, and few_rows is faster at that. */
+/* Decoding e2m1 is the limit, and few_rows is faster at that. */
 bool suits_gemv(const problem *work) {
-    const int bits = factor_bits(work, B);
-    const bool has_rows = work->routing ? suits_row_by_row(work) && bits == 16
-                                        : work->m == 1 && work->matrices[B].constant && bits >= 8;
+    const bool has_rows = work->routing ? suits_row_by_row(work) && factor_bits(work, B) == 16
+                                        : work->m == 1 && work->matrices[B].constant &&
+                                              problem_quantization(work, B)->format != FORMAT_E2M1;
     return has_rows && has_long_rows(work);
 }
 

@@ -128,7 +128,9 @@ static bool has_few_rows(const problem *work, const target *gpu) {
     if (is_exact_f32(work)) return rows <= 2 * FEW_ROWS;
     if (rows > FEW_ROWS || !has_wgmma(gpu) || !wgmma_reads(&work->matrices[B]))
         return rows <= FEW_ROWS;
-    const bool streams = !work->routing && !work->matrices[B].constant && size == 2 &&
+    /* Some experts have far more rows than the average, and few_rows would read those again. */
+    if (work->routing) return rows <= FEW_ROWS / 2 && (size > 2 || work->m <= FEW_ROWS * 2);
+    const bool streams = !work->matrices[B].constant && size == 2 &&
                          (double)work->n * (double)work->k * size >=
                              arch_facts_of(gpu->arch)->fitted->streamed_weight_bytes;
     return rows <= FEW_ROWS / 2 && !streams;

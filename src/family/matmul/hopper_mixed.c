@@ -114,7 +114,8 @@ static double work_cycles(const problem *work, int m, int n, int k) {
     const double decode = steps * decoding[of->format], promoting = promotions * m / 2.0;
     const double issuing = decode + promoting;
     const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
-    const double together = fmax(multiplying, issuing) + EXPOSED_SHARE * fmin(multiplying, issuing);
+    const double exposed = EXPOSED_SHARE * fmin(issuing / multiplying, 1);
+    const double together = fmax(multiplying, issuing) + exposed * fmin(multiplying, issuing);
     return fmax(alone, consumers * together);
 }
 

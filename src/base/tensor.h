@@ -57,6 +57,7 @@ static inline bool is_power_of_two(int64_t a) { return (a & (a - 1)) == 0; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 static inline int64_t common_divisor(int64_t a, int64_t b) {
+    if (a > 0 && b > 0 && (!(a & (a - 1)) || !(b & (b - 1)))) return (a | b) & -(a | b);
     while (b != 0) {
         const int64_t rest = a % b;
         a = b;

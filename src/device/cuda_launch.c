@@ -42,10 +42,13 @@ static kiln_status encode_map(const tensor_map *map, void *data, CUtensorMap *en
                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
-/* A plan's first launch encodes the map. Later ones only replace its address, in a fifth of the
- * time. The driver wants more alignment than a plan has, so it works on a copy. */
-static kiln_status bind_map(plan *steps, binding *place, const bound_values *values) {
-    void *const data = (void *)(uintptr_t)binding_value(place, values);
+/* A plan's first launch encodes the map. Later ones only replace an address that has changed, in a
+ * fifth of the time. The driver wants more alignment than a plan has, so it works on a copy. */
+static kiln_status bind_map(plan *steps, int index, const bound_values *values) {
+    binding *const place = &steps->maps[index];
+    const uint64_t at = binding_value(place, values);
+    if (place->encoded && steps->map_addresses[index] == at) return KILN_OK;
+    void *const data = (void *)(uintptr_t)at;
     char *const stored = steps->parameters + place->at;
     _Alignas(128) CUtensorMap encoded;
     memcpy(&encoded, stored, sizeof encoded);
@@ -57,6 +60,7 @@ static kiln_status bind_map(plan *steps, binding *place, const bound_values *val
     }
     memcpy(stored, &encoded, sizeof encoded);
     place->encoded = true;
+    steps->map_addresses[index] = at;
     return KILN_OK;
 }
 
@@ -134,7 +138,7 @@ kiln_status cuda_launch(const launch *work, CUdeviceptr scratch, CUdeviceptr fau
                         CUstream stream) {
     plan *steps = work->plan;
     const bound_values values = launch_bind(work, scratch, fault);
-    for (int m = 0; m < steps->map_count; m++) TRY(bind_map(steps, &steps->maps[m], &values));
+    for (int m = 0; m < steps->map_count; m++) TRY(bind_map(steps, m, &values));
     if (steps->zeroed_bytes) TRY(DRIVER(cuMemsetD8Async, scratch, 0, steps->zeroed_bytes, stream));
     TRY(clear_outputs(work, stream));
     for (int s = 0; s < steps->step_count; s++)

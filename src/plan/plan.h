@@ -178,6 +178,7 @@ typedef struct plan {
     uint32_t parameter_bytes, parameter_alignment; /* the latter is the last step's */
     step steps[MAX_STEPS];
     binding maps[MAX_TENSOR_MAPS], bindings[MAX_BINDINGS];
+    uint64_t map_addresses[MAX_TENSOR_MAPS]; /* that the encoded ones have */
     _Alignas(16) char parameters[MAX_PLAN_BYTES];
     char reason[512];
 } plan;

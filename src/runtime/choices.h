@@ -23,7 +23,9 @@ typedef struct choice {
     bool downgraded; /* or they are an older architecture's, without wgmma or clusters */
     bool stands_in;  /* or they serve one launch, while the best ones compile */
     bool runs_on_any_stream; /* it has no cluster that a part of the GPU might lack */
-    bool has_launched;       /* so `measures` are those of a call that is valid for a launch */
+    bool has_stream;         /* else `stream` has been found to run its clusters */
+    kiln_stream stream;
+    bool has_launched; /* so `measures` are those of a call that is valid for a launch */
     call_measures measures;
     signature key;
     plan plan;

@@ -26,6 +26,7 @@ typedef struct request {
 
 static kiln_status check_clusters(request *asked, choice *chosen) {
     device *on = asked->op->context->device;
+    chosen->has_stream = false;
     for (int s = 0; s < chosen->plan.step_count && on->ops->largest_cluster; s++) {
         const step *each = &chosen->plan.steps[s];
         int largest = 1;
@@ -37,6 +38,8 @@ static kiln_status check_clusters(request *asked, choice *chosen) {
         return KILN_OK;
     }
     chosen->runs_on_any_stream = plan_cluster(&chosen->plan) <= SMALLEST_CLUSTER_LIMIT;
+    chosen->has_stream = chosen->plan.step_count == 1;
+    chosen->stream = asked->stream;
     return KILN_OK;
 }
 
@@ -53,15 +56,22 @@ __attribute__((noinline)) static kiln_status queue_unprepared_plan(const request
     return status;
 }
 
+/* Asking the driver about clusters adds to the time of a launch, so a plan of one kernel trusts the
+ * stream that it last ran on. If another stream has taken that handle, the launch fails with
+ * nothing done, and only then asks. */
 static kiln_status serve(request *asked, choice *chosen) {
     kiln_context *context = asked->op->context;
-    if (!chosen->runs_on_any_stream) TRY(check_clusters(asked, chosen));
+    const bool trusts =
+        !chosen->runs_on_any_stream && chosen->has_stream && chosen->stream == asked->stream;
+    if (!chosen->runs_on_any_stream && !trusts) TRY(check_clusters(asked, chosen));
     if (asked->scratch_bytes) *asked->scratch_bytes = chosen->plan.scratch_bytes;
     if (asked->again || asked->scratch_bytes) return KILN_OK;
     chosen->work.call = asked->call;
-    TRY(asked->gpu.largest_cluster || chosen->stands_in
-            ? queue_unprepared_plan(asked, chosen)
-            : op_queue(asked->op, &chosen->work, asked->stream));
+    const kiln_status status = asked->gpu.largest_cluster || chosen->stands_in
+                                   ? queue_unprepared_plan(asked, chosen)
+                                   : op_queue(asked->op, &chosen->work, asked->stream);
+    if (status != KILN_OK && trusts) TRY(check_clusters(asked, chosen));
+    if (status != KILN_OK) return asked->again ? KILN_OK : status;
     if (chosen->fell_back) atomic_fetch_add(&context->fallbacks, 1);
     if (chosen->stands_in) atomic_fetch_add(&context->stand_ins, 1);
     if (chosen->downgraded) atomic_fetch_add(&context->downgrades, 1);

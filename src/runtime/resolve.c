@@ -159,7 +159,8 @@ static kiln_status fall_back(kiln_op *op, const target *gpu, choice *chosen, uns
 
 static kiln_status start_choice(kiln_op *op, const call *bound, const target *gpu, choice *chosen) {
     chosen->work = (launch){.call = bound, .plan = &chosen->plan};
-    chosen->fell_back = chosen->downgraded = chosen->stands_in = chosen->runs_on_any_stream = false;
+    chosen->fell_back = chosen->downgraded = chosen->stands_in = false;
+    chosen->runs_on_any_stream = chosen->has_stream = false;
     return op_plan_for(op, bound, gpu, &chosen->plan);
 }
 

@@ -48,11 +48,11 @@ typedef enum access_kind {
 
 typedef enum causality { CAUSAL_OFF, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT } causality;
 
-// Division by a run-time constant, as a multiplication. `magic` suits one index width.
+// Division by a run-time constant, as a multiplication and a shift. `magic` suits one index width.
+// For 32 bits, its high half is the shift.
 typedef struct Divisor {
     i64 value;
     u64 magic;
-    i64 shift;
 } Divisor;
 
 // For general kernels, which walk `count` items over the first `rank` of their 12 axes.

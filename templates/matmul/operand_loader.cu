@@ -42,6 +42,13 @@ template <int I, int ROW_BYTES = LINE_BYTES, int PACKED = 1> struct OperandLoade
         return boxes - rows >= BOX_ROWS - EDGE ? boxes - BOX_ROWS + EDGE : boxes;
     }
 
+    template <class P> static DEVICE const TensorMap &edge_map(const P &p) {
+        if constexpr (I == A && !WINDOWED)
+            return p.a_edge_map;
+        else
+            return p.b_edge_map;
+    }
+
     // Of box i, at `k` along x or y.
     DEVICE TmaCoord corner(int i, int k) const {
         const int z = rows[i].z + depth.z;
@@ -62,7 +69,7 @@ template <int I, int ROW_BYTES = LINE_BYTES, int PACKED = 1> struct OperandLoade
             rows[i] = coordinate<I>(p, p.matrices[I].rows, first + row, rows_of<I>(p, tile));
             rows[i].z += batch;
             maps[i] = row >= inside                      ? nullptr
-                      : EXACT && inside - row < BOX_ROWS ? &p.edge_maps[I]
+                      : EXACT && inside - row < BOX_ROWS ? &edge_map(p)
                                                          : &p.maps[I];
         }
     }

@@ -448,10 +448,15 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
 // offset. A gated B has the axes k, half, row and group. With IM2COL, B's x is the channel, and w
 // the tap.
 typedef struct TmaParams {
-    TensorMap maps[2];      // of A and B
-    TensorMap edge_maps[2]; // the same, with a box that ends at the operand's last row
+    TensorMap maps[2];    // of A and B
+    TensorMap b_edge_map; // B's, with a box that ends at its last row
     TensorMap out_map;
 } TmaParams;
+
+// The same of A, unless that is a convolution's windows.
+typedef struct EdgeParams {
+    TensorMap a_edge_map;
+} EdgeParams;
 
 // A group may end anywhere, so a routed A's edge map serves any box with no more rows than this.
 SHARED_FUNCTION int routed_edge_rows(int box_rows) { return box_rows < 16 ? box_rows : 16; }

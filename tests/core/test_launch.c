@@ -260,6 +260,20 @@ static void a_stream_with_smaller_clusters_gets_its_own_choice(void **state) {
     kiln_stream_free(rig.context, gpu->narrow_stream);
 }
 
+static void a_stream_that_takes_the_handle_of_a_wider_one_still_runs(void **state) {
+    (void)state;
+    open_with("softmax", NULL);
+    gpu->narrow_stream = new_stream();
+    for (int i = 0; i < 4; i++) {
+        gpu->largest_cluster = i < 2 ? 8 : 2;
+        assert_ok(launch_json(LONG_ROWS, 0, gpu->narrow_stream));
+        assert_int_equal(gpu->latest.cluster, gpu->largest_cluster);
+        assert_int_equal(gpu->launches, i + 1);
+        assert_int_equal(atomic_exchange(&gpu->misuse, NULL) != NULL, i == 2);
+    }
+    kiln_stream_free(rig.context, gpu->narrow_stream);
+}
+
 #define SMALL_PRODUCT "{'dtype': 'bf16', 'shapes': {'x': [32, 6000], 'weight': [256, 6000]}}"
 #define WITH_SMALL_PRODUCT "{'dtypes': ['bf16'], 'workloads': [" SMALL_PRODUCT "]}"
 
@@ -390,6 +404,7 @@ int main(void) {
         cmocka_unit_test(a_graph_and_a_stream_too_many_allocate_for_each_launch),
         cmocka_unit_test(a_gpu_without_a_pool_needs_a_workspace),
         cmocka_unit_test(a_stream_with_smaller_clusters_gets_its_own_choice),
+        cmocka_unit_test(a_stream_that_takes_the_handle_of_a_wider_one_still_runs),
         cmocka_unit_test(a_stream_with_smaller_clusters_takes_the_usual_cache_and_workspace),
         cmocka_unit_test(a_gpu_with_no_clusters_runs_even_pinned_ones_without),
         cmocka_unit_test(losing_wgmma_to_an_older_cache_is_told_once_and_counted),

@@ -62,7 +62,7 @@ static kiln_status see_counts(tour *on) {
 }
 
 /* With addresses that have no memory behind them. */
-static kiln_status launch_workload(tour *on) {
+static kiln_status launch_workload(tour *on, size_t offset) {
     enum { MOST = 32 };
     kiln_arg args[MOST];
     kiln_tensor tensors[MOST];
@@ -72,7 +72,7 @@ static kiln_status launch_workload(tour *on) {
         args[i] = given[i];
         if (!given[i].tensor) continue;
         tensors[i] = *given[i].tensor;
-        tensors[i].data = (void *)((i + 1) * A_ADDRESS);
+        tensors[i].data = (void *)((i + 1) * A_ADDRESS + offset);
         args[i].tensor = &tensors[i];
     }
     TRY(kiln_launch(on->op, args, count, on->stream));
@@ -83,7 +83,7 @@ static kiln_status launch_workload(tour *on) {
 
 static kiln_status launch(tour *on) {
     TRY(open_op(on));
-    TRY(launch_workload(on));
+    TRY(launch_workload(on, 0));
     TRY(kiln_synchronize(on->context, NULL));
     return see_counts(on);
 }
@@ -91,7 +91,7 @@ static kiln_status launch(tour *on) {
 /* The second launch finds the first one's plan, and gives its tensor maps new addresses. */
 static kiln_status launch_twice(tour *on) {
     TRY(launch(on));
-    return launch_workload(on);
+    return launch_workload(on, 4096);
 }
 
 /* A graph allocates its own scratch memory, and frees it. */
@@ -99,7 +99,7 @@ static kiln_status launch_captured(tour *on) {
     TRY(open_op(on));
     TRY(kiln_stream_create(on->context, &on->stream));
     TRY(kiln_capture_begin(on->context, on->stream));
-    TRY(launch_workload(on));
+    TRY(launch_workload(on, 0));
     return kiln_capture_end(on->context, on->stream, &on->graph);
 }
 

@@ -163,8 +163,8 @@ void hopper_set_b_map(plan *made, size_t at, problem *work, int rows) {
 }
 
 /* The boxes are those of matmul/operand_loader.cu. */
-static void set_operand_maps(plan *made, size_t at, problem *work, const tile_config *config,
-                             int side, int row_bytes) {
+static void set_operand_maps(plan *made, size_t at, size_t edge_at, problem *work,
+                             const tile_config *config, int side, int row_bytes) {
     matrix *which = &work->matrices[side];
     const bool k_major = matrix_runs_along_rows(which), exact = k_major && !matrix_is_nested(which);
     const int share = side == A ? config->m / config->cluster_n : config->n / config->cluster_m;
@@ -197,12 +197,11 @@ static void set_operand_maps(plan *made, size_t at, problem *work, const tile_co
     map.box[0] = row_bytes / which->size;
     if (which->dtype == KILN_F32) map.type = TMA_TF32;
     which->z_stride = map.strides[1];
-    at += (size_t)side * sizeof(TensorMap);
-    set_map(made, at + offsetof(TmaParams, maps), map, paired);
+    set_map(made, at + offsetof(TmaParams, maps) + (size_t)side * sizeof(TensorMap), map, paired);
     map.box[1] = side == A && work->routing ? routed_edge_rows(share)
                  : exact                    ? (int32_t)(problem_rows(work, side) % share)
                                             : 0;
-    if (map.box[1]) set_map(made, at + offsetof(TmaParams, edge_maps), map, paired);
+    if (map.box[1]) set_map(made, edge_at, map, paired);
 }
 
 /* False when TMA cannot store the output. */
@@ -264,8 +263,10 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     added->cluster = (uint32_t)(cluster * cluster_k);
 
     const size_t at = STEP_PARAMS(made, TmaParams, 0);
-    set_operand_maps(made, at, &work, config, A, LINE_BYTES);
-    set_operand_maps(made, at, &work, config, B, own->b_row_bytes);
+    const size_t a_edge_at = work.matrices[A].window ? 0 : STEP_PARAMS(made, EdgeParams, 0);
+    set_operand_maps(made, at, a_edge_at, &work, config, A, LINE_BYTES);
+    set_operand_maps(made, at, at + offsetof(TmaParams, b_edge_map), &work, config, B,
+                     own->b_row_bytes);
     const bool subtiles = own->stage_bytes && !leaves_partials(config);
     const int32_t row_scales = subtiles ? take_outer_scales(&work, A) : 0;
     const int32_t column_scales = subtiles ? take_outer_scales(&work, B) : 0;

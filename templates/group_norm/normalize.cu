@@ -82,14 +82,15 @@ DEVICE Moments measure(const Parameters &p, const Share &own, const Shared &shar
 }
 
 DEVICE real *partial(const Parameters &p, const Share &own, int group, Index split) {
-    return (real *)p.partials + 2 * ((i64(own.unit) * p.groups + group) * p.splits.value + split);
+    return (real *)p.partials + 2 * ((i64(own.unit) * p.groups + group) * p.measured + split);
 }
 
 // Only the ratios of counts matter, so a split's is that of its items.
 DEVICE Moments merge_splits(const Parameters &p, const Share &own, const Shared &shared) {
-    return merge_groups(p, shared.parts, int(p.splits.value), [&](int group, int split) {
+    return merge_groups(p, shared.parts, int(p.measured), [&](int group, int split) {
         const Pair found = load<2>(partial(p, own, group, split));
-        return Moments{real(minimum(p.span, p.items - split * p.span)), found.at[0], found.at[1]};
+        return Moments{real(minimum(p.measured_span, p.items - split * p.measured_span)),
+                       found.at[0], found.at[1]};
     });
 }
 
@@ -145,7 +146,6 @@ DEVICE void write_share(const Parameters &p, const Share &own, const Weights &of
             });
             if constexpr (ONE_CHANNEL) weights[u] = read_weights(p, at);
         }
-        prefetch(p, own, item + UNROLL * p.rows);
         end_loads();
 #pragma unroll
         for (int u = 0; u < UNROLL; u++) {
@@ -168,7 +168,7 @@ DEVICE void write_share(const Parameters &p, const Share &own, const Weights &of
 DEVICE void do_job(const Parameters &p, Index job) {
     const Share own(p, p.measures ? job : Index(p.jobs) - 1 - job);
     const Shared shared;
-    prefetch(p, own, own.first);
+    if (p.measures) prefetch(p, own, own.first);
     pdl_sync();
     Weights of_slab;
     Moments found;

@@ -24,13 +24,14 @@ typedef struct GroupNormParams {
     void *partials; // a mean and a variance for each [sample, group, split]
     i64 jobs;       // samples * units * splits
     Divisor splits;
-    i64 items, span, rank;     // split s takes `span` items from s * span on
-    Divisor columns, channels; // of a slab, and of each of its groups; for 32 bits
-    i32 groups;                // of a unit
-    i32 rows;                  // of threads, each as many as there are columns
-    i32 team_bits;             // 2^team_bits threads merge a group's moments
-    i32 measures, writes;      // both, or one in each of two launches
-    i32 given;                 // the weight and the bias, one bit an operand
+    i64 items, span, rank;       // split s takes `span` items from s * span on
+    i64 measured, measured_span; // the splits and the span of the launch that measures
+    Divisor columns, channels;   // of a slab, and of each of its groups; for 32 bits
+    i32 groups;                  // of a unit
+    i32 rows;                    // of threads, each as many as there are columns
+    i32 team_bits;               // 2^team_bits threads merge a group's moments
+    i32 measures, writes;        // both, or one in each of two launches
+    i32 given;                   // the weight and the bias, one bit an operand
 } GroupNormParams;
 
 // Shared memory has so many reals for each thread: 3 for a team's moments, 2 for a group's mean and

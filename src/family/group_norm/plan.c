@@ -88,10 +88,21 @@ static void add_step(const call *bound, const group_layout *layout, const GroupN
                    .UNROLL = general || others > 4 ? 1 : FEW_ITEMS / (others > 1 ? 2 : 1),
                    .RANK = general ? 0 : rank, .WIDE = wide, .BLOCKS = lean ? 2 : 1);
     const size_t at = STEP_COPY_PARAMS(made, GroupNormParams, params);
-    if (params->splits.value > 1)
-        step_bind(made, at + offsetof(GroupNormParams, partials), partials);
+    if (params->measured > 1) step_bind(made, at + offsetof(GroupNormParams, partials), partials);
     step_add_arguments(made, bound, layout->items.data);
     step_add_axes(made, &layout->outer, &layout->items, ITEM_AXES + rank, wide);
+}
+
+/* The second launch has no next one to leave room for, and no partials to keep few. So it halves
+ * the splits, where that leaves each thread its few items. */
+static void turn_to_writing(GroupNormParams *params, int64_t units, bool general, bool wide) {
+    params->measures = false;
+    params->writes = true;
+    if (general || params->span < 2L * FEW_ITEMS * params->rows || params->jobs > MAX_BLOCKS / 2)
+        return;
+    params->span = divide_up(params->span, 2);
+    params->splits = make_divisor(divide_up(params->items, params->span), wide);
+    params->jobs = units * params->splits.value;
 }
 
 bool group_norm_plan(const call *bound, const target *gpu, plan *made) {
@@ -114,6 +125,8 @@ bool group_norm_plan(const call *bound, const target *gpu, plan *made) {
         .splits = make_divisor(splits, wide),
         .items = layout.items.count,
         .span = span,
+        .measured = splits,
+        .measured_span = span,
         .rank = layout.items.rank,
         .columns = make_divisor(axes[COLUMN_AXIS].extent, false),
         .channels =
@@ -131,8 +144,7 @@ bool group_norm_plan(const call *bound, const target *gpu, plan *made) {
         partials = plan_add_scratch(
             made, (size_t)(params.jobs * layout.groups * 2 * dtype_size(made->real)));
         add_step(bound, &layout, &params, partials, wide, made);
-        params.measures = false;
-        params.writes = true;
+        turn_to_writing(&params, units, general, wide);
     }
     add_step(bound, &layout, &params, partials, wide, made);
     if (general) made->tile = (tile){.kernel = GENERAL_KERNEL}; /* it has no parameters */

@@ -63,6 +63,19 @@ template <int BYTES, bool ONCE = false> DEVICE Bits<BYTES> load_bits(const void 
     return v;
 }
 
+// A vector of a long run that is read once. The L2 cache fetches 256 bytes of the run at a time.
+DEVICE Bits<16> load_streamed(const void *from) {
+#if __CUDA_ARCH__ >= 800
+    Bits<16> v;
+    asm volatile("ld.global.L1::evict_first.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.at[0]), "=r"(v.at[1]), "=r"(v.at[2]), "=r"(v.at[3])
+                 : "l"(from));
+    return v;
+#else
+    return load_bits<16, true>(from);
+#endif
+}
+
 // A word that the grid before may still be writing, so it may steer only prefetches.
 DEVICE u32 load_guess(const void *from) {
     u32 word;

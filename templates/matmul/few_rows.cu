@@ -40,7 +40,9 @@ template <int I> struct Reader {
         for (int u = 0; u < UNROLL; u++) {
             const i64 offset = column_offset<I, true>(p, k + u * LOAD_K < end ? k + u * LOAD_K : 0);
 #pragma unroll
-            for (int i = 0; i < COUNT; i++) held[u][i] = load_bits<16, I == B>(rows[i] + offset);
+            for (int i = 0; i < COUNT; i++)
+                held[u][i] =
+                    I == B ? load_streamed(rows[i] + offset) : load_bits<16>(rows[i] + offset);
         }
     }
 };

@@ -155,6 +155,8 @@ template <int BYTES, bool ONCE = false> inline Loaded<BYTES> load_bits(const voi
     return value;
 }
 
+inline Loaded<16> load_streamed(const void *from) { return load_bits<16>(from); }
+
 // Any value must do.
 inline unsigned load_guess(const void *) { return emulated->block % 5 - 1; }
 

@@ -61,11 +61,14 @@ static int usual_unroll(const row_space *space, const row_layout *layout) {
     return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 ? 2 : 4;
 }
 
-/* A few rows that are too short to split have only their blocks' size to fill the GPU with. */
+/* A few rows that are too short to split have only their blocks' size to fill the GPU with. A row
+ * of two chunks would wait for memory twice, and a large block takes it in one. */
 static int usual_threads(const row_layout *layout, int unroll) {
     const int64_t chunks = divide_up(layout->vectors, (int64_t)THREADS * unroll);
-    const bool few = !layout->general && !layout->across && layout->planned_groups <= HALF_WAVE;
-    return few && chunks > 2 && chunks <= UNSPLIT_CHUNKS ? LARGE_BLOCK : THREADS;
+    if (layout->general || layout->across) return THREADS;
+    const bool few = layout->planned_groups <= HALF_WAVE;
+    return (few ? chunks > 2 && chunks <= UNSPLIT_CHUNKS : chunks == 2 && unroll == 4) ? LARGE_BLOCK
+                                                                                       : THREADS;
 }
 
 /* Finding an index costs each thread as much as many vectors do, so no more threads take part than

@@ -178,7 +178,10 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
     row_space_build(&space, bound, &axes);
 
     tile *chosen = &made->tile;
-    if (chosen->kernel == KERNEL_SHORT || (tile_is_empty(chosen) && short_width(&space)))
+    /* Rows of a multiple of 4 meet in the banks, which tells in the longer ones. */
+    const bool conflicts = space.inner.count % 4 == 0 && space.inner.count > LONGEST_SHORT_ROW / 2;
+    if (chosen->kernel == KERNEL_SHORT ||
+        (tile_is_empty(chosen) && !conflicts && short_width(&space)))
         return plan_short(&space, made);
     const bool general = chosen->kernel == GENERAL_KERNEL;
     if (general) *chosen = (tile){.kernel = GENERAL_KERNEL};

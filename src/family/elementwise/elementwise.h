@@ -9,8 +9,8 @@
 enum { KERNEL_STREAM = GENERAL_KERNEL + 1, KERNEL_TRANSPOSE, KERNEL_INDEXED };
 
 bool elementwise_plan(const call *bound, const target *gpu, plan *made);
-/* `transposes` says that an input runs along another axis than the outputs. */
-bool elementwise_plan_stream(const call *bound, const walk *space, bool transposes, plan *made);
+/* `interleaves` says that the outputs take elements from several rows of an input in turn. */
+bool elementwise_plan_stream(const call *bound, const walk *space, bool interleaves, plan *made);
 bool elementwise_plan_indexed(const call *bound, walk *space, plan *made);
 /* The axis along which some input is better read than along axis 0; else 0. */
 int elementwise_crossing_axis(const call *bound, const walk *space);

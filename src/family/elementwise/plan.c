@@ -40,5 +40,6 @@ bool elementwise_plan(const call *bound, const target *gpu, plan *made) {
     if (crossing && kernel != KERNEL_STREAM && (kernel || !elementwise_is_narrow(&space, crossing)))
         return elementwise_plan_transpose(bound, &space, crossing, made);
     if (kernel == KERNEL_TRANSPOSE) return plan_pass_over(made, "no input is transposed");
-    return elementwise_plan_stream(bound, &space, crossing != 0, made);
+    return elementwise_plan_stream(
+        bound, &space, crossing && space.axes[0].extent < space.axes[crossing].extent, made);
 }

@@ -65,7 +65,7 @@ static vector_tile usual_tile(const walk *space, int width) {
     return (vector_tile){256, width, width > 1 ? 1 + casts : elements};
 }
 
-bool elementwise_plan_stream(const call *bound, const walk *space, bool transposes, plan *made) {
+bool elementwise_plan_stream(const call *bound, const walk *space, bool interleaves, plan *made) {
     const int lead = bound->spec->input_count;
     layout chosen;
     if (!choose_layout(space, lead, full_width(space), &chosen))
@@ -94,7 +94,7 @@ bool elementwise_plan_stream(const call *bound, const walk *space, bool transpos
     STEP_CONSTANTS(made, STREAM_CONSTANTS, .THREADS = split.threads, .WIDTH = split.width,
                    .UNROLL = split.unroll, .RANK = space->rank, .WIDE = wide,
                    .LONG_ROWS = long_rows,
-                   .AHEAD = transposes && split.width > 1 ? RESIDENT_THREADS * split.unroll : 0,
+                   .AHEAD = interleaves && split.width > 1 ? RESIDENT_THREADS * split.unroll : 0,
                    .HEAD_TAIL = head_tail > 0);
     STEP_PARAMS(made, StreamParams, .head = head, .vectors = vectors, .head_tail = head_tail);
     step_add_arguments(made, bound, space->data);

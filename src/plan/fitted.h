@@ -55,7 +55,8 @@ typedef struct fitted_numbers {
     /* Attention. */
     double step_rows;       /* a step over a block of keys costs as much as so many more rows */
     double decode_sm_share; /* of the SMs, from which unsplit decoding draws all the bandwidth */
-    double cached_kv_bytes; /* of K and V that stay in the L2 cache while every head is at work */
+    double
+        reused_bytes; /* that stay in the L2 cache while all SMs come back to them, as K and V do */
 } fitted_numbers;
 
 extern const fitted_numbers fitted_sm_90;

@@ -340,7 +340,7 @@ def cached_keys(gpu: Gpu) -> Probe:
     """No tile pins the order of tiles, so this number follows from the L2 cache's size. Each half
     of that cache keeps its own copy of what all SMs read."""
     yield []
-    return {"cached_kv_bytes": [0.46 * gpu.l2_bytes]}
+    return {"reused_bytes": [0.46 * gpu.l2_bytes]}
 
 
 Maker = Callable[[Gpu], Probe]

@@ -318,7 +318,7 @@ static int choose_splits(const layout *cut, const target *gpu, const tile *chose
 
 /* Sorting all tiles by cost balances best, but has all the heads' keys in use at once. */
 static tile_order choose_order(const layout *cut, const target *gpu, int kernel) {
-    const double cached_bytes = arch_facts_of(gpu->arch)->fitted->cached_kv_bytes;
+    const double cached_bytes = arch_facts_of(gpu->arch)->fitted->reused_bytes;
     const attention_sizes *n = &cut->n;
     const double bytes = 2 * (double)(n->batch * n->kv_heads) * (double)(n->keys * (n->d + n->dv));
     if (!attention_of(cut->call->spec)->causal || layout_stack_tiles(cut) == 1 ||
@@ -380,7 +380,7 @@ static const char *choose_tile(layout *cut, const target *gpu, tile wanted, int 
     }
     if (obstacle) return obstacle;
     /* A bias that the sequences share would leave the L2 cache from one of them to the next. */
-    cut->interleaved = 2 * layout_common_bytes(cut) > arch->fitted->cached_kv_bytes;
+    cut->interleaved = 2 * layout_common_bytes(cut) > arch->fitted->reused_bytes;
     cut->rows = chosen->values[AT_Q];
     cut->splits = 1;
     if (!chosen->values[AT_SPLITS]) chosen->values[AT_SPLITS] = choose_splits(cut, gpu, chosen);

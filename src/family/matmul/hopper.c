@@ -345,8 +345,9 @@ static bool can_sum_in_cluster(const problem *work, const tile_config *config, i
 }
 
 /* A line costs more when it straddles two of the cache's, and most when it starts in the middle of
- * a 32-byte sector. */
+ * a 32-byte sector. TMA takes as long over a window's line as over one that starts a sector. */
 double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted) {
+    if (matrix_im2col_axes(which)) return fitted->line_cycles[1];
     const layout *lines = matrix_runs_along_rows(which) ? &which->rows : &which->columns;
     const uint64_t starts =
         (uint64_t)(which->data.offset | lines->inner.stride * which->size | LINE_BYTES);

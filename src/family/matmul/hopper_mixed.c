@@ -92,7 +92,7 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
 }
 
 /* Other instructions issue slowly while a wgmma reads and writes registers, so most of the lesser
- * of the two adds to the greater. */
+ * of the two adds to the greater. The longer the wgmmas, the less does. */
 #define EXPOSED_SHARE 0.7
 
 /* A k-block takes as long as the slowest of the tensor cores, a warp scheduler, which issues
@@ -116,7 +116,9 @@ static double work_cycles(const problem *work, int m, int n, int k) {
     const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
     const double exposed = EXPOSED_SHARE * fmin(issuing / multiplying, 1);
     const double together = fmax(multiplying, issuing) + exposed * fmin(multiplying, issuing);
-    return fmax(alone, consumers * together);
+    /* With this many sums, the compiler has no registers left to decode ahead. */
+    const double crowding = promotions && m > 144 ? 1.12 : 1;
+    return crowding * fmax(alone, consumers * together);
 }
 
 static double load_cycles(const problem *work, const tile_config *config,

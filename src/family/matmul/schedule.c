@@ -129,9 +129,10 @@ static bool offer_cluster(model *of, int cluster) {
     const int64_t blocks = shape_cluster(of, cluster);
     const bool long_run = is_long_run(of, blocks);
     const tile_config *config = &of->plain.config;
+    const int64_t across = divide_up(work->n, (int64_t)config->n * config->cluster_n);
     of->rereading_cycles =
-        rereading_cycles(of, divide_up(work->m, (int64_t)config->m * config->cluster_m),
-                         divide_up(work->n, (int64_t)config->n * config->cluster_n));
+        rereading_cycles(of, divide_up(work->m, (int64_t)config->m * config->cluster_m), across) +
+        overflow_cycles(of, across * config->cluster_n);
     of->k_block_cycles = of->tried->k_block_cycles;
     if (cluster > 1 && !may_beat_best(of, of->k_block_cycles, cluster, blocks))
         return long_run || of->tried->multicast_gain > 0;
@@ -250,6 +251,13 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     return (int)(each - list);
 }
 
+static double a_row_bytes(const problem *work) {
+    const double whole = (double)work->k * factor_bits(work, A) / 8;
+    if (!matrix_im2col_axes(&work->matrices[A])) return whole;
+    const double input = (double)work->call->extents[A].count * work->matrices[A].size;
+    return lesser(whole, input / (double)(work->batches * work->m));
+}
+
 static bool is_memory_bound(const model *of) { return of->reading_cycles > 0.7 * of->best->cycles; }
 
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,
@@ -282,6 +290,7 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     of.may_swap = kernel == &wgmma_kernel && wgmma_can_swap(work);
     of.fills_scales = has_inner_scale(problem_quantization(work, A)) ||
                       has_inner_scale(problem_quantization(work, B));
+    of.a_row_bytes = a_row_bytes(work);
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
     if (kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window) {
         const double share = arch->fitted->reread_share;

@@ -28,6 +28,7 @@ typedef struct model {
                           other */
     double sm_share;   /* 1 / sm_count */
     double idle_refund, idle_read_cost;
+    double a_row_bytes;        /* of memory; windows overlap, and so take less than their k */
     double reading_cycles;     /* of the whole problem */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
     double half_sums_cycles;   /* for one block to send half of all its sums */
@@ -80,8 +81,9 @@ static inline double summing_cycles(const model *of, int64_t outputs, int64_t bl
 static inline double reading_cycles(const model *of, int64_t m, int64_t n) {
     const problem *work = of->work;
     const int64_t b_rows = n * problem_used_groups(work);
-    return (double)(m * factor_bits(work, A) + b_rows * factor_bits(work, B)) / 8 *
-           (double)work->k / of->fitted->read_bytes_a_cycle;
+    return ((double)m * of->a_row_bytes +
+            (double)(b_rows * factor_bits(work, B)) / 8 * (double)work->k) /
+           of->fitted->read_bytes_a_cycle;
 }
 
 /* No split makes memory faster, and the last tile's epilogue follows the last read. */
@@ -104,6 +106,18 @@ static inline double rereading_cycles(const model *of, int64_t clusters_down,
                                       int64_t clusters_across) {
     return of->doubling_cycles[A] * rough_log2(clusters_across) +
            of->doubling_cycles[B] * rough_log2(clusters_down);
+}
+
+/* A convolution comes back to its input for each tap. If the L2 cache does not hold what a wave of
+ * tiles covers, some of it comes from memory again. */
+static inline double overflow_cycles(const model *of, int64_t tiles_across) {
+    const problem *work = of->work;
+    if (!matrix_im2col_axes(&work->matrices[A])) return 0;
+    const double rows =
+        lesser((double)(of->sm_count * of->plain.config.m) / (double)tiles_across, (double)work->m);
+    return rows * of->a_row_bytes > of->fitted->reused_bytes
+               ? of->fitted->reread_share * reading_cycles(of, work->m, 0)
+               : 0;
 }
 
 /* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
@@ -214,6 +228,9 @@ static inline double in_cluster(const model *of, double k_block_cycles, int clus
     const bool shares_more = config->cluster_n > 1 || config->n >= config->m;
     if (shares_more && is_long_run(of, blocks) && !of->fills_scales)
         return k_block_cycles + fitted->long_multicast_cycles;
+    /* Windows arrive unevenly, and no block shares them. */
+    if (matrix_im2col_axes(&of->work->matrices[A]))
+        return k_block_cycles + 4 * fitted->short_multicast_cycles;
     const bool hides_waits =
         shares_more && !of->fills_scales && wgmma_rows(config->m, config->n) > WGMMA_M;
     return k_block_cycles + (hides_waits ? 0 : fitted->short_multicast_cycles);

@@ -56,6 +56,9 @@ DEVICE void put_lanes(const Row &row, Index column, Values<N> &values, const rea
 KERNEL(THREADS, 1) rowwise_rows(const __grid_constant__ Parameters p) {
     Row row(p);
     row.prefetch_first_chunk<REDUCED_INPUTS>();
+    // A thread may wait for each vector of a weight in turn, so the first blocks ask for it early.
+    constexpr int FIRST_BLOCKS = CLUSTERED ? 8 : 1;
+    if (UNROLL > 1 && blockIdx.x < FIRST_BLOCKS) row.prefetch_first_chunk<~u32(REDUCED_INPUTS)>();
     pdl_sync();
 
     Chunk<AllValues> chunk;

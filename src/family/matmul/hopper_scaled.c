@@ -97,7 +97,8 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
 
 /* A consumer multiplies, waits and promotes in turn, and that bounds a k-block's time where the
  * other consumers' wgmmas do not. Promoting takes an instruction a sum, and one more to convert it
- * from i32, or for a scale of its column's own. Each further scale that columns share takes three.
+ * from i32, or for a scale of its column's own. Each further scale that columns share takes about
+ * six.
  */
 static double work_cycles(const problem *work, int m, int n, int k) {
     const int columns = promotes(work) && m >= WGMMA_M ? wgmma_columns(m, n) : 0;
@@ -106,7 +107,7 @@ static double work_cycles(const problem *work, int m, int n, int k) {
     const int sharing = scale_columns(work, n);
     const int instructions = 1 + (work->matrices[A].dtype == KILN_I8) + (sharing == 1);
     const double promoting =
-        instructions * columns / 2.0 + (sharing > 1 ? 3.0 * (columns - sharing) / sharing : 0);
+        instructions * columns / 2.0 + (sharing > 1 ? 6.0 * (columns - sharing) / sharing : 0);
     const double multiplying = (double)(WGMMA_M * columns * group_k) / (2 * HALF_PRODUCTS_A_CYCLE);
     const double turns = (double)(m * n * k) / (consumers * WGMMA_M * columns * group_k);
     /* The wgmmas take about as long to start as to end, and so does passing a turn. */

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "plan/fitted.h"
+#include "templates/device/params.h"
 
 #include <stdbool.h>
 
 enum {
     RESERVED_SHARED_BYTES = 1024,      /* that the system takes for each block */
     PORTABLE_SHARED_BYTES = 48 * 1024, /* what a block may have without asking for more */
-    PORTABLE_CLUSTER = 8,
     /* A green context may run no larger one, on a GPU whose other streams run them all. */
     SMALLEST_CLUSTER_LIMIT = 2,
 };

@@ -55,8 +55,8 @@ typedef struct fitted_numbers {
     /* Attention. */
     double step_rows;       /* a step over a block of keys costs as much as so many more rows */
     double decode_sm_share; /* of the SMs, from which unsplit decoding draws all the bandwidth */
-    double
-        reused_bytes; /* that stay in the L2 cache while all SMs come back to them, as K and V do */
+    /* What stays in the L2 cache while all SMs come back to it, as they do to K and V. */
+    double reused_bytes;
 } fitted_numbers;
 
 extern const fitted_numbers fitted_sm_90;

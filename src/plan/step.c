@@ -67,8 +67,8 @@ Divisor make_divisor(int64_t divisor, bool wide) {
     const uint64_t d = (uint64_t)divisor;
     const int shift = d > 1 ? 64 - __builtin_clzll(d - 1) : 0;
     const uint64_t excess = ((uint64_t)1 << shift) - d;
-    if (wide) return (Divisor){divisor, 1 + (uint64_t)(((u128)excess << 64) / d)};
-    return (Divisor){divisor, (uint64_t)shift << 32 | (uint32_t)(1 + (excess << 32) / d)};
+    const uint64_t magic = 1 + (wide ? (uint64_t)(((u128)excess << 64) / d) : (excess << 32) / d);
+    return (Divisor){divisor, magic, shift};
 }
 
 void step_add_constants(plan *made, const char *names, const void *values, size_t count) {

@@ -1,5 +1,6 @@
 // Reads and checks the starts and the lengths of a ragged or paged call, for the kernels that plan.
 #include "attention/sequence.cu"
+#include "device/lanes.cu"
 #include "device/mma.cu"
 
 // In a ragged call, two more take the tokens before the first start and after the last.
@@ -117,22 +118,4 @@ DEVICE void store_item(void *items, u32 place, const WorkItem &item) {
     i32 *const words = (i32 *)((WorkItem *)items + place);
     store(words, halves.at[0]);
     store(words + 4, halves.at[1]);
-}
-
-template <class T> DEVICE T from_lane(const T &value, int lane) {
-    auto words = bit_cast<Vector<u32, sizeof(T) / 4>>(value);
-#pragma unroll
-    for (u32 &word : words.at) word = __shfl_sync(~0u, word, lane);
-    return bit_cast<T>(words);
-}
-
-// Of this lane's value and those of the lanes before it.
-template <class T, class Add> DEVICE T scan_lanes(T own, const Add &add) {
-    const int lane = threadIdx.x % WARP_THREADS;
-#pragma unroll
-    for (int apart = 1; apart < WARP_THREADS; apart *= 2) {
-        const T before = from_lane(own, greater(lane - apart, 0));
-        if (lane >= apart) own = add(own, before);
-    }
-    return own;
 }

@@ -14,8 +14,7 @@ struct alignas(VECTOR_BYTES) BlockList {
         u32 items, partials;
     };
 
-    // Sets the sequence's splits, and gives the count of items that need merging. One block lists
-    // those.
+    // Sets the sequence's splits, and counts the items that need merging. One block lists those.
     static DEVICE u32 split(const Parameters &p, WorkItem &sequence, u32 tiles) {
         const u64 keys = scan_lanes(u64(tiles) * keys_of(p, sequence, TILE_Q),
                                     [](u64 a, u64 b) { return a + b; });

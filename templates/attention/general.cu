@@ -33,7 +33,7 @@ template <int I>
 DEVICE void stage_keys(const Parameters &p, const Work &work, i64 key, int first, Shared &shared) {
     const i64 width = I == K ? p.d : p.dv, column = first + threadIdx.x;
     const KvAccessor kv = work.kv();
-    const i64 own = key + threadIdx.x % 32; // each lane finds one key's row
+    const i64 own = key + threadIdx.x % WARP_THREADS; // each lane finds one key's row
     const u64 own_row = u64(kv.row<I>(p, own, kv.page_of(p, own)));
     __syncthreads();
 #pragma unroll 8
@@ -54,11 +54,12 @@ DEVICE void find_products(const Parameters &p, const Work &work, i64 key, Shared
         stage_keys<K>(p, work, key, first, shared);
 #pragma unroll 2
         for (int at = 0; at < lesser(SLAB, int(p.d) - first); at += 4) {
-            const Quad k = *(const Quad *)&shared.slab[threadIdx.x % 32][at];
+            const Quad k = *(const Quad *)&shared.slab[threadIdx.x % WARP_THREADS][at];
 #pragma unroll
             for (int r = 0; r < OWN; r++) {
-                const Quad q = *(const Quad *)&shared
-                                    .queries[threadIdx.x / 32 * OWN + r][first % WIDEST_HEAD + at];
+                const Quad q =
+                    *(const Quad *)&shared
+                         .queries[threadIdx.x / WARP_THREADS * OWN + r][first % WIDEST_HEAD + at];
                 products[r] += fma(q.at[0], k.at[0], q.at[1] * k.at[1]) +
                                fma(q.at[2], k.at[2], q.at[3] * k.at[3]);
             }
@@ -73,7 +74,8 @@ DEVICE f32 weigh(const Parameters &p, const Work &work, const Row &row, i64 key,
     const bool hidden = !work.kv().has(key) || key < end - p.window || key >= end ||
                         (p.mask_bytes && mask_hides(p, mask_of(p, work, row), key));
     const f32 score = hidden ? -infinity<f32>() : Scorer(p, work, row)(product, key);
-    const f32 max = maximum(total.max, merge_lanes(Total<REDUCE_MAX, f32>{score}, 1, 32).value);
+    const f32 max =
+        maximum(total.max, merge_lanes(Total<REDUCE_MAX, f32>{score}, 1, WARP_THREADS).value);
     const f32 weight = correction(score, max);
     factor = correction(total.max, max);
     total = {max, fma(total.sum, factor, weight)};
@@ -84,8 +86,8 @@ DEVICE void add_values(const Shared &shared, const f32 (&factors)[OWN], Quad (&a
     Quad added[OWN] = {};
 #pragma unroll 2
     for (int j = 0; j < KEYS; j++) {
-        const Quad v = *(const Quad *)&shared.slab[j][threadIdx.x % 32 * 4];
-        const Quad weights = *(const Quad *)&shared.weights[j][threadIdx.x / 32 * OWN];
+        const Quad v = *(const Quad *)&shared.slab[j][threadIdx.x % WARP_THREADS * 4];
+        const Quad weights = *(const Quad *)&shared.weights[j][threadIdx.x / WARP_THREADS * OWN];
 #pragma unroll
         for (int i = 0; i < 4 * OWN; i++)
             added[i / 4].at[i % 4] = fma(weights.at[i / 4], v.at[i % 4], added[i / 4].at[i % 4]);
@@ -98,7 +100,7 @@ DEVICE void add_values(const Shared &shared, const f32 (&factors)[OWN], Quad (&a
 
 // Writes the columns of `out` from `first` on.
 DEVICE void attend(const Parameters &p, const Work &work, int first, Shared &shared) {
-    const int lane = threadIdx.x % 32, first_row = threadIdx.x / 32 * OWN;
+    const int lane = threadIdx.x % WARP_THREADS, first_row = threadIdx.x / WARP_THREADS * OWN;
     Row rows[OWN];
     Online<f32> totals[OWN];
     Quad accum[WIDEST_HEAD / SLAB][OWN] = {};
@@ -126,7 +128,7 @@ DEVICE void attend(const Parameters &p, const Work &work, int first, Shared &sha
     }
 #pragma unroll
     for (int r = 0; r < OWN; r++) {
-        totals[r].sum = merge_lanes(Total<REDUCE_SUM, f32>{totals[r].sum}, 1, 32).value;
+        totals[r].sum = merge_lanes(Total<REDUCE_SUM, f32>{totals[r].sum}, 1, WARP_THREADS).value;
         const f32 factor = conclude(p, work.sequence, rows[r], totals[r], lane == 0);
 #pragma unroll
         for (int i = 0; i < 4 * WIDEST_HEAD / SLAB; i++) {

@@ -24,7 +24,7 @@ template <class T, int STRIPS, int KEYS> struct HalfProducts {
     template <class Queries>
     static DEVICE Fragment query_fragment(const Queries &queries, int row, int step) {
         if constexpr (!FP8_K) return load_fragment<false, true>(queries[step / 4], row, step % 4);
-        const int lane = threadIdx.x % 32;
+        const int lane = threadIdx.x % WARP_THREADS;
         const char *const own = queries[step / 4] + row * LINE_BYTES +
                                 swizzled(lane / 4, step % 4 * 2 + lane / 2 % 2) + lane % 2 * 8;
         const auto upper = *(const Vector<u32, 2> *)own,

@@ -66,7 +66,7 @@ template <int KEYS> struct BlockMask<KEYS, MASK_BY_KEY> {
         hidden = 0;
 #pragma unroll
         for (int w = 0; w < WORDS; w++) {
-            const int own = lesser(32 * w + int(threadIdx.x % 32), KEYS - 1);
+            const int own = lesser(32 * w + int(threadIdx.x % WARP_THREADS), KEYS - 1);
             hidden |= u32(load_one(mask + nearest_key(p, key + own)) != 0) << w;
         }
     }

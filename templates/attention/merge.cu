@@ -118,7 +118,9 @@ DEVICE void merge_listed(const Parameters &p, u32 warp) {
     }
 }
 
-KERNEL(WARP_THREADS *MERGE_WARPS, MERGE_BLOCKS_PER_SM)
+constexpr int THREADS = WARP_THREADS * MERGE_WARPS;
+
+KERNEL(THREADS, MERGE_BLOCKS_PER_SM)
 attention_merge(const __grid_constant__ Parameters p) {
     const u32 warp = blockIdx.x * MERGE_WARPS + threadIdx.x / WARP_THREADS;
     if constexpr (SCHEDULED) return merge_listed(p, warp);

@@ -148,7 +148,8 @@ DEVICE void merge_warps(const Parameters &p, const Work &work, const OnlineSoftm
 
 DEVICE void attend(const Parameters &p, const Work &work, int index) {
     Shared &shared = *(Shared *)shared_memory();
-    const int warp = uniform(threadIdx.x / 32), part = KEY_WARPS > 1 ? warp / ROW_WARPS : 0;
+    const int warp = uniform(threadIdx.x / WARP_THREADS),
+              part = KEY_WARPS > 1 ? warp / ROW_WARPS : 0;
     const int row = warp % ROW_WARPS * STRIPS * 16;
     KvLoader<K> k(p, work);
     KvLoader<V> v(p, work);

@@ -246,7 +246,9 @@ SHARED_FUNCTION int wgmma_tile_registers(int kv, int head_v, int held_head) {
 
 // ---- chunks.cu ----
 
-SHARED_FUNCTION int chunk_keys(int kv) { return 1024 / kv * kv; }
+enum { MOST_CHUNK_KEYS = 1024 };
+
+SHARED_FUNCTION int chunk_keys(int kv) { return MOST_CHUNK_KEYS / kv * kv; }
 
 // The most that so many neighbouring keys touch.
 SHARED_FUNCTION int most_chunks(int keys, int chunk) { return (keys - 1) / chunk + 2; }

@@ -14,10 +14,6 @@ constexpr bool SCHEDULED = Q_STARTS || PAGE_TABLE;
 constexpr int OUT_AT = INPUTS + OUT, LSE_AT = INPUTS + LSE;
 constexpr int SCALE_AT = TENSORS + SCALE, MASKED_BELOW_AT = TENSORS + MASKED_BELOW;
 
-template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
-template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
-template <class T> DEVICE T within(T x, T low, T high) { return lesser(greater(x, low), high); }
-
 // An element of one of the small inputs, which have at most two axes.
 template <class T, int I> DEVICE T load_entry(const Parameters &p, i64 batch, i64 head = 0) {
     return load_one((const T *)p.arguments[I].data + batch * p.strides[I].batch +

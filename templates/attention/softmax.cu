@@ -4,8 +4,6 @@
 #include "attention/score.cu"
 #include "device/mma.cu"
 
-constexpr f32 LOG2_E = 1.44269504f;
-
 // Without SCORED, scores stay unscaled, and the scale, which is positive, joins the exponent's fma.
 template <int KEYS> struct OnlineSoftmax {
     static constexpr int SCORES = KEYS / 2;
@@ -66,8 +64,7 @@ template <int KEYS> struct OnlineSoftmax {
         }
     }
 
-    // Turns the products with KEYS keys, from `key` on, into scores. The staged inputs must be
-    // there.
+    // Turns the products with KEYS keys from `key` on into scores, once staged inputs are there.
     DEVICE void score(const Parameters &p, const Work &work, int first_row, int key,
                       f32 (&s)[SCORES]) {
         const StagedLine lines[2] = {{p, work, rows[0], first_row + own_row(0), key},

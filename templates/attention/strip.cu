@@ -6,7 +6,7 @@ DEVICE int column_of(int element) { return element / 4 * 8 + element % 2; }
 DEVICE int element_of(int row, int index) { return index / 2 * 4 + 2 * row + index % 2; }
 DEVICE int own_column() { return threadIdx.x % 4 * 2; }
 DEVICE int accumulator_column(int element) { return column_of(element) + own_column(); }
-DEVICE int own_row(int row) { return threadIdx.x % 32 / 4 + 8 * row; }
+DEVICE int own_row(int row) { return threadIdx.x % WARP_THREADS / 4 + 8 * row; }
 
 // Sets a row's scores to -inf where the test holds for their column, less own_column().
 template <int SCORES, class Test> DEVICE void hide(f32 (&s)[SCORES], int r, const Test &is_hidden) {

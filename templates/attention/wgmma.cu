@@ -150,14 +150,12 @@ struct Consumer {
         wgmma_wait<1>();
         fence_operands(s);
         shared.k_pipeline.consumer_release(k.stage, has_scores);
-        // Only a finished product proves that ldmatrix has read the queries: an arrival may pass
-        // it.
+        // An arrival may pass ldmatrix, so only a finished product proves that it has read Q.
         shared.q_pipeline.consumer_release(0, has_scores && (HOLDS_Q ? is_first : key == last_key));
         k.advance();
         softmax.score(p, work, SUBTILE_ROWS * warp, key, s);
         if (has_scores) fetch_next_staged(turn, key);
-        // Batch invariance decodes here, with a few rows and no other consumer to hide their
-        // softmax.
+        // Batch invariance decodes here: a few rows, whose softmax no other consumer hides.
         if (INVARIANT && CONSUMERS == 1 &&
             !uniform(row_at(p, work, SUBTILE_ROWS * warp + SUBTILE_ROWS / 2).exists))
             softmax.step<1>(p, s);
@@ -195,8 +193,7 @@ struct Consumer {
             const bool stays = INVARIANT && turn > 0 && uniform(lowest > last_key);
             const bool more = stays || turn == 0 || !uniform(notice(turn - 1).is_last);
             if (!stays) take_queries(more);
-            // Where a consumer need not wait for Q, the others need not wait for its change of
-            // tile.
+            // With HOLDS_Q, the other consumers need not wait while this one changes its tile.
             start_step(more, turn > 0, !HOLDS_Q);
             f32 factors[2];
             Chunk chunk;

@@ -93,3 +93,11 @@ DEVICE Vector<To, N> convert_all(const Vector<From, N> &from) {
         return to;
     }
 }
+
+// An element of a scale, where u8 stands for e8m0: 2^(code - 127), and NaN for 255.
+template <class T> DEVICE f32 scale_value(T stored) {
+    if constexpr (same<T, u8>)
+        return bit_cast<f32>(u32(stored) << 23 | u32(u8(stored + 1) < 2) << 22);
+    else
+        return convert<f32>(stored);
+}

@@ -1,6 +1,8 @@
 // The functions of the expression language that CUDA lacks. T is f32 or f64.
 #include "device/ptx.cu"
 
+constexpr f32 LOG2_E = 1.44269504f;
+
 template <class T> DEVICE T infinity() { return T(bit_cast<f32>(0x7f800000u)); }
 template <class T> DEVICE T not_a_number() { return T(bit_cast<f32>(0x7fc00000u)); }
 

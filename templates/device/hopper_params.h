@@ -11,8 +11,7 @@ enum {
     SUBTILE_BYTES = SUBTILE_ROWS * LINE_BYTES,
     WARPGROUP_WARPS = WARPGROUP_THREADS / WARP_THREADS,
     PIPELINE_STAGE_BYTES = 16, // a stage's two mbarriers
-    SM_REGISTERS = 65536,
-    REGISTER_STEP = 8, // a thread's registers are granted in multiples of this
+    REGISTER_STEP = 8,         // a thread's registers are granted in multiples of this
 };
 
 SHARED_FUNCTION int block_threads(int consumers) { return (consumers + 1) * WARPGROUP_THREADS; }
@@ -23,8 +22,7 @@ SHARED_FUNCTION int launch_registers(int consumers) {
 }
 
 // What a consumer's thread can have, once setmaxnreg has left each of the producer's with so many.
-// Two consumers start with 168, so a producer that keeps 40 lets them have (3 * 168 - 40) / 2 =
-// 232.
+// Two consumers start with 168, and beside a producer of 40 they get (3 * 168 - 40) / 2 = 232.
 SHARED_FUNCTION int consumer_registers(int consumers, int producer_registers) {
     const int all = (consumers + 1) * launch_registers(consumers);
     return (all - producer_registers) / consumers / REGISTER_STEP * REGISTER_STEP;

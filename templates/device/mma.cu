@@ -30,8 +30,8 @@ template <int PENDING> DEVICE void cp_async_wait() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-// Hints that bring memory to the L2 cache, and read no value. The second takes whole vectors, and
-// does nothing before sm_90.
+// A hint that brings whole vectors to the L2 cache, and reads no value. Before sm_90 it does
+// nothing.
 DEVICE void prefetch_bulk_l2(const void *at, u32 bytes) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));
@@ -149,7 +149,7 @@ DEVICE void mma_sync_widened(f64 *accum, const Fragment &a, u32 b0, u32 b1) {
 // make a box, whose lines are values of k.
 template <bool AS_B, bool K_MAJOR>
 DEVICE Fragment load_fragment(const char *lines, int row, int step) {
-    const int lane = threadIdx.x % 32, odd = lane / 8 % 2, late = lane / 16;
+    const int lane = threadIdx.x % WARP_THREADS, odd = lane / 8 % 2, late = lane / 16;
     const int lower = AS_B ? late : odd, deeper = AS_B ? odd : late;
     if constexpr (K_MAJOR)
         return ldmatrix_x4<false>(lines + row * LINE_BYTES,
@@ -161,7 +161,7 @@ DEVICE Fragment load_fragment(const char *lines, int row, int step) {
 // The same for K-major f64, which ldmatrix cannot move. The order of k within a line is free, so a
 // step takes chunks `step` and `step` + 4, and half a warp then covers all banks.
 DEVICE Fragment load_f64_fragment(const char *lines, int row, int step) {
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % WARP_THREADS;
     const char *const own = lines + row * LINE_BYTES + swizzled(lane / 4, step + lane / 2 % 2 * 4) +
                             lane % 2 * sizeof(f64);
     return bit_cast<Fragment>(
@@ -171,7 +171,7 @@ DEVICE Fragment load_f64_fragment(const char *lines, int row, int step) {
 // The same for f32 that is not K-major, where each 32 rows make a box.
 template <bool AS_B>
 DEVICE Fragment load_transposed_f32_fragment(const char *lines, int row, int step) {
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % WARP_THREADS;
     Fragment f;
 #pragma unroll
     for (int e = 0; e < 4; e++) {

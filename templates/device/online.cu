@@ -2,13 +2,13 @@
 #include "device/totals.cu"
 
 // e^x for x <= 0. Rounding the product costs |x| / 2 units in the last place.
-DEVICE f32 decay(f32 x) { return exp2(x * 1.44269504f); }
+DEVICE f32 decay(f32 x) { return exp2(x * LOG2_E); }
 DEVICE f64 decay(f64 x) { return exp(x); }
 
 // For results that end in 16 bits. A square keeps subnormals in fewer instructions, for three more
 // units in the last place.
 DEVICE f32 quick_decay(f32 x) {
-    const f32 root = ex2_approx(x * 0.72134752f);
+    const f32 root = ex2_approx(x * (LOG2_E / 2));
     return root * root;
 }
 

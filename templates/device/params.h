@@ -30,9 +30,11 @@ typedef unsigned long long u64;
 enum {
     WARP_THREADS = 32,
     WARPGROUP_THREADS = 128,
-    VECTOR_BYTES = 16, // the widest load or store of one thread
-    LINE_BYTES = 128,  // a cache line, and one row of a swizzled tile in shared memory
-    MMA_K_BYTES = 32,  // of each row of its factors that one mma.sync or wgmma takes
+    SM_REGISTERS = 65536,
+    PORTABLE_CLUSTER = 8, // the most blocks of a cluster that every GPU with clusters allows
+    VECTOR_BYTES = 16,    // the widest load or store of one thread
+    LINE_BYTES = 128,     // a cache line, and one row of a swizzled tile in shared memory
+    MMA_K_BYTES = 32,     // of each row of its factors that one mma.sync or wgmma takes
 };
 
 // How the elements of one vector lie in a tensor.
@@ -48,11 +50,12 @@ typedef enum access_kind {
 
 typedef enum causality { CAUSAL_OFF, CAUSAL_BOTTOM_RIGHT, CAUSAL_TOP_LEFT } causality;
 
-// Division by a run-time constant, as a multiplication and a shift. `magic` suits one index width.
-// For 32 bits, its high half is the shift.
+// Division by a run-time constant, as a multiplication. `magic` suits one index width. Two fields
+// in one word would load together, and then take registers where a constant operand would do.
 typedef struct Divisor {
     i64 value;
     u64 magic;
+    i64 shift;
 } Divisor;
 
 // For general kernels, which walk `count` items over the first `rank` of their 12 axes.

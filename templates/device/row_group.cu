@@ -7,9 +7,8 @@
 typedef Either<WIDE, i64, i32> Index;
 
 struct RowGroup {
-    Index index; // a spare row group follows the last one, so that it can join in shuffles and
-                 // barriers
-    bool spare;
+    Index index;
+    bool spare; // it repeats the last row group, so that it can join in shuffles and barriers
     int member, group, split, splits, shift;
     int turn; // merges so far
 
@@ -54,7 +53,8 @@ struct RowGroup {
     // so the slots are [warp or member][row]. Two calls need a barrier between them, or different
     // halves of the slots.
     template <class T, int N> DEVICE void merge_rows(T (&rows)[N], int half = 0) const {
-        const int threads = blockDim.x, groups = 1 << shift, apart = shift < 5 ? 32 : groups;
+        const int threads = blockDim.x, groups = 1 << shift,
+                  apart = shift < 5 ? WARP_THREADS : groups;
 #pragma unroll
         for (int mask = WARP_THREADS / 2; mask > 0; mask /= 2) {
             if (mask < groups) break;
@@ -86,9 +86,9 @@ struct RowGroup {
 
     template <int STEP, class T> DEVICE T merged_along(T value, T *slots) {
         value = merge_lanes(value, 1, group);
-        if (!CLUSTERED && group <= 32) return value;
-        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-        int warps = group / 32;
+        if (!CLUSTERED && group <= WARP_THREADS) return value;
+        const int lane = threadIdx.x % WARP_THREADS, warp = threadIdx.x / WARP_THREADS;
+        int warps = group / WARP_THREADS;
         if constexpr (CLUSTERED) {
             u64 *const barrier = barriers() + turn % 2;
             if (turn == 0) cluster_wait();
@@ -100,23 +100,22 @@ struct RowGroup {
         } else {
             if (lane == 0) slots[STEP * warp] = value;
             __syncthreads();
-            slots += STEP * (warp - member / 32);
+            slots += STEP * (warp - member / WARP_THREADS);
         }
         value = lane < warps ? slots[STEP * lane] : T::identity();
 #pragma unroll 1
-        for (int other = lane + 32; CLUSTERED && other < warps; other += 32)
+        for (int other = lane + WARP_THREADS; CLUSTERED && other < warps; other += WARP_THREADS)
             value = merge(value, slots[STEP * other]);
-        return merge_lanes(value, 1, 32);
+        return merge_lanes(value, 1, WARP_THREADS);
     }
 
-    // The pairs of merged_along, whose members are 16, 8, 4, 2 and 1 apart, and then 512 down
-    // to 32.
+    // It merges the same pairs as merged_along: 16, 8, 4, 2 and 1 apart, and then 512 down to 32.
     template <int STEP, class T> DEVICE T merged_as_along(T value, T *slots) {
         T *const own = slots + STEP * threadIdx.x;
         bool merges = true;
         *own = value;
 #pragma unroll 1
-        for (int level = 0; level < (group > 32 ? 10 : 5); level++) {
+        for (int level = 0; level < (group > WARP_THREADS ? 10 : 5); level++) {
             const int apart = (level < 5 ? 16 : 512 << 5) >> level;
             if (apart < group) __syncthreads();
             merges &= !(member & apart);
@@ -129,8 +128,8 @@ struct RowGroup {
     }
 
     template <int STEP, class T> DEVICE T merged_across(T value, T *slots) {
-        const int threads = blockDim.x, apart = shift < 5 ? 32 : 1 << shift;
-        value = merge_lanes(value, 1 << shift, 32);
+        const int threads = blockDim.x, apart = shift < 5 ? WARP_THREADS : 1 << shift;
+        value = merge_lanes(value, 1 << shift, WARP_THREADS);
         if (apart == threads) return value;
         slots[STEP * threadIdx.x] = value;
         __syncthreads();
@@ -140,6 +139,6 @@ struct RowGroup {
 #pragma unroll 1
         for (int other = first + (first >> shift) * apart; other < threads; other += lanes * apart)
             value = merge(value, slots[STEP * other]);
-        return merge_lanes(value, 1 << shift, 32);
+        return merge_lanes(value, 1 << shift, WARP_THREADS);
     }
 };

@@ -3,10 +3,10 @@
 
 // For n >= 0.
 DEVICE i32 divide(i32 n, const Divisor &by) {
-    return i32((__umulhi(u32(n), u32(by.magic)) + u32(n)) >> u32(by.magic >> 32));
+    return i32((__umulhi(u32(n), u32(by.magic)) + u32(n)) >> i32(by.shift));
 }
 DEVICE i64 divide(i64 n, const Divisor &by) {
-    return i64((__umul64hi(u64(n), by.magic) + u64(n)) >> (-__clzll(by.value - 1) & 63));
+    return i64((__umul64hi(u64(n), by.magic) + u64(n)) >> i32(by.shift));
 }
 
 // Returns n's remainder, and leaves the quotient in n.

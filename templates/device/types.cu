@@ -56,6 +56,10 @@ template <class To, class From> DEVICE To bit_cast(const From &from) {
     return to;
 }
 
+template <class T> DEVICE T lesser(T a, T b) { return a < b ? a : b; }
+template <class T> DEVICE T greater(T a, T b) { return a > b ? a : b; }
+template <class T> DEVICE T within(T x, T low, T high) { return lesser(greater(x, low), high); }
+
 template <int I> struct Constant { static constexpr int value = I; };
 
 // A loop whose counter is a type, so that the body can pick a type by it.

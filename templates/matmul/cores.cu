@@ -152,9 +152,10 @@ DEVICE void multiply_tile(const Parameters &p, const Tile &tile, int row, int co
 DEVICE void compute_tile(const Parameters &p, const Tile &tile) {
     // A warp covers 8 runs across and 4 down, so each of its reads is one line of banks.
     constexpr int LANES_ACROSS = ACROSS < 8 ? ACROSS : 8, WARPS_ACROSS = ACROSS / LANES_ACROSS;
-    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const int lane = threadIdx.x % WARP_THREADS, warp = threadIdx.x / WARP_THREADS;
     const int column = (warp % WARPS_ACROSS * LANES_ACROSS + lane % LANES_ACROSS) * RUN;
-    const int row = (warp / WARPS_ACROSS * (32 / LANES_ACROSS) + lane / LANES_ACROSS) * RUN;
+    const int row =
+        (warp / WARPS_ACROSS * (WARP_THREADS / LANES_ACROSS) + lane / LANES_ACROSS) * RUN;
 
     Accum accum[OWN_M][OWN_N] = {};
     if (tile.k_begin < tile.k_end) multiply_tile(p, tile, row, column, accum);

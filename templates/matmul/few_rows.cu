@@ -29,7 +29,8 @@ template <int I> struct Reader {
         const Element *matrix = data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            const Index first = tile.first_row<I>(), own = first + 8 * i + threadIdx.x % 32 / 4;
+            const Index first = tile.first_row<I>(),
+                        own = first + 8 * i + threadIdx.x % WARP_THREADS / 4;
             rows[i] = matrix +
                       row_offset<I>(p, stored_row<I>(p, own < rows_of<I>(p, tile) ? own : first));
         }
@@ -55,7 +56,8 @@ struct Normalizer {
 
     DEVICE Normalizer(const Parameters &p, const Tile &tile, real *shared) {
         if constexpr (NORM) {
-            const int rows = int(rows_of<A>(p, tile) - tile.row), own = threadIdx.x % 32 / 4;
+            const int rows = int(rows_of<A>(p, tile) - tile.row),
+                      own = threadIdx.x % WARP_THREADS / 4;
             const Norms norms(shared, rows);
             norms.measure(p, tile);
             factor = norms.factor(p, own < rows ? own : 0);
@@ -93,9 +95,9 @@ template <class T> struct TensorCoreSums {
     }
 
     DEVICE void write_to(WarpSums &sums) const {
-        const int lane = threadIdx.x % 32;
+        const int lane = threadIdx.x % WARP_THREADS;
 #pragma unroll
-        for (int e = 0; e < TILE_M * TILE_N / 32; e++) {
+        for (int e = 0; e < TILE_M * TILE_N / WARP_THREADS; e++) {
             const int j = e / (TILE_M / 2), i = e / 4 % (TILE_M / 8);
             sums[8 * i + lane % 4 * 2 + e % 2][16 * j + e / 2 % 2 * 8 + lane / 4] =
                 accum[j][i][e % 4];
@@ -134,7 +136,7 @@ template <class T> struct CudaCoreSums {
     }
 
     DEVICE void write_to(WarpSums &sums) const {
-        const int lane = threadIdx.x % 32;
+        const int lane = threadIdx.x % WARP_THREADS;
 #pragma unroll
         for (int e = 0; e < TILE_M * TILE_N / 8; e++) {
             T sum = accum[e % TILE_M][e / TILE_M];
@@ -148,7 +150,7 @@ template <class T> struct CudaCoreSums {
 KERNEL(THREADS, 1) matmul_few_rows(const __grid_constant__ Parameters p) {
     if (is_spare(p, blockIdx.x)) return;
     const Tile tile = tile_at(p, blockIdx.x);
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / WARP_THREADS, lane = threadIdx.x % WARP_THREADS;
     const Index start = tile.k_begin + warp * UNROLL * LOAD_K;
     Reader<A> a(p, tile);
     Reader<B> b(p, tile);

@@ -14,8 +14,6 @@ typedef RowNorms<VECTOR_BYTES / sizeof(Half)> Norms;
 
 constexpr int WARPS = THREADS / WARP_THREADS;
 
-DEVICE int lesser(int a, int b) { return a < b ? a : b; }
-
 // ---- A ----
 
 // A thread copies every THREADS-th vector of tensor I's row.

@@ -25,14 +25,6 @@ static_assert(sizeof(Shared) + (GROUP_K ? STAGES * sizeof(StageScales) : 0) +
                   SHARED_BYTES,
               "the host gives other shared memory");
 
-DEVICE void produce(const Parameters &p, Shared &shared) {
-    Scheduler scheduler = {p};
-    MixedLoader loader = {p, shared.stages};
-#pragma unroll 1
-    for (Tile tile; scheduler.next(tile);) loader.load(tile, shared.pipeline);
-    shared.pipeline.producer_tail(loader.state);
-}
-
 template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int warp) {
     typedef GroupScaleLoader<B, 1, scale_loads(Roles::LENDS)> Loader;
     if constexpr (NEEDED)
@@ -64,7 +56,10 @@ KERNEL(THREADS, 1) matmul_mixed_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
     if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
-        p, shared.pipeline, [&] { produce(p, shared); },
+        p, shared.pipeline,
+        [&] {
+            load_tiles(p, MixedLoader{p, shared.stages}, shared.pipeline);
+        },
         [&](int warp) { fill<GROUP_K != 0 || GATHERS>(p, shared, warp); },
         [&](int warp) { consume(p, shared, warp); });
 }

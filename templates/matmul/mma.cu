@@ -19,7 +19,7 @@ constexpr int SLABS = TILE_K / LINE, STEPS = 4 * SLABS;
 constexpr int SLAB_BYTES = (TILE_M + TILE_N) * LINE_BYTES, STAGE_BYTES = SLABS * SLAB_BYTES;
 static_assert(STAGES * STAGE_BYTES == SHARED_BYTES, "the host gives other shared memory");
 
-template <int I> constexpr int PLACE = I == A ? 0 : TILE_M *LINE_BYTES; // in a slab
+template <int I> constexpr int PLACE = I == A ? 0 : int(TILE_M) * LINE_BYTES; // in a slab
 
 // A thread copies one chunk of every (THREADS / 8)th line. What lies past an edge becomes zeros.
 template <int I> struct AsyncLoader {
@@ -187,7 +187,7 @@ DEVICE void multiply(const Fragments &from, T (&accum)[WARP_M / 16][WARP_N / 8][
 KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
     if (is_spare(p, blockIdx.x)) return;
     const Tile tile = tile_at(p, blockIdx.x);
-    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int warp = threadIdx.x / WARP_THREADS, lane = threadIdx.x % WARP_THREADS;
     const int row = warp % (TILE_M / WARP_M) * WARP_M, column = warp / (TILE_M / WARP_M) * WARP_N;
     const Loader<A> a(p, tile);
     const Loader<B> b(p, tile);

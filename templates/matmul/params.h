@@ -437,10 +437,9 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
     X(PINGPONG)    /* 0; or so many consumers take turns, with tiles of their own */               \
     X(TMA_OUT)     /* TMA stores the output */                                                     \
     X(VECTORS_OUT) /* it does not, but the output's rows are aligned vectors */                    \
-    X(ROW_SCALES)  /* a bit for each outer scale that outer_scales.cu takes over from epilogue.cu  \
-                    */                                                                             \
+    X(ROW_SCALES)  /* a bit for each outer scale that outer_scales.cu applies */                   \
     X(COLUMN_SCALES)                                                                               \
-    X(EARLY_BIAS) /* it takes over the bias too */                                                 \
+    X(EARLY_BIAS) /* it adds the bias too */                                                       \
     X(CLIPPED)    /* some phases of a transposed convolution have rows past the output's edge */
 
 // Axes x and y of a map lie within an innermost storage tile, or the whole matrix if it has none.
@@ -453,7 +452,7 @@ typedef struct TmaParams {
     TensorMap out_map;
 } TmaParams;
 
-// The same of A, unless that is a convolution's windows.
+// A's edge map. A convolution's windows have none.
 typedef struct EdgeParams {
     TensorMap a_edge_map;
 } EdgeParams;

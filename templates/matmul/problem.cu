@@ -79,11 +79,3 @@ template <int I> DEVICE i64 load_id(const Parameters &p, i64 offset, bool wide) 
     const i32 *const first = (const i32 *)p.arguments[I].data;
     return wide ? load_one((const i64 *)first + offset) : load_one(first + offset);
 }
-
-// An element of a scale, where u8 stands for e8m0: 2^(code - 127), and NaN for 255.
-template <class T> DEVICE f32 scale_value(T stored) {
-    if constexpr (same<T, u8>)
-        return bit_cast<f32>(u32(stored) << 23 | u32(u8(stored + 1) < 2) << 22);
-    else
-        return convert<f32>(stored);
-}

@@ -10,15 +10,16 @@ typedef Either<is_quantized<A>, f16, Stored<A>> Half;
 
 constexpr int LOADERS = LOADER_WARPS ? LOADER_WARPS * WARP_THREADS : THREADS; // the first threads
 
-template <int I> constexpr int ROW_BYTES = TILE_K *CODE_BITS<I> / 8;
+template <int I> constexpr int ROW_BYTES = (TILE_K * CODE_BITS<I>) / 8;
 
 // A stage holds A's codes, then B's, and then their scales as they came from memory.
-template <int I> constexpr int FIRST_BYTE = I == A ? 0 : TILE_M *ROW_BYTES<A>;
+template <int I> constexpr int FIRST_BYTE = I == A ? 0 : int(TILE_M) * ROW_BYTES<A>;
 constexpr int CODE_BYTES = FIRST_BYTE<B> + TILE_N * ROW_BYTES<B>;
 
 // With TMA_CODES, B lies in slabs that have one line of each row.
-template <int I> constexpr int ROW_PITCH = I == B &&TMA_CODES ? LINE_BYTES : ROW_BYTES<I>;
-template <int I> constexpr int LINE_PITCH = I == B &&TMA_CODES ? TILE_N *LINE_BYTES : LINE_BYTES;
+template <int I> constexpr int ROW_PITCH = (I == B && TMA_CODES) ? LINE_BYTES : ROW_BYTES<I>;
+template <int I>
+constexpr int LINE_PITCH = (I == B && TMA_CODES) ? int(TILE_N) * LINE_BYTES : LINE_BYTES;
 
 // Where a byte of a row lies in a stage. A quad of lanes reads a run of bytes from one row, and the
 // runs of each line are permuted so that the same run of neighbouring rows covers all banks. Rows
@@ -103,7 +104,7 @@ template <int I> struct CodeLoader {
 // An e2m1 times an e4m3 is exact in 16 bits, so NVFP4's scales multiply its codes as they are
 // decoded. The largest of them fits that factor only over 2^PRESCALE_SHIFT.
 constexpr int PRESCALE_SHIFT = 7;
-template <int I> constexpr bool is_prescaled = I == B &&PRESCALED;
+template <int I> constexpr bool is_prescaled = (I == B && PRESCALED);
 
 // The whole number that decoding takes off a code. The rest of the zero point joins the offset.
 template <int I> SHARED_FUNCTION f32 decoded_zero(f32 zero) {
@@ -112,7 +113,7 @@ template <int I> SHARED_FUNCTION f32 decoded_zero(f32 zero) {
 
 template <int I> constexpr bool has_scales = Quantized<I>::SCALE != 0;
 template <int I>
-constexpr bool has_biases = Quantized<I>::FORMAT == FORMAT_U4 &&Quantized<I>::ZERO != 0;
+constexpr bool has_biases = (Quantized<I>::FORMAT == FORMAT_U4 && Quantized<I>::ZERO != 0);
 template <int I>
 constexpr bool has_offsets = Quantized<I>::ZERO != 0 || Quantized<I>::OFFSET != 0 ||
                              decoded_zero<I>(Quantized<I>::ZERO_POINT) != Quantized<I>::ZERO_POINT;

@@ -8,6 +8,7 @@
 
 #include "device/atomic.cu"
 #include "device/fault.cu"
+#include "device/lanes.cu"
 #include "matmul/problem.cu"
 
 constexpr int WARPS = THREADS / WARP_THREADS;
@@ -44,14 +45,9 @@ DEVICE void zero_row(const Parameters &p, i64 row) {
 // Gives `all` plus what the threads before this one have, and adds what every thread has to `all`.
 DEVICE Totals scan_block(Shared &shared, Totals own, Totals &all) {
     const int lane = threadIdx.x % WARP_THREADS, warp = threadIdx.x / WARP_THREADS;
-    Totals sum = own;
-#pragma unroll
-    for (int apart = 1; apart < WARP_THREADS; apart *= 2) {
-        const int source = lane < apart ? lane : lane - apart;
-        const Totals before = {__shfl_sync(~0u, sum.rows, source),
-                               __shfl_sync(~0u, sum.tiles, source)};
-        if (lane >= apart) sum.rows += before.rows, sum.tiles += before.tiles;
-    }
+    const Totals sum = scan_lanes(own, [](Totals a, Totals b) {
+        return Totals{a.rows + b.rows, a.tiles + b.tiles};
+    });
     if (lane == WARP_THREADS - 1) shared.of_warps[warp] = sum;
     __syncthreads();
     Totals before = {sum.rows - own.rows, sum.tiles - own.tiles};

@@ -26,14 +26,6 @@ static_assert(sizeof(Shared) + HAS_SCALES * STAGES * sizeof(StageScales) +
                   SHARED_BYTES,
               "the host gives other shared memory");
 
-DEVICE void produce(const Parameters &p, Shared &shared) {
-    Scheduler scheduler = {p};
-    TmaLoader loader = {p, shared.stages};
-#pragma unroll 1
-    for (Tile tile; scheduler.next(tile);) loader.load(tile, shared.pipeline);
-    shared.pipeline.producer_tail(loader.state);
-}
-
 template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int warp) {
     if constexpr (NEEDED)
         fill_in_turn<StageScales::Loader<scale_loads(Roles::LENDS)>, SCALE_RUN + !SCALE_RUN>(
@@ -70,7 +62,10 @@ KERNEL(THREADS, 1) matmul_scaled_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
     if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
-        p, shared.pipeline, [&] { produce(p, shared); },
+        p, shared.pipeline,
+        [&] {
+            load_tiles(p, TmaLoader{p, shared.stages}, shared.pipeline);
+        },
         [&](int warp) { fill<HAS_SCALES || GATHERS>(p, shared, warp); },
         [&](int warp) { consume(p, shared, warp); });
 }

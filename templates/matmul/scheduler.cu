@@ -107,7 +107,7 @@ template <int DOWN = 1, int ACROSS = 1, int DEEP = 1> struct PersistentScheduler
 
     DEVICE bool next(Tile &tile) {
         if (done()) return false;
-        tile = tile_at < DOWN, ACROSS, SPLIT || DEEP != 1 > (p, index, blockIdx.x % CLUSTER);
+        tile = tile_at<DOWN, ACROSS, (SPLIT || DEEP != 1)>(p, index, blockIdx.x % CLUSTER);
         index += gridDim.x / CLUSTER;
         return true;
     }

@@ -22,11 +22,10 @@ template <int I> struct Patch {
 #pragma unroll
         for (int e = 0; e < EDGE * EDGE; e += WIDTH) {
             const int r = K_MAJOR ? e / EDGE : e % EDGE, c = K_MAJOR ? e % EDGE : e / EDGE;
-            loaded[e / WIDTH] = load<WIDTH>(
-                matrix + row_offset<I>(p, row + r < Index(I == A ? p.m : p.n) ? row + r : 0) +
-                        column_offset <
-                    I,
-                K_MAJOR && (WIDTH > 1) > (p, c < k_left ? k + c : 0));
+            const Index own_row = row + r < Index(I == A ? p.m : p.n) ? row + r : 0;
+            loaded[e / WIDTH] =
+                load<WIDTH>(matrix + row_offset<I>(p, own_row) +
+                            column_offset<I, (K_MAJOR && WIDTH != 1)>(p, c < k_left ? k + c : 0));
         }
     }
 
@@ -81,7 +80,7 @@ DEVICE void multiply_in_warp(const Parameters &p, const Tile &tile, const T *a, 
     constexpr int STEPS =
         A_WIDTH > 1 && B_WIDTH > 1 ? TILE_K / 16 : 1; // lone elements take a register each
     typedef Vector<u32, 2> Words;
-    const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const int g = threadIdx.x % WARP_THREADS / 4, t = threadIdx.x % 4;
     f32 accum[2][EDGE][4] = {};
 #pragma unroll 1
     for (Index k = 0; k < Index(p.k); k += 16 * STEPS) {
@@ -116,7 +115,8 @@ DEVICE void multiply_in_warp(const Parameters &p, const Tile &tile, const T *a, 
 
 template <bool BY_WARP> DEVICE void multiply(const Parameters &p) {
     const u32 thread = blockIdx.x * THREADS + threadIdx.x;
-    const Index index = BY_WARP ? blockIdx.x * (THREADS / 32) + threadIdx.x / 32 : thread;
+    const Index index =
+        BY_WARP ? blockIdx.x * (THREADS / WARP_THREADS) + threadIdx.x / WARP_THREADS : thread;
     if (index >= Index(p.tiles.count)) return;
     const Tile tile = tile_at(p, index);
     const auto *a = data<A>(p.arguments) + batch_offset<A>(p, tile.batch);

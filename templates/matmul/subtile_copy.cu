@@ -46,9 +46,10 @@ DEVICE void copy_vectors_out(const Parameters &p, i64 batch, Written own, int co
 
 // For any layout: the warp writes each row's run together, an element a thread.
 DEVICE void copy_out(const Parameters &p, i64 batch, Written rows, int column, char *buffer) {
-    const int lane = threadIdx.x % 32;
+    const int lane = threadIdx.x % WARP_THREADS;
 #pragma unroll 1
-    for (int own = lane; own < OutSubtile::COLUMNS && column + own < out_columns(p); own += 32) {
+    for (int own = lane; own < OutSubtile::COLUMNS && column + own < out_columns(p);
+         own += WARP_THREADS) {
         Stored<OUT> *const out =
             data<OUT>(p.arguments) + batch + column_offset<OUT>(p, column + own);
 #pragma unroll 4
@@ -86,7 +87,7 @@ DEVICE void shift_out(const Parameters &p, i64 batch, Written rows, int column, 
     const int chunk = threadIdx.x % 8;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-        const int r = threadIdx.x % 32 / 8 + 4 * i;
+        const int r = threadIdx.x % WARP_THREADS / 8 + 4 * i;
         const bool inside = rows.has(r);
         T *const to = data<OUT>(p.arguments) + batch + row_offset<OUT>(p, rows.row + r) + column;
         const u32 skew = -u32(u64(to)) & 15;

@@ -1,5 +1,4 @@
-// The Hopper kernel's loader: one thread has TMA fill the pipeline's stages with k-blocks of A and
-// B.
+// The Hopper kernel's loader: one thread has TMA fill the stages with k-blocks of A and B.
 #include "device/pipeline.cu"
 #include "device/wgmma.cu"
 #include "matmul/halo_loader.cu"
@@ -46,8 +45,7 @@ struct TmaLoader {
         }
     }
 
-    // Returns when the tile's last k-block has been asked for, so loads run ahead into the next
-    // tile.
+    // It returns once it has asked for the last k-block, so loads run ahead into the next tile.
     template <class OperandPipeline> DEVICE void load(const Tile &tile, OperandPipeline &pipeline) {
         typedef Either<HALO != 0, HaloLoader<HALO>, Im2colLoader<IM2COL>> WindowLoader;
         Either<IM2COL != 0, WindowLoader, OperandLoader<A>> a(p, tile);

@@ -8,6 +8,15 @@
 typedef Either<DYNAMIC, DynamicScheduler, PersistentScheduler<CLUSTER_M, CLUSTER_N, CLUSTER_K>>
     Scheduler;
 
+// What the producer's one thread does.
+template <class Loader, class OperandPipeline>
+DEVICE void load_tiles(const Parameters &p, Loader loader, OperandPipeline &pipeline) {
+    Scheduler scheduler = {p};
+#pragma unroll 1
+    for (Tile tile; scheduler.draw(tile);) loader.load(tile, pipeline);
+    pipeline.producer_tail(loader.state);
+}
+
 // A consumer's thread keeps sums and operands in so many registers throughout its main loop.
 template <int CONSUMERS, int KEPT_REGISTERS> struct WarpRoles {
     static_assert(THREADS == block_threads(CONSUMERS),

@@ -25,14 +25,6 @@ static_assert(sizeof(Shared) + (CLUSTER_K > 1) * CLUSTER_SUM_BYTES + DYNAMIC * T
                   SHARED_BYTES,
               "the host gives other shared memory");
 
-DEVICE void produce(const Parameters &p, Shared &shared) {
-    Scheduler scheduler = {p};
-    TmaLoader loader = {p, shared.stages};
-#pragma unroll 1
-    for (Tile tile; scheduler.draw(tile);) loader.load(tile, shared.pipeline);
-    shared.pipeline.producer_tail(loader.state);
-}
-
 template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int warp) {
     if constexpr (NEEDED)
         fill_in_turn(
@@ -103,7 +95,10 @@ KERNEL(THREADS, 1) matmul_wgmma(const __grid_constant__ Parameters p) {
     Shared &shared = *(Shared *)held_shared_memory();
     if constexpr (CLUSTER_K > 1) shared.cluster_sum().init();
     Roles::run(
-        p, shared.pipeline, [&] { produce(p, shared); },
+        p, shared.pipeline,
+        [&] {
+            load_tiles(p, TmaLoader{p, shared.stages}, shared.pipeline);
+        },
         [&](int warp) { fill<GATHERS>(p, shared, warp); },
         [&](int warp) {
             if constexpr (PINGPONG != 0)

@@ -2,7 +2,7 @@
 // one tap. params.h explains the places.
 #include "matmul/scheduler.cu"
 
-template <int I> constexpr bool is_windowed = I == A &&WINDOWED;
+template <int I> constexpr bool is_windowed = (I == A && WINDOWED);
 
 // Only a kernel whose factor I is windowed has these parameters.
 template <int I, class P> DEVICE const WindowParams &window_of(const P &p) { return p; }

@@ -15,10 +15,6 @@ template <int N> DEVICE void take(Partial<CHANNELS> &total, const Partial<N> &lo
         total.merge(one_lane(loaded.lane(column)));
 }
 
-template <class T> DEVICE T within(T value, T low, T high) {
-    return value < low ? low : value > high ? high : value;
-}
-
 // The places of the window from `start` that count towards its divisor.
 DEVICE Index counted(const PoolAxis &axis, Index start) {
     const Index from = Index(axis.counted_from), to = Index(axis.counted_to);

@@ -5,6 +5,7 @@
 // A long row has a block for each chunk, which looks back for the total of the chunks before it.
 #pragma slot constants
 
+#include "device/lanes.cu"
 #include "reduce/scan_terms.cu"
 
 constexpr int ROWS = ACROSS ? WIDTH : 1;
@@ -19,17 +20,9 @@ DEVICE Partials merge(Partials a, const Partials &b) {
 
 #include "reduce/look_back.cu"
 
-// Among `width` neighbouring lanes.
-DEVICE Partial from_lane(Partial own, int lane, int width) {
-    auto words = bit_cast<Vector<u32, PARTIAL_BYTES / 4>>(own);
-#pragma unroll
-    for (u32 &word : words.at) word = __shfl_sync(~0u, word, lane, width);
-    return bit_cast<Partial>(words);
-}
-
 // Gives what comes before this lane's own, and adds all of theirs to `total`. The lanes of one row
 // are `step` apart.
-DEVICE Partial scan_lanes(Partial own, int lane, int width, Partial &total, int step = 1) {
+DEVICE Partial scan_before(Partial own, int lane, int width, Partial &total, int step = 1) {
     Partial before = total;
     if (width > step) {
 #pragma unroll
@@ -102,7 +95,7 @@ struct Scanner {
         take_inputs<~0u>(row, column, values);
         const Partial term = lane < count ? as_partial<Partial>(mapped(values, 0, row.arguments))
                                           : Partial::identity();
-        const Partial earlier = scan_lanes(term, lane, width, total);
+        const Partial earlier = scan_before(term, lane, width, total);
         if (lane < count && !row.spare)
             row.put<OUT, 1>(column, {{as_output(EXCLUSIVE ? earlier : merge(earlier, term))}});
     }
@@ -128,7 +121,7 @@ struct Scanner {
             }
 #pragma unroll
             for (int r = 0; r < ROWS; r++)
-                before[r] = scan_lanes(terms[ACROSS ? r : WIDTH - 1], lane, width, totals.at[r]);
+                before[r] = scan_before(terms[ACROSS ? r : WIDTH - 1], lane, width, totals.at[r]);
 #pragma unroll
             for (int i = 0; i < WIDTH; i++)
                 in_run[u][i] = EXCLUSIVE && (ACROSS || i == 0)
@@ -146,8 +139,8 @@ struct Scanner {
         Partials all = no_partials(), earlier;
 #pragma unroll
         for (int r = 0; r < ROWS; r++)
-            earlier.at[r] =
-                scan_lanes(totals.at[r], threadIdx.x % WARP_THREADS, WARP_THREADS, all.at[r], side);
+            earlier.at[r] = scan_before(totals.at[r], threadIdx.x % WARP_THREADS, WARP_THREADS,
+                                        all.at[r], side);
         if (parts > 1) {
             Partials *const slots = (Partials *)shared_memory(), in_parts = no_partials();
             __syncthreads();

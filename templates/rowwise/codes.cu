@@ -59,15 +59,6 @@ template <class T> DEVICE T scale_for(const Range &range) {
         return convert<T>(bounded);
 }
 
-template <class T> DEVICE f32 scale_value(T scale) {
-    if constexpr (same<T, u8>)
-        return scale == 0xff ? not_a_number<f32>()
-               : scale == 0  ? 0x1p-127f
-                             : bit_cast<f32>(u32(scale) << 23);
-    else
-        return convert<f32>(scale);
-}
-
 // A sum with this number is rounded to a whole one, which its low bits then hold.
 constexpr f32 ROUNDER = 0x1.8p23f;
 

@@ -33,7 +33,7 @@ template <int OP, class T> struct Pair<PLAIN, OP, T> {
 };
 
 // For x <= 0.
-DEVICE f32 exp_of_gap(f32 x) { return ex2_approx(x * 1.44269504088896341f); }
+DEVICE f32 exp_of_gap(f32 x) { return ex2_approx(x * LOG2_E); }
 DEVICE f64 exp_of_gap(f64 x) { return exp(x); }
 
 template <PartialForm FORM, int OP, class T>
@@ -58,11 +58,11 @@ DEVICE Pair<FORM, OP, T> merge(Pair<FORM, OP, T> a, Pair<FORM, OP, T> b) {
 template <int OP, class T>
 DEVICE Pair<MEAN_OF_VALUES, OP, T> merge_lanes(Pair<MEAN_OF_VALUES, OP, T> own, int low, int high) {
     if constexpr (INTERLEAVED) return merge_lanes<Pair<MEAN_OF_VALUES, OP, T>>(own, low, high);
-    const int lanes = high < 32 ? high : 32, leader = threadIdx.x % 32 & -lanes;
+    const int lanes = lesser<int>(high, WARP_THREADS), leader = threadIdx.x % WARP_THREADS & -lanes;
     const T common = __shfl_sync(~0u, own.second, leader);
     const u32 differing = __ballot_sync(~0u, own.second != common && own.second != highest<T>());
     return {merge_lanes(Total<OP, T>{own.first}, low, high).value,
-            differing >> leader << (32 - lanes) ? not_a_number<T>() : common};
+            differing >> leader << (WARP_THREADS - lanes) ? not_a_number<T>() : common};
 }
 
 template <PartialForm FORM, int OP, int N>

@@ -6,7 +6,8 @@
 
 // A sum of equal terms with so few significant bits is exact, if they all fit the registers.
 constexpr __device__ PartialForm mean_form(int bits) {
-    constexpr i64 MOST = i64(THREADS) * UNROLL * (CLUSTERED ? 8 : 1) * (RAGGED ? 2 * WIDTH : 1);
+    constexpr i64 MOST =
+        i64(THREADS) * UNROLL * (CLUSTERED ? PORTABLE_CLUSTER : 1) * (RAGGED ? 2 * WIDTH : 1);
     const int spare_bits = (sizeof(real) == 4 ? 24 : 53) - bits;
     return HELD && spare_bits > 4 && MOST <= 1LL << spare_bits ? PLAIN : MEAN_OF_VALUES;
 }

@@ -21,7 +21,8 @@ template <int I = 0> constexpr __device__ int chunk_registers() {
 // where the registers allow it reads them all at once: with a short chunk even before the
 // reductions.
 constexpr int OTHER_REGISTERS = 28;
-constexpr bool ROOMY = HELD && WIDTH > 1 && chunk_registers() <= 65536 / THREADS - OTHER_REGISTERS;
+constexpr bool ROOMY = HELD && WIDTH > 1 &&
+                       chunk_registers() <= SM_REGISTERS / THREADS - OTHER_REGISTERS;
 constexpr u32 FIRST_INPUTS = ROOMY && UNROLL <= 4 ? ~0u : EARLY_INPUTS;
 constexpr u32 CHUNK_INPUTS = ROOMY ? ~0u : FIRST_INPUTS;
 
@@ -57,7 +58,7 @@ KERNEL(THREADS, 1) rowwise_rows(const __grid_constant__ Parameters p) {
     Row row(p);
     row.prefetch_first_chunk<REDUCED_INPUTS>();
     // A thread may wait for each vector of a weight in turn, so the first blocks ask for it early.
-    constexpr int FIRST_BLOCKS = CLUSTERED ? 8 : 1;
+    constexpr int FIRST_BLOCKS = CLUSTERED ? PORTABLE_CLUSTER : 1;
     if (UNROLL > 1 && blockIdx.x < FIRST_BLOCKS) row.prefetch_first_chunk<~u32(REDUCED_INPUTS)>();
     pdl_sync();
 

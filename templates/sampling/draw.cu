@@ -129,7 +129,7 @@ struct Sampler {
         const int lane = threadIdx.x % WARP_THREADS, warps = blockDim.x / WARP_THREADS,
                   turn = row.turn++;
         Total *const slots =
-            (Total *)(&filters() + 1) + turn % 2 * (warps + PORTABLE_SPLITS) * PITCH;
+            (Total *)(&filters() + 1) + turn % 2 * (warps + PORTABLE_CLUSTER) * PITCH;
         own = merge_lanes(own, 1, WARP_THREADS);
         if (lane == 0) slots[threadIdx.x / WARP_THREADS] = own;
         __syncthreads();
@@ -141,9 +141,9 @@ struct Sampler {
             if (threadIdx.x < row.splits) st_async(own, slots + warps + row.split, barrier, lane);
             if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier, row.splits * sizeof(Total));
             mbarrier_wait_cluster(barrier, turn / 2 % 2);
-            const int split = lane % PORTABLE_SPLITS;
+            const int split = lane % PORTABLE_CLUSTER;
             own = split < row.splits ? slots[warps + split] : Total::identity();
-            own = merge_lanes(own, 1, PORTABLE_SPLITS);
+            own = merge_lanes(own, 1, PORTABLE_CLUSTER);
         }
         return own;
     }
@@ -327,7 +327,7 @@ struct Sampler {
         if (threadIdx.x == 0) filters() = given;
         stream = row_stream(setting<SEED>(0), setting<OFFSET>(0));
         scales[0] = temperature < 0x1p-64f ? 0x1p64f : 1; // so that neither factor is 0 or inf
-        scales[1] = fmax(1.442695041f / (temperature * scales[0]), 0x1p-149f);
+        scales[1] = fmax(LOG2_E / (temperature * scales[0]), 0x1p-149f);
         survey(draws);
         best = merged(own_best);
         if (!draws || best.logit == -infinity<f32>()) return best.id;

@@ -5,7 +5,7 @@
 
 enum { LOGITS, SEED, OFFSET, TOP_K, TEMPERATURE, TOP_P, MIN_P, DRAWN };
 
-enum { PORTABLE_SPLITS = 8, FILTERS_BYTES = 16, LISTED_BYTES = 8 /* a logit and its id */ };
+enum { FILTERS_BYTES = 16, LISTED_BYTES = 8 /* a logit and its id */ };
 
 typedef struct SamplingParams {
     i64 index_bits;               // enough for any id

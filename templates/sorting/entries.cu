@@ -49,8 +49,7 @@ struct Row {
         return data<I>(p.arguments) + starts[I] + offsets[I] + column * p.strides[I];
     }
 
-    // UNROLL vectors from vector `first` on, so many `apart`. Past the row's end, entries come
-    // last.
+    // Reads UNROLL vectors from `first` on, so many `apart`. Entries past the row's end come last.
     template <int N = WIDTH>
     DEVICE void take(u32 first, int apart, Entry (&entries)[UNROLL * WIDTH]) const {
         const auto column = [&](int u) { return (first + u * apart) * WIDTH; };

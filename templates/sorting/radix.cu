@@ -8,6 +8,7 @@
 
 #include "device/atomic.cu"
 #include "device/flags.cu"
+#include "device/lanes.cu"
 #include "device/match.cu"
 #include "sorting/entries.cu"
 
@@ -27,7 +28,8 @@ struct Tile {
     Shared &shared;
     const u32 index, split; // of its row, and its own in that row
     const Row row = {p, index};
-    const int held = int(p.held), warp = threadIdx.x / WARP_THREADS, lane = threadIdx.x % 32;
+    const int held = int(p.held), warp = threadIdx.x / WARP_THREADS,
+              lane = threadIdx.x % WARP_THREADS;
     const u32 first = split * held * THREADS,
               count = minimum(p.length - first, i64(held) * THREADS);
     Entry own[UNROLL] = {};
@@ -104,12 +106,7 @@ struct Tile {
     }
 
     DEVICE u64 sum_of_threads_before(u64 term) const {
-        u64 sum = term;
-#pragma unroll
-        for (int apart = 1; apart < WARP_THREADS; apart *= 2) {
-            const u64 other = __shfl_sync(~0u, sum, (lane - apart) & (WARP_THREADS - 1));
-            if (lane >= apart) sum += other;
-        }
+        u64 sum = scan_lanes(term, [](u64 a, u64 b) { return a + b; });
         if (lane == WARP_THREADS - 1) shared.warp_sums[warp] = sum;
         __syncthreads();
 #pragma unroll

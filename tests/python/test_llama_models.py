@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from checkpoint_formats import (
+from llama_formats import (
     AWQ,
     AWQ_ORDER,
     E4M3,

@@ -73,9 +73,8 @@ bool sampling_plan(const call *bound, const target *gpu, plan *made) {
     const int64_t listed = bound->tensors[TOP_K]
                                ? min_i64((int64_t)LISTED_BY_A_THREAD * groups.threads, MOST_LISTED)
                                : 0;
-    _Static_assert((int)PORTABLE_SPLITS == PORTABLE_CLUSTER, "each block of a cluster has a slot");
     const int offset =
-        FILTERS_BYTES + row_shared_bytes(groups.threads / WARP_THREADS + PORTABLE_SPLITS);
+        FILTERS_BYTES + row_shared_bytes(groups.threads / WARP_THREADS + PORTABLE_CLUSTER);
     /* Each of two f32 sums rounds a thread's tokens and its merges. An integer cuts each weight to
      * 63 - bits places. */
     enum { MERGES = 64 };

@@ -189,7 +189,8 @@ def test_a_graph_follows_the_routing(torch):
     ("arch", "rows", "kernels"),
     [
         ("sm_90", 8, ["few_rows"]),
-        ("sm_90", 256, ["route", "few_rows"]),
+        ("sm_90", 256, ["route", "wgmma"]),
+        ("sm_80", 256, ["route", "few_rows"]),
         ("sm_90", 32768, ["route", "wgmma"]),
         ("sm_80", 32768, ["route", "mma"]),
     ],

@@ -1,8 +1,8 @@
 /* Reading and allocating arrays, through DLPack. */
 #include "native.h"
 
-static PyObject
-    *describe;            /* from a type to None, or (framework, exchange or None, hooks or None) */
+/* From a type to None, or to (framework, exchange or None, hooks or None). */
+static PyObject *describe;
 static PyObject *readers; /* by type, in capsules */
 
 bool arrays_start(PyObject *describe_type) {

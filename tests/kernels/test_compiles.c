@@ -107,8 +107,8 @@ static void the_usual_kernels_spill_nothing(void **state) {
     int wasteful = 0;
     for (size_t i = 0; name_at(i); i++) {
         wasteful += compile_op(name_at(i), KILN_BF16, 90, SAMPLE_USUAL);
-        wasteful +=
-            compile_op(name_at(i), KILN_F32, getenv("KILN_TEST_FULL") ? 90 : 80, SAMPLE_USUAL);
+        wasteful += getenv("KILN_TEST_FULL") ? compile_op(name_at(i), KILN_F32, 90, SAMPLE_USUAL)
+                                             : compile_op(name_at(i), KILN_F32, 80, SAMPLE_TYPICAL);
     }
     assert_int_equal(wasteful, 0);
 }

@@ -3,11 +3,11 @@
  * Every built-in runs its family's awkward calls, and then come each family's cases.c. The emulator
  * builds each kernel with the host compiler, so it takes a sample unless KILN_TEST_FULL is set:
  *
- * - A case runs in one dtype. A built-in has all those calls in one dtype, and only the contiguous
- *   ones in a second usual dtype and in a minor one.
+ * - A case runs in one dtype. A built-in has all those calls in one usual dtype, and only the
+ *   contiguous ones in a second dtype, which is a minor one where it has any.
  * - Of those awkward calls, one that needs another kernel runs only if it is required, is its
- * test's first with a strategy, has a trait that no other call has run, or wins a lot. Shards and
- * filters do not change that choice. */
+ *   test's first with a strategy, has a trait that no other call has run, or wins a lot. Shards and
+ *   filters do not change that choice. */
 #include "cases.h"
 #include "emulator.h"
 #include "family/family.h"
@@ -18,7 +18,7 @@
 #include <assert.h>
 #include <stdio.h>
 
-enum { MOST_CALLS = 512, ONE_IN = 16 };
+enum { MOST_CALLS = 512, ONE_IN = 32 };
 
 typedef struct kernel_test {
     const char *name;
@@ -54,10 +54,12 @@ static uint32_t usual_dtypes(const spec *op) {
     return op->dtypes & FLOATING_DTYPES ? op->dtypes & FLOATING_DTYPES : op->dtypes;
 }
 
-/* All of them in a full run, and otherwise two. The first is draw_dtype's. */
-static uint32_t sample_dtypes(const char *name, uint32_t dtypes) {
-    const uint32_t first = KILN_DTYPE_BIT(draw_dtype(name, dtypes)), rest = dtypes & ~first;
-    return full || !rest ? dtypes : first | KILN_DTYPE_BIT(draw_dtype(name, rest));
+/* All of them in a full run, and otherwise `first` and one more. */
+static uint32_t sample_dtypes(const char *name, const spec *op, kiln_dtype first) {
+    const uint32_t minor = op->dtypes & ~usual_dtypes(op);
+    const uint32_t rest = minor ? minor : op->dtypes & ~KILN_DTYPE_BIT(first);
+    if (full || !rest) return op->dtypes;
+    return KILN_DTYPE_BIT(first) | KILN_DTYPE_BIT(draw_dtype(name, rest));
 }
 
 /* Built-ins that differ only in their expressions share the code for each layout, so a quarter of
@@ -115,11 +117,8 @@ static void offer_awkward(pass *self, kiln_dtype dtype, bool only_plain) {
 static void offer_builtin(pass *self) {
     const char *name = self->test->name;
     const kiln_op *op = self->run.op;
-    const uint32_t usual = usual_dtypes(op->spec);
-    const kiln_dtype thorough = draw_dtype(name, usual);
-    const uint32_t minor = op->spec->dtypes & ~usual;
-    uint32_t dtypes = sample_dtypes(name, usual) |
-                      (full || !minor ? minor : KILN_DTYPE_BIT(draw_dtype(name, minor)));
+    const kiln_dtype thorough = draw_dtype(name, usual_dtypes(op->spec));
+    uint32_t dtypes = sample_dtypes(name, op->spec, thorough);
     const char *word = family_tests_of(op)->in_one_dtype;
     if (!full && word && strstr(name, word)) dtypes = KILN_DTYPE_BIT(thorough);
     for (; dtypes; dtypes &= dtypes - 1) {

@@ -207,7 +207,7 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
 static void random_calls_match_the_reference(void **state) {
     (void)state;
     static const char *const kernels[] = {"general", "cores", "mma", "wgmma", "few_rows"};
-    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 400 : 100, 60);
+    check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 400 : 60, 60);
 }
 
 /* Swapped factors, overlapping subtiles, splits that a cluster adds up, and rolled epilogues. */

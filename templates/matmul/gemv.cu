@@ -66,7 +66,7 @@ struct Weights {
     DEVICE void find_rows(int first, int count) const {
 #pragma unroll 1
         for (u32 i = threadIdx.x; i < count; i += THREADS) {
-            const Index row = stored_row<B>(p, lesser(first + i, int(p.n) - 1));
+            const Index row = stored_row<B>(p, lesser(first + int(i), int(p.n) - 1));
             for_each_part<CODES>([&](auto part) {
                 constexpr int T = TENSOR<part.value>;
                 band(i / TILE_N).starts[PARTS_BEFORE<part.value>][i % TILE_N] =

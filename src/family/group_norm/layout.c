@@ -92,7 +92,7 @@ void group_norm_lay_out_groups(const call *bound, int width, group_layout *layou
 static int64_t slab_channels(const call *bound, int width, int threads, int64_t places) {
     enum { BURST_BYTES = 64, ENOUGH_VECTORS = 256 };
     const int64_t all = bound->tensors[X]->shape[CHANNELS], group = all / groups_of(bound->spec);
-    const int64_t least = max_i64(group / common_divisor(group, width), 1) * width;
+    const int64_t least = max_i64(group / common_divisor(group, width) * width, 1);
     const int64_t most = min_i64(all, threads * min_i64(width, group));
     int64_t found = 0;
     for (int64_t channels = least; channels <= most; channels += least) {

@@ -32,8 +32,8 @@ static int64_t useful_splits(const model *of, int64_t wanted) {
 static double cluster_loads(const model *of, int64_t blocks) {
     const problem *work = of->work;
     const tile_config *config = &of->plain.config;
-    if (work->routing)
-        return (double)(blocks * (config->m / config->cluster_n + config->n / config->cluster_m));
+    const int64_t own_lines = config->m / config->cluster_n + config->n / config->cluster_m;
+    if (work->routing) return (double)(blocks * own_lines);
     const int64_t down = divide_up(work->m, (int64_t)config->m * config->cluster_m),
                   across = divide_up(work->n, (int64_t)config->n * config->cluster_n);
     return (double)work->m * rough_log2(across) + (double)work->n * rough_log2(down);

@@ -2,6 +2,7 @@
 // 8 by 8 outputs. A k-block is a line of channels, for one column of the filter: the patch's 8
 // columns of inputs, and the HALO - 1 rows below it too. The filter's next row then finds its
 // inputs 8 lines further on, so a 3 by 3 filter loads 240 lines in place of 576.
+// The taps of a transposed convolution run backwards, so its last row of them comes first.
 #include "device/tma.cu"
 #include "matmul/scheduler.cu"
 
@@ -15,19 +16,21 @@ template <int HEIGHT> struct HaloLoader {
     int column = 0, channel = 0, tap = 0; // of the filter
 
     template <class P> DEVICE HaloLoader(const P &p, const Tile &tile) : map(p.maps[A]), form(p) {
+        const Im2colAxis &across = form.im2col_axes[0], &down = form.im2col_axes[1];
+        const int left = across.lower + across.first_offset + ((tile.batch & across.half) != 0);
+        const int top = down.lower + ((tile.batch & down.half) != 0);
+        const int group = divide(tile.batch, form.group_batches);
 #pragma unroll
         for (int i = 0; i < PATCHES; i++) {
             int rest = stored_row<A>(p, tile.row + i * WGMMA_M);
-            const int x = form.im2col_axes[0].lower + divmod(rest, form.im2col_axes[0].rows);
-            const int y = form.im2col_axes[1].lower + divmod(rest, form.im2col_axes[1].rows);
-            corners[i] = {tile.batch * form.group_channels, x, y,
-                          rest + tile.batch * form.group_samples};
+            const int x = left + divmod(rest, across.rows), y = top + divmod(rest, down.rows);
+            corners[i] = {group * form.group_channels, x, y, rest + group * form.group_samples};
         }
     }
 
     // Has the weight's loader `b` bring each of the column's taps too.
     template <class Slab, class Weight> DEVICE void load(Slab &slab, Weight &b, u64 *full) {
-        const Im2colAxis &across = form.im2col_axes[0];
+        const Im2colAxis &across = form.im2col_axes[0], &down = form.im2col_axes[1];
 #pragma unroll
         for (int i = 0; i < PATCHES; i++) {
             TmaCoord at = corners[i];
@@ -36,7 +39,7 @@ template <int HEIGHT> struct HaloLoader {
         }
 #pragma unroll
         for (int row = 0; row < HEIGHT; row++) {
-            tap = row * int(across.taps.value) + column;
+            tap = (down.tap_step < 0 ? HEIGHT - 1 - row : row) * int(across.taps.value) + column;
             b.follow(*this);
             b.load(slab.b + row * TILE_N * LINE_BYTES, full);
         }

@@ -16,12 +16,14 @@ static const char *limit(const int32_t *values, int size) {
 
 const matmul_kernel halo_kernel = {.limit = limit};
 
+/* It adds up the taps in an order of its own, so an invariant op must take it in every batch or in
+ * none. With groups, it may depend on the batch whether TMA reaches x. */
 static bool suits(const implicit *of, const problem *work) {
     const product_axis *down = &of->axes[1], *across = &of->axes[2];
-    return matrix_im2col_axes(&work->matrices[A]) == 2 && !of->conv->transposed &&
-           !problem_is_invariant(work) && down->taps > 1 && down->taps <= PATCH_EDGE &&
-           down->step == 1 && down->tap_step == 1 && across->step == 1 &&
-           down->rows % PATCH_EDGE == 0 && across->rows % PATCH_EDGE == 0;
+    return matrix_im2col_axes(&work->matrices[A]) == 2 && !of->uneven &&
+           (!problem_is_invariant(work) || of->conv->groups == 1) && down->taps > 1 &&
+           down->taps <= PATCH_EDGE && down->step == 1 && abs_i64(down->tap_step) == 1 &&
+           across->step == 1 && down->rows % PATCH_EDGE == 0 && across->rows % PATCH_EDGE == 0;
 }
 
 /* Loads set the pace, so the best tile has the SMs load least, with a warpgroup for each patch. Its
@@ -53,9 +55,9 @@ bool plan_halo(const implicit *of, const problem *work, const target *gpu, plan 
     const tile_config config = choose_tile(work, (int)of->axes[1].taps, arch, made->tile.values);
     if (!config.m) return plan_pass_over(made, "its stages pass this GPU's shared memory");
     /* Wider layers wait for the tensor cores, and smaller ones do better to split k. */
-    if (made->tile.kernel != KERNEL_HALO &&
-        (work->n > WGMMA_M || 2 * config_tiles(&config, work) < arch->sm_count))
-        return false;
+    const bool splits =
+        !problem_is_invariant(work) && 2 * config_tiles(&config, work) < arch->sm_count;
+    if (made->tile.kernel != KERNEL_HALO && (work->n > WGMMA_M || splits)) return false;
     made->tile = (tile){KERNEL_HALO, {config.m, config.n, [AT_STAGES] = config.stages}};
     hopper_add_plain_step(made, work, &config, gpu, &halo);
     return true;

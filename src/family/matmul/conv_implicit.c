@@ -237,6 +237,13 @@ static bool wants_vectors(const problem *work, const target *gpu, int kernel) {
            is_packable(work) && (pinned || problem_is_invariant(work) || !problem_is_tiny(work));
 }
 
+/* TMA takes no stride of 0 or less. */
+static bool runs_forward(const layout *rows) {
+    for (int d = 0; d < rows->count; d++)
+        if (layout_mode(rows, d).extent > 1 && layout_mode(rows, d).stride <= 0) return false;
+    return true;
+}
+
 /* In exact f32, a kernel has time to gather single elements. Where a group has few channels, that
  * costs less than a copy, and than the zeros that would pad them. */
 static bool gathers_elements(const implicit *of, const problem *work) {
@@ -287,7 +294,8 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     if (gathers_elements(&of, &work)) {
         follow_weight(&of, &work);
     } else if (wants_vectors(&work, gpu, made->tile.kernel) &&
-               (!matrix_has_full_vectors(&work.matrices[A], true) || (invariant && pads)) &&
+               (!matrix_has_full_vectors(&work.matrices[A], true) ||
+                (invariant && (pads || !runs_forward(&work.matrices[A].rows)))) &&
                (invariant || of.uneven || !try_taps_first(&of, &work))) {
         pack_input(&of, &work, made);
         if (pads) pack_weight(&of, &work, made);

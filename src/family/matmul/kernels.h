@@ -147,8 +147,8 @@ static inline bool problem_is_invariant(const problem *work) {
     "that "                                                                                        \
     "is not pointwise"
 #define NOT_HALO                                                                                   \
-    "its kernel takes only a conv on sm_90 with a stride of 1, 2 to 8 adjacent rows of taps, and " \
-    "outputs in whole patches of 8 by 8"
+    "its kernel takes only a convolution on sm_90 with a stride of 1 or like phases, 2 to 8 "      \
+    "adjacent rows of taps, and outputs in whole patches of 8 by 8"
 #define TOO_LARGE "the call is too large for its kernel's indices"
 #define NOT_INVARIANT "its kernel adds in an order that depends on the count of rows"
 

@@ -31,12 +31,14 @@ static random_axis make_axis(bool transposed, bool any, int64_t longest, uint64_
     return axis;
 }
 
-/* So that the outputs are one to three whole patches. */
-static void fit_patches(random_axis *axis, bool down) {
-    axis->stride = 1, axis->before %= 3, axis->after %= 3;
-    if (down) axis->dilation = 1, axis->size += axis->size == 1;
-    axis->input = PATCH_EDGE * (1 + axis->input % 3) + (axis->size - 1) * axis->dilation -
-                  axis->before - axis->after;
+/* So that each phase's outputs are one to three whole patches. */
+static void fit_patches(random_axis *axis, bool transposed, bool down) {
+    if (!transposed) axis->stride = 1, axis->before %= 3, axis->after %= 3;
+    if (down) axis->dilation = 1, axis->size *= 1 + (axis->size == axis->stride);
+    const int64_t outputs = PATCH_EDGE * (1 + axis->input % 3) * axis->stride,
+                  trimmed = (axis->size - 1) * axis->dilation - axis->before - axis->after;
+    axis->input = transposed ? (outputs - 1 - trimmed) / axis->stride + 1 : outputs + trimmed;
+    if (axis->input < 1) axis->input += 2L * PATCH_EDGE;
 }
 
 static void shape_at_random(workload *sample, const spec *op, int index, int rank,
@@ -67,6 +69,53 @@ static void print_axes(text *fields, const random_axis *axes, int rank, bool tra
     }
 }
 
+typedef struct random_layer {
+    const char *kernel, *precision, *epilogue;
+    kiln_dtype dtype;
+    bool transposed, channels_last, split, biased;
+    int rank;
+    int64_t batch, groups, channels, outputs; /* the last two of a group */
+    random_axis axes[MAX_SPATIAL];
+} random_layer;
+
+/* Gives whether the kernel takes it. */
+static bool try_layer(const random_layer *of, uint64_t seed, bool run) {
+    const int rank = FIRST_SPATIAL + of->rank;
+    const int64_t shares[] = {of->outputs, of->channels};
+    int64_t x[KILN_MAX_RANK] = {of->batch, of->groups * of->channels};
+    int64_t weight[KILN_MAX_RANK] = {of->groups * shares[of->transposed], shares[!of->transposed]};
+    for (int i = 0; i < of->rank; i++)
+        x[FIRST_SPATIAL + i] = of->axes[i].input, weight[FIRST_SPATIAL + i] = of->axes[i].size;
+
+    text fields = {0};
+    text_format(&fields,
+                "{'precision': '%s', 'inputs': [{'name': 'skip'}], 'epilogue': '%s', 'groups': %d, "
+                "'tile': {'kernel': '%s'%s}",
+                of->precision, of->epilogue, (int)of->groups, of->kernel,
+                of->split ? ", 'split_k': 2" : "");
+    print_axes(&fields, of->axes, of->rank, of->transposed);
+    text_add(&fields, "}");
+    kiln_op *op = load_op(context, of->transposed ? "conv_transpose" : "conv", fields.data);
+
+    workload sample;
+    window bound;
+    kiln_tensor out;
+    workload_start(&sample, op->spec, of->dtype);
+    shape_at_random(&sample, op->spec, A, rank, x, of->channels_last, &seed);
+    shape_at_random(&sample, op->spec, B, rank, weight, of->channels_last, &seed);
+    assert_ok(window_bind(&matmul_of(op->spec)->window, &sample.tensors[A], weight + FIRST_SPATIAL,
+                          of->transposed, &bound));
+    window_output(&bound, of->batch, of->groups * of->outputs, &out);
+    if (of->biased) workload_shape(&sample, op->spec, 2, 1, out.shape + 1);
+    for (int i = 3; i <= 4; i++)
+        shape_at_random(&sample, op->spec, i, out.rank, out.shape, of->channels_last, &seed);
+    if (run) check_workload(op, fields.data, &sample, seed);
+    const bool taken = plans_kernel(op, &sample, of->kernel);
+    text_free(&fields);
+    kiln_op_free(op);
+    return taken;
+}
+
 static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     static const int64_t channels[] = {1, 3, 4, 8, 16, 24, 64, 64, 72},
                          outputs[] = {1, 5, 8, 16, 40, 72};
@@ -77,67 +126,36 @@ static bool try_random_call(const char *kernel, uint64_t seed, bool run) {
     const uint64_t bits = random_next(&seed);
     const bool general = kernel[0] == 'g', depthwise = kernel[0] == 'd';
     const bool direct = strcmp(kernel, "few_channels") == 0;
-    const bool halo = kernel[0] == 'h';
-    const bool transposed = !depthwise && !direct && !halo && bits % 3 == 0,
-               channels_last = bits >> 4 & 3;
+    const bool halo = kernel[0] == 'h', hopper = halo || kernel[0] == 'w';
     const bool plain = !direct && strchr("fs", kernel[0]),
                pointwise = plain || (!halo && !(bits >> 8 & 7));
-    const int rank = halo ? 2 : 1 + (int)(random_next(&seed) % (MAX_SPATIAL - direct));
-    const int64_t groups = depthwise ? PICK(&seed, many) : PICK(&seed, few);
-    const int64_t shares[] = {depthwise ? 1 : PICK(&seed, outputs),
-                              depthwise ? 1
-                                        : PICK(&seed, channels) % (direct ? 23 : 99) + 24 * halo};
-    int64_t x[KILN_MAX_RANK] = {PICK(&seed, few), groups * shares[1]};
-    int64_t weight[KILN_MAX_RANK] = {groups * shares[transposed], shares[!transposed]};
-    random_axis axes[MAX_SPATIAL];
-    for (int i = 0; i < rank; i++) {
-        axes[i] = make_axis(transposed, general, longest[rank - 1], &seed);
+    random_layer layer = {
+        .kernel = kernel,
+        .precision = hopper || (kernel[0] == 'm' && !(bits >> 30 & 3)) ? "tf32" : "exact",
+        .dtype = dtypes[(bits >> 16) % (direct ? 2 : 4 - hopper)],
+        .transposed = !depthwise && !direct && bits % 3 == 0,
+        .channels_last = bits >> 4 & 3,
+        .split = !general && !depthwise && !direct && !halo && !plain && (bits >> 12 & 3) == 0,
+        .biased = bits >> 24 & 1};
+    layer.rank = halo ? 2 : 1 + (int)(random_next(&seed) % (MAX_SPATIAL - direct));
+    layer.groups = depthwise ? PICK(&seed, many) : PICK(&seed, few);
+    layer.outputs = depthwise ? 1 : PICK(&seed, outputs);
+    layer.channels = depthwise ? 1 : PICK(&seed, channels) % (direct ? 23 : 99) + 24 * halo;
+    layer.batch = PICK(&seed, few);
+    for (int i = 0; i < layer.rank; i++) {
+        random_axis *axis = &layer.axes[i];
+        *axis = make_axis(layer.transposed, general, longest[layer.rank - 1], &seed);
         /* TMA's im2col mode takes phases with unequal counts of taps too. */
-        if (kernel[0] == 'w' && transposed && axes[i].stride > 1 && bits >> 28 & 1) {
-            axes[i].size += 1, axes[i].before += (int64_t)(bits >> 29 & 1);
-            axes[i].output_padding = axes[i].stride - 1 + (int64_t)(bits >> 29 & 1);
-            axes[i].output_padding %= axes[i].stride, axes[i].input += 1;
+        if (kernel[0] == 'w' && layer.transposed && axis->stride > 1 && bits >> 28 & 1) {
+            axis->size += 1, axis->before += (int64_t)(bits >> 29 & 1);
+            axis->output_padding = (axis->stride - 1 + (int64_t)(bits >> 29 & 1)) % axis->stride;
+            axis->input += 1;
         }
-        if (halo) fit_patches(&axes[i], i == 0);
-        if (pointwise) axes[i] = (random_axis){axes[i].input, 1, 1, 1, 0, 0, 0};
+        if (halo) fit_patches(axis, layer.transposed, i == 0);
+        if (pointwise) *axis = (random_axis){axis->input, 1, 1, 1, 0, 0, 0};
     }
-    for (int i = 0; i < rank; i++)
-        x[FIRST_SPATIAL + i] = axes[i].input, weight[FIRST_SPATIAL + i] = axes[i].size;
-
-    text fields = {0};
-    text_format(&fields,
-                "{'precision': '%s', 'inputs': [{'name': 'skip'}], 'epilogue': '%s', 'groups': %d, "
-                "'tile': {'kernel': '%s'",
-                halo || kernel[0] == 'w' || (kernel[0] == 'm' && !(bits >> 30 & 3)) ? "tf32"
-                                                                                    : "exact",
-                PICK(&seed, epilogues), (int)groups, kernel);
-    text_add(&fields, !general && !depthwise && !direct && !halo && !plain && (bits >> 12 & 3) == 0
-                          ? ", 'split_k': 2}"
-                          : "}");
-    print_axes(&fields, axes, rank, transposed);
-    text_add(&fields, "}");
-    kiln_op *op = load_op(context, transposed ? "conv_transpose" : "conv", fields.data);
-
-    workload sample;
-    window bound;
-    kiln_tensor out;
-    workload_start(&sample, op->spec,
-                   dtypes[(bits >> 16) % (direct                     ? 2
-                                          : halo || kernel[0] == 'w' ? 3
-                                                                     : 4)]);
-    shape_at_random(&sample, op->spec, A, FIRST_SPATIAL + rank, x, channels_last, &seed);
-    shape_at_random(&sample, op->spec, B, FIRST_SPATIAL + rank, weight, channels_last, &seed);
-    assert_ok(window_bind(&matmul_of(op->spec)->window, &sample.tensors[A], weight + FIRST_SPATIAL,
-                          transposed, &bound));
-    window_output(&bound, x[0], groups * shares[0], &out);
-    if (bits >> 24 & 1) workload_shape(&sample, op->spec, 2, 1, out.shape + 1);
-    for (int i = 3; i <= 4; i++)
-        shape_at_random(&sample, op->spec, i, out.rank, out.shape, channels_last, &seed);
-    if (run) check_workload(op, fields.data, &sample, seed);
-    const bool taken = plans_kernel(op, &sample, kernel);
-    text_free(&fields);
-    kiln_op_free(op);
-    return taken;
+    layer.epilogue = PICK(&seed, epilogues);
+    return try_layer(&layer, seed, run);
 }
 
 static void random_calls_match_the_reference(void **state) {
@@ -205,6 +223,18 @@ static void real_layers_get_the_expected_kernels(void **state) {
          {256, 128, 3, 3},
          false,
          "pack wgmma "},
+        {"conv_transpose",
+         "{'padding': 1, 'stride': 2}",
+         {32, 64, 64, 64},
+         {64, 3, 4, 4},
+         false,
+         "pack halo "},
+        {"conv",
+         "{'padding': 1, 'batch_invariant': true}",
+         {1, 64, 8, 8},
+         {64, 64, 3, 3},
+         false,
+         "halo "},
         {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, false, "short_k "},
         {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, true, "wgmma "},
         {"conv", "{}", {128, 16, 28, 28}, {100, 16, 1, 1}, false, "wgmma "},
@@ -244,46 +274,51 @@ static void real_layers_get_the_expected_kernels(void **state) {
 static bool try_clipped_call(const char *kernel, uint64_t seed, bool run) {
     static const int64_t longest[] = {90, 12, 5}, outputs[] = {3, 16, 67, 72};
     const uint64_t bits = random_next(&seed);
-    const int rank = 1 + (int)(bits % MAX_SPATIAL);
-    int64_t x[KILN_MAX_RANK] = {1 + (int64_t)(bits >> 8 & 1), 32};
-    int64_t weight[KILN_MAX_RANK] = {32, PICK(&seed, outputs)};
-    random_axis axes[MAX_SPATIAL];
-    for (int i = 0; i < rank; i++) {
+    random_layer layer = {kernel,
+                          "exact",
+                          "acc + skip",
+                          KILN_BF16,
+                          .transposed = true,
+                          .channels_last = bits >> 4 & 3,
+                          .rank = 1 + (int)(bits % MAX_SPATIAL),
+                          .batch = 1 + (int64_t)(bits >> 8 & 1),
+                          .groups = 1,
+                          .channels = 32,
+                          .outputs = PICK(&seed, outputs)};
+    for (int i = 0; i < layer.rank; i++) {
         const uint64_t lot = random_next(&seed);
         const int64_t stride = 2 + (int64_t)(lot & 1), padding = (int64_t)(lot >> 1 & 1);
-        axes[i] = (random_axis){.input = 2 + (int64_t)(lot >> 8) % longest[rank - 1],
-                                .size = stride + (int64_t)(lot >> 2 & 1),
-                                .stride = stride,
-                                .dilation = 1,
-                                .before = padding,
-                                .after = padding,
-                                .output_padding = (int64_t)(lot >> 3 & 1)};
-        axes[i].input += padding;
-        x[FIRST_SPATIAL + i] = axes[i].input, weight[FIRST_SPATIAL + i] = axes[i].size;
+        layer.axes[i] =
+            (random_axis){.input = 2 + padding + (int64_t)(lot >> 8) % longest[layer.rank - 1],
+                          .size = stride + (int64_t)(lot >> 2 & 1),
+                          .stride = stride,
+                          .dilation = 1,
+                          .before = padding,
+                          .after = padding,
+                          .output_padding = (int64_t)(lot >> 3 & 1)};
     }
-    text fields = {0};
-    text_format(&fields,
-                "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {'kernel': '%s'}",
-                kernel);
-    print_axes(&fields, axes, rank, true);
-    text_add(&fields, "}");
-    kiln_op *op = load_op(context, "conv_transpose", fields.data);
-    workload sample;
-    window bound;
-    kiln_tensor out;
-    workload_start(&sample, op->spec, KILN_BF16);
-    shape_at_random(&sample, op->spec, A, FIRST_SPATIAL + rank, x, bits >> 4 & 3, &seed);
-    shape_at_random(&sample, op->spec, B, FIRST_SPATIAL + rank, weight, true, &seed);
-    assert_ok(window_bind(&matmul_of(op->spec)->window, &sample.tensors[A], weight + FIRST_SPATIAL,
-                          true, &bound));
-    window_output(&bound, x[0], weight[1], &out);
-    for (int i = 3; i <= 4; i++)
-        shape_at_random(&sample, op->spec, i, out.rank, out.shape, bits >> 4 & 3, &seed);
-    if (run) check_workload(op, fields.data, &sample, seed);
-    const bool taken = plans_kernel(op, &sample, kernel);
-    text_free(&fields);
-    kiln_op_free(op);
-    return taken;
+    return try_layer(&layer, seed, run);
+}
+
+static bool try_transposed_patches(const char *kernel, uint64_t seed, bool run) {
+    static const int64_t outputs[] = {3, 16, 64}, channels[] = {32, 64, 72};
+    random_layer layer = {
+        kernel,    "exact",   "acc + skip", KILN_F16, .transposed = true, .channels_last = true,
+        .rank = 2, .batch = 2};
+    layer.groups = 1 + (random_next(&seed) % 4 == 0);
+    layer.channels = layer.groups > 1 ? 64 : PICK(&seed, channels);
+    layer.outputs = PICK(&seed, outputs);
+    for (int i = 0; i < layer.rank; i++) {
+        layer.axes[i] = make_axis(true, false, 1, &seed);
+        fit_patches(&layer.axes[i], true, i == 0);
+    }
+    return try_layer(&layer, seed, run);
+}
+
+static void halo_takes_the_phases_of_a_transposed_layer(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"halo"};
+    check_random_calls(try_transposed_patches, kernels, 1, full || on_gpu ? 32 : 4, 90);
 }
 
 static void a_stride_need_not_divide_a_transposed_layers_output(void **state) {
@@ -310,6 +345,7 @@ static void each_tile_is_right_or_refused(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stride_need_not_divide_a_transposed_layers_output),
+        cmocka_unit_test(halo_takes_the_phases_of_a_transposed_layer),
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(real_layers_get_the_expected_kernels),
         cmocka_unit_test(each_tile_is_right_or_refused),

@@ -139,11 +139,13 @@ def test_an_empty_batch_gives_an_empty_output(launch):
     assert got.shape == (0, 4, 3, 3)
 
 
-def test_an_invariant_sample_has_the_same_bits_in_any_batch(launch):
+@pytest.mark.parametrize(("channels", "extent"), [(20, 7), (48, 8)])
+def test_an_invariant_sample_has_the_same_bits_in_any_batch(launch, channels, extent):
     op = kiln.load("conv", padding=1, batch_invariant=True)
-    x, weight = normal(9, 20, 7, 7), normal(24, 20, 3, 3)
+    x, weight = normal(9, channels, extent, extent), normal(24, channels, 3, 3)
     whole = launch(op, x=x, weight=weight)
     assert np.array_equal(launch(op, x=x[4:5], weight=weight), whole[4:5])
+    assert np.array_equal(launch(op, x=channels_last(x)[::-1], weight=weight), whole[::-1])
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,23 @@ def layer(
     )
 
 
+def transposed_layer(batch: int, channels: int, extent: int, out: int, size: int) -> Row:
+    """It doubles each extent."""
+    fields = {"stride": 2, "padding": (size - 1) // 2, "output_padding": size % 2}
+    return Row(
+        f"conv_transpose {batch}x{channels}x{extent}x{extent} to {out}, {size}x{size}, stride 2",
+        "conv_transpose",
+        {
+            "x": channels_last(batch, channels, extent),
+            "weight": channels_last(channels, out, size),
+        },
+        functools.partial(functional.conv_transpose2d, **fields),
+        fields=fields,
+        tolerance=SUMS,
+        flops=2 * batch * extent**2 * out * channels * size**2,
+    )
+
+
 ROWS = [
     layer(128, 64, 56, 64, 3, 1.1, padding=1),
     layer(128, 256, 14, 256, 3, 1.0, padding=1),
@@ -77,6 +94,11 @@ ROWS = [
         6,
         {"groups": 4096, "padding": [[3, 0]], "epilogue": "silu(acc)"},
     ),
+    transposed_layer(32, 256, 32, 128, 4),
+    transposed_layer(32, 256, 32, 128, 3),
+    transposed_layer(16, 512, 28, 256, 2),
+    transposed_layer(32, 128, 64, 64, 4),
+    transposed_layer(32, 64, 64, 3, 4),
 ]
 
 

@@ -38,6 +38,12 @@ template <int T> struct CompanionRow {
             row = data<T>(p.arguments) + batch_offset<T>(p, batch) + row_offset<T>(p, index);
     }
 
+    static DEVICE void prefetch(const Parameters &p, Index batch, Index index, Index block) {
+        CompanionRow own;
+        own.point(p, batch, index);
+        if constexpr (T != 0) prefetch_l2(own.row + block * p.matrices[T].columns.stride);
+    }
+
     DEVICE f32 at(const Parameters &p, Index block, f32 absent) const {
         if constexpr (T == 0)
             return absent;

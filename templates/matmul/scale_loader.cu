@@ -39,6 +39,20 @@ template <int I> DEVICE int scaled_row(const Parameters &p, const Tile &tile, in
     return stored_row<I>(p, own < last ? own : last);
 }
 
+// A warp asks the L2 cache for those at `k` of every APART-th row.
+template <int I, int APART>
+DEVICE void prefetch_scales(const Parameters &p, const Tile &tile, int k) {
+    typedef Quantized<I> Q;
+#pragma unroll 1
+    for (int row = threadIdx.x % WARP_THREADS * APART; row < TILE_ROWS<I>;
+         row += WARP_THREADS * APART) {
+        const int stored = scaled_row<I>(p, tile, row);
+        CompanionRow<Q::SCALE>::prefetch(p, tile.batch, stored, block_at<I>(k));
+        CompanionRow<Q::ZERO>::prefetch(p, tile.batch, stored, block_at<I>(k));
+        CompanionRow<Q::OFFSET>::prefetch(p, tile.batch, stored, block_at<I>(k));
+    }
+}
+
 // A warp loads those of factor I for one tile, a k-block at a time: for each group, and for every
 // APART-th row. A lane has about LOADS in flight. Groups past the end of k repeat the last, and
 // their codes meet only zeros.
@@ -72,6 +86,8 @@ template <int I, int APART, int LOADS> struct ElementScaleLoader {
 #pragma unroll
         for (int i = 0; i < AT_ONCE * KEEPS_ROWS; i++) point(i, i);
     }
+
+    DEVICE void prefetch(int k) const { prefetch_scales<I, APART>(p, tile, k); }
 
     // Starts the loads of the k-block at `k`, from this pass on.
     DEVICE void fetch(int k, int first = 0) {
@@ -155,6 +171,8 @@ template <int I, int APART> struct VectorScaleLoader {
         for (int i = 0; i < PASSES; i++)
             scales[i].advance(), zeros[i].advance(), offsets[i].advance();
     }
+
+    DEVICE void prefetch(int k) const { prefetch_scales<I, APART>(p, tile, k); }
 
     // For the k-block at `k`, and the rest of its run.
     DEVICE void fetch(int k) {

@@ -30,6 +30,7 @@ struct alignas(8) StageScales {
         Either<SCALES_COLUMNS, GroupScaleLoader<B, SCALE_COLUMNS, LOADS>, NoScales> columns;
 
         DEVICE Loader(const Parameters &p, const Tile &tile) : rows(p, tile), columns(p, tile) {}
+        DEVICE void prefetch(int k) const { rows.prefetch(k), columns.prefetch(k); }
         DEVICE void fetch(int k) { rows.fetch(k), columns.fetch(k); }
     };
 

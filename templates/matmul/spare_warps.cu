@@ -89,6 +89,7 @@ template <int I> struct WindowGather {
 
 struct NoScales {
     DEVICE NoScales(const Parameters &, const Tile &) {}
+    DEVICE void prefetch(int) const {}
     DEVICE void fetch(int) {}
     template <class Put> DEVICE void finish(int, const Put &) {}
 };
@@ -108,6 +109,10 @@ DEVICE void fill_in_turn(const Parameters &p, OperandPipeline &pipeline, int war
     Scheduler scheduler = {p};
     PipelineState<STAGES> state;
     int ahead = warp; // turns until its own
+    // As with the codes: see OperandLoader::prefetch.
+    if (Tile tile; !DYNAMIC && !ROUTED && p.m <= TILE_M && Scheduler(scheduler).next(tile))
+        if (const int k = tile.k_begin + warp * RUN * TILE_K; k < tile.k_end)
+            ScaleLoader(p, tile).prefetch(k);
     pdl_sync();
 #pragma unroll 1
     for (Tile tile; scheduler.next(tile);) {

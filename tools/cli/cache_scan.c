@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
-/* Shorter ones could be the names of specs: "add" is hexadecimal. */
+/* A shorter prefix of a key could be the name of a spec: "add" is hexadecimal. */
 enum { SHORTEST_KEY = 8 };
 
 typedef struct scan {

@@ -41,8 +41,8 @@ static const char *operand_details(const kiln_operand_info *operand) {
     if (has_default(operand))
         return format_string("default %s", number_text(operand->default_value, false));
     if (operand->role == KILN_ROLE_SCALAR) return operand->optional ? "optional" : "required";
-    const string_list dtypes = dtype_names(operand->dtypes);
-    return format_string("%s%s", dtypes.count ? list_join(&dtypes, ", ") : "the call's dtype",
+    return format_string("%s%s",
+                         operand->dtypes ? dtypes_text(operand->dtypes) : "the call's dtype",
                          operand->optional ? "; optional" : "");
 }
 
@@ -52,10 +52,9 @@ static int wider(int width, const char *string) {
 
 static void print_op(const kiln_op *op) {
     const kiln_op_info info = describe_op(op);
-    const string_list dtypes = dtype_names(info.dtypes);
     printf("%s%s%s\nfamily: %s\ndtypes: %s\noperands:\n", info.name,
            info.description[0] ? ": " : "", info.description, info.family,
-           list_join(&dtypes, ", "));
+           dtypes_text(info.dtypes));
     int width = 0;
     for (size_t i = 0; i < info.operand_count; i++)
         width = wider(width, describe_operand(op, i).name);
@@ -77,7 +76,7 @@ static outcome list_one(const request *asked, kiln_context *context) {
     return DONE;
 }
 
-/* An override may suit only some of them. */
+/* An override may suit only some built-ins, so a failure does not end the list. */
 static outcome list_all(const request *asked, kiln_context *context) {
     cJSON *ops = asked->given[OPTION_JSON] ? cJSON_CreateArray() : NULL;
     outcome result = DONE;

@@ -82,7 +82,8 @@ void add_dtypes(cJSON *object, const char *key, uint64_t dtypes);
 cJSON *add_step(cJSON *steps, const kiln_step_info *step);
 const char *step_text(const kiln_step_info *step);
 
-string_list dtype_names(uint64_t dtypes);
+/* "f16, bf16". */
+const char *dtypes_text(uint64_t dtypes);
 /* "13.0" for 13000; NULL for 0. */
 const char *version_text(int64_t version);
 /* "[2, 3]". */

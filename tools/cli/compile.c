@@ -116,7 +116,7 @@ static void report_finished(batch *all) {
         report_job(all, all->reported++);
 }
 
-/* The free one that is furthest behind; NULL when none has work left. */
+/* The free lane that is furthest behind; NULL when none has work left. */
 static lane *choose_lane(const batch *all) {
     lane *chosen = NULL;
     for (lane *each = all->lanes; each < all->lanes + all->lane_count; each++)
@@ -173,7 +173,7 @@ static outcome run_batch(batch *all) {
     return result;
 }
 
-/* With nothing to compile, it needs no workers. */
+/* --check compiles nothing, so it needs no workers. */
 static outcome check_batch(batch *all) {
     all->lane_count = 1;
     for (size_t i = 0; i < all->count; i++) {
@@ -209,10 +209,9 @@ static void print_as_json(const batch *all, const kiln_precompile_result *total,
         cJSON *calls =
             all->asked->given[OPTION_CHECK] ? cJSON_AddArrayToObject(entry, "missing_calls") : NULL;
         for (size_t c = 0; c < work->calls.count; c++) {
-            cJSON *call = cJSON_CreateObject();
+            cJSON *call = add_object(calls);
             cJSON_AddStringToObject(call, "kernel", work->kernels.items[c]);
             cJSON_AddRawToObject(call, "workload", work->calls.items[c]);
-            cJSON_AddItemToArray(calls, call);
         }
     }
     print_json(report);

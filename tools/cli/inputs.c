@@ -65,11 +65,6 @@ static outcome read_input(const call *work, operand *input) {
     return read_file(input);
 }
 
-static const char *choices(uint64_t dtypes) {
-    const string_list names = dtype_names(dtypes);
-    return list_join(&names, ", ");
-}
-
 static kiln_dtype usual_dtype(uint64_t dtypes) {
     return !dtypes || dtypes & KILN_DTYPE_BIT(KILN_F32) ? KILN_F32 : first_dtype(dtypes);
 }
@@ -77,7 +72,7 @@ static kiln_dtype usual_dtype(uint64_t dtypes) {
 /* With no --dtype the files decide, and nothing is rounded unasked. Typed numbers follow. */
 static outcome dtype_from_files(call *work) {
     const char *advice =
-        format_string("pass --dtype with one of %s to convert", choices(work->info.dtypes));
+        format_string("pass --dtype with one of %s to convert", dtypes_text(work->info.dtypes));
     const operand *first = NULL;
     for (operand *input = work->operands; input < work->end; input++) {
         if (!input->file || input->info.dtypes) continue;
@@ -108,7 +103,7 @@ static outcome convert_integers(operand *input, uint64_t taken) {
     const char *name = input->info.name;
     if (kiln_dtype_is_floating(held.dtype))
         return FAIL("%s is %s, and must be of a whole-number type: %s", name,
-                    kiln_dtype_name(held.dtype), choices(taken));
+                    kiln_dtype_name(held.dtype), dtypes_text(taken));
     const size_t bytes = kiln_tensor_bytes(&held);
     for (uint64_t left = taken; left; left &= left - 1) {
         kiln_tensor back;
@@ -116,7 +111,7 @@ static outcome convert_integers(operand *input, uint64_t taken) {
         TRY(converted(&input->host, held.dtype, &back));
         if (memcmp(back.data, held.data, bytes) == 0) return DONE;
     }
-    return FAIL("%s has values that do not fit its type: %s", name, choices(taken));
+    return FAIL("%s has values that do not fit its type: %s", name, dtypes_text(taken));
 }
 
 static outcome convert_input(const call *work, operand *input) {

@@ -326,7 +326,7 @@ static outcome read_option(char **words, size_t count, size_t *at, unsigned allo
 
 static bool is_option(const char *word) { return word[0] == '-' && word[1]; }
 
-/* These two are answered whatever else is wrong with the line. */
+/* --help and --version are answered whatever else is wrong with the line. */
 static bool find_help_or_version(char **words, size_t count, request *asked) {
     for (size_t at = 0; at < count && strcmp(words[at], "--") != 0; at++) {
         const char *value = NULL;

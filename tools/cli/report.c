@@ -44,10 +44,15 @@ cJSON *add_result(cJSON *results, const char *spec, const char *error) {
     return result;
 }
 
-string_list dtype_names(uint64_t dtypes) {
+static string_list dtype_names(uint64_t dtypes) {
     string_list names = {0};
     for (; dtypes; dtypes &= dtypes - 1) list_add(&names, kiln_dtype_name(first_dtype(dtypes)));
     return names;
+}
+
+const char *dtypes_text(uint64_t dtypes) {
+    const string_list names = dtype_names(dtypes);
+    return list_join(&names, ", ");
 }
 
 void add_dtypes(cJSON *object, const char *key, uint64_t dtypes) {

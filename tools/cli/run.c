@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static bool is_given(const operand *each) { return each->info.role != KILN_ROLE_OUTPUT; }
+static bool is_input(const operand *each) { return each->info.role != KILN_ROLE_OUTPUT; }
 static bool is_output(const operand *each) { return each->info.role == KILN_ROLE_OUTPUT; }
 
 /* Among the operands that `fits` picks, which a message calls `kind`. */
@@ -29,7 +29,7 @@ static outcome match_input(call *work, const char *word) {
         if (is_output(each) && strcmp(each->info.name, parts.name) == 0)
             return MISUSE("%s is an output, so write -o %s", parts.name, word);
     operand *input;
-    TRY(find_operand(work, parts.name, is_given, "input", &input));
+    TRY(find_operand(work, parts.name, is_input, "input", &input));
     if (input->typed) return MISUSE("%s is given twice", parts.name);
     input->typed = parts.value;
     return DONE;

@@ -14,8 +14,7 @@ bool is_builtin(const char *word) {
 }
 
 static bool is_spec_name(const char *name) {
-    const char *extension = strrchr(name, '.');
-    return extension && strcasecmp(extension, ".json") == 0 && strcmp(name, "schema.json") != 0;
+    return strcasecmp(extension_of(name), ".json") == 0 && strcmp(name, "schema.json") != 0;
 }
 
 static int is_visible(const struct dirent *entry) { return entry->d_name[0] != '.'; }

@@ -42,9 +42,8 @@ const char *call_dtypes(const request *asked, const kiln_op *op, uint64_t *dtype
     *dtypes = uses_call_dtype(op) ? asked->dtypes : 0;
     const uint64_t refused = *dtypes & ~info.dtypes;
     if (!refused) return NULL;
-    const string_list taken = dtype_names(info.dtypes);
     return format_string("--dtype %s: %s takes only %s", kiln_dtype_name(first_dtype(refused)),
-                         info.name, list_join(&taken, ", "));
+                         info.name, dtypes_text(info.dtypes));
 }
 
 /* A line and a column would mislead in JSON that the user did not type, so there a message names

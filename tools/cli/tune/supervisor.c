@@ -237,7 +237,7 @@ static void blame_latest(watch *state, const char *problem) {
     keep_candidate(state, &state->latest);
 }
 
-/* A dry run cannot be taken up again. */
+/* The next worker takes up a search past this tile. A dry run cannot be taken up, so it ends. */
 static void blame_compiler(watch *state) {
     kiln_candidate hung = {.size = sizeof hung,
                            .state = KILN_CANDIDATE_FAILED,

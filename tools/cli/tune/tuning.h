@@ -60,8 +60,7 @@ double clock_seconds(void);
 
 /* ---- supervisor.c ---------------------------------------------------------------------------- */
 
-/* Runs workers until every search has ended, or the user interrupts. Fails when one cannot start.
- */
+/* Runs workers until every search has ended. Fails on an interrupt, or if none can start. */
 outcome supervise(tuning *job);
 
 /* ---- summary.c ------------------------------------------------------------------------------- */

@@ -67,6 +67,13 @@ def test_export_gives_the_ptx_that_emit_does(kiln):
     assert Path("out", f"{entry.stem}.ptx").read_text() == ptx
 
 
+def test_export_does_not_count_a_temporary_file_as_an_entry(kiln, fake_nvrtc):
+    add_file(TEMPORARY)
+    assert "no such entry" in kiln.refusal("cache", "export")
+    ptx = kiln("emit", "add", "--arch", "sm_80", "--stage", "ptx").stdout
+    assert kiln("cache", "export").stdout == ptx
+
+
 def test_export_says_why_it_cannot(kiln, entries):
     assert "name one by its key" in kiln.refusal("cache", "export", "add")
     assert "no such entry" in kiln.refusal("cache", "export", "sub")

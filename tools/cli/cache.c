@@ -135,7 +135,10 @@ static outcome export_file(const survey *cache, cache_file *file) {
 
 static outcome export(survey *cache) {
     const char *into = cache->asked->into;
-    const size_t count = cache->files.count;
+    cache_file *const files = cache->files.items;
+    size_t count = 0;
+    for (size_t i = 0; i < cache->files.count; i++)
+        if (files[i].key) files[count++] = files[i]; /* a temporary file is no entry */
     if (count == 0)
         return FAIL("%s has no such entry: see `kiln cache list`%s", cache->folder,
                     cache->filter.names.count ? "; " SHARED_KERNELS : "");
@@ -146,8 +149,8 @@ static outcome export(survey *cache) {
     if (into && mkdir(into, 0777) != 0 && errno != EEXIST)
         return FAIL("cannot make the folder %s: %s", into, strerror(errno));
     outcome result = DONE;
-    for (cache_file *file = cache->files.items; file < cache->files.items + count; file++)
-        if (file->key && export_file(cache, file) != DONE) result = FAILED;
+    for (size_t i = 0; i < count; i++)
+        if (export_file(cache, &files[i]) != DONE) result = FAILED;
     return result;
 }
 

@@ -105,6 +105,18 @@ def test_an_op_with_no_tensor_inputs_takes_a_shape(kiln, spec, device):
     assert report["outputs"]["negated"]["values"] == [[-7], [-7]]
 
 
+@pytest.mark.parametrize(
+    ("words", "output", "dtype"),
+    [
+        ("cast x=0.1 --shape out=2", "out", "f32"),
+        ("div a=1 b=2 --dtype i32 --shape out=2", "out", "f32"),
+        ("softmax x=[[1,1]] --dtype f64 --shape lse=1", "lse", "f64"),
+    ],
+)
+def test_shape_does_not_change_an_outputs_dtype(kiln, words, output, dtype):
+    assert kiln.json("run", *words.split())["outputs"][output]["dtype"] == dtype
+
+
 def test_dtype_reaches_an_output_when_no_input_has_it(kiln, spec, device):
     path = spec("widen", "x / 2", inputs=[{"name": "x", "dtype": "u8"}])
     report = kiln.json("run", path, "x=[3]", "--dtype", "f64", device)

@@ -88,15 +88,26 @@ static bool inputs_share_dtype(const call *work) {
     return false;
 }
 
+/* An output that --shape names keeps the dtype that the inputs imply, where they imply one. */
+static kiln_dtype shaped_dtype(const call *work, const operand *output, kiln_arg *args) {
+    kiln_tensor usual;
+    if (inputs_share_dtype(work) &&
+        kiln_infer(work->op, args, gather_args(work, args), output->info.name, &usual) == KILN_OK)
+        return usual.dtype;
+    return output->info.dtypes ? first_dtype(output->info.dtypes) : work->dtype;
+}
+
 /* Describes every tensor of the call, with no data yet on the device. */
 static outcome shape_tensors(call *work, kiln_arg *args) {
     for (operand *each = work->operands; each < work->end; each++) {
-        const kiln_dtype dtype = each->info.dtypes ? first_dtype(each->info.dtypes) : work->dtype;
-        if (each->shape)
-            TRY(checked(kiln_tensor_init(&each->host, NULL, dtype, each->shape->rank,
-                                         each->shape->extents)));
         each->device = each->host;
         each->device.data = NULL;
+    }
+    for (operand *each = work->operands; each < work->end; each++) {
+        if (!each->shape) continue;
+        TRY(checked(kiln_tensor_init(&each->host, NULL, shaped_dtype(work, each, args),
+                                     each->shape->rank, each->shape->extents)));
+        each->device = each->host;
     }
     const size_t count = gather_args(work, args);
     for (operand *each = work->operands; each < work->end; each++) {

@@ -1,5 +1,4 @@
-/* What the examples of whole models share. A failure ends the program, and memory lasts until then.
- */
+/* What llama and resnet share. A failure ends the program, and memory lasts until then. */
 #pragma once
 
 #include <kiln/files.h>
@@ -25,9 +24,16 @@ int64_t whole_number(const char *what, const char *word, int64_t least, int64_t 
 void *allocate(size_t count, size_t size);
 
 kiln_context_info counters(void);
+/* A contiguous tensor over memory that is already there, or over none. */
+kiln_tensor tensor_at(void *data, kiln_dtype dtype, int rank, const int64_t *shape);
 kiln_tensor device_tensor(kiln_dtype dtype, int rank, const int64_t *shape);
 kiln_tensor slice(kiln_tensor tensor, int axis, int64_t start, int64_t count);
 kiln_tensor reshape(kiln_tensor tensor, int rank, const int64_t *shape);
+kiln_tensor permute(kiln_tensor tensor, const int *axes);
+/* A contiguous copy of a tensor in host memory. The caller frees its data. */
+kiln_tensor converted(kiln_tensor from, kiln_dtype dtype);
+/* Whether it is f16, bf16, f32 or f64. */
+bool is_unquantized(kiln_dtype dtype);
 /* These take contiguous tensors, and wait. */
 void upload(kiln_tensor to, const void *from);
 void download(void *to, kiln_tensor from);

@@ -43,9 +43,14 @@ kiln_context_info counters(void) {
     return info;
 }
 
-kiln_tensor device_tensor(kiln_dtype dtype, int rank, const int64_t *shape) {
+kiln_tensor tensor_at(void *data, kiln_dtype dtype, int rank, const int64_t *shape) {
     kiln_tensor tensor;
-    check(kiln_tensor_init(&tensor, NULL, dtype, rank, shape));
+    check(kiln_tensor_init(&tensor, data, dtype, rank, shape));
+    return tensor;
+}
+
+kiln_tensor device_tensor(kiln_dtype dtype, int rank, const int64_t *shape) {
+    kiln_tensor tensor = tensor_at(NULL, dtype, rank, shape);
     check(kiln_alloc(kiln, kiln_tensor_bytes(&tensor), &tensor.data));
     return tensor;
 }
@@ -58,6 +63,22 @@ kiln_tensor slice(kiln_tensor tensor, int axis, int64_t start, int64_t count) {
 kiln_tensor reshape(kiln_tensor tensor, int rank, const int64_t *shape) {
     check(kiln_tensor_reshape(&tensor, rank, shape, &tensor));
     return tensor;
+}
+
+kiln_tensor permute(kiln_tensor tensor, const int *axes) {
+    check(kiln_tensor_permute(&tensor, axes, &tensor));
+    return tensor;
+}
+
+kiln_tensor converted(kiln_tensor from, kiln_dtype dtype) {
+    kiln_tensor to = tensor_at(NULL, dtype, from.rank, from.shape);
+    to.data = allocate(kiln_tensor_bytes(&to), 1);
+    check(kiln_tensor_convert(&from, &to));
+    return to;
+}
+
+bool is_unquantized(kiln_dtype dtype) {
+    return kiln_dtype_is_floating(dtype) && kiln_dtype_size(dtype) > 1;
 }
 
 void upload(kiln_tensor to, const void *from) {

@@ -70,10 +70,7 @@ void start_batches(const model *m, const limits *given) {
 }
 
 static kiln_tensor twin(const void *on_host, kiln_dtype dtype, int64_t count) {
-    kiln_tensor tensor;
-    check(kiln_tensor_init(&tensor, in.device + ((const char *)on_host - in.host), dtype,
-                           SHAPE(count)));
-    return tensor;
+    return tensor_at(in.device + ((const char *)on_host - in.host), dtype, SHAPE(count));
 }
 
 static void queue_step(const graph *size) {

@@ -5,7 +5,7 @@
 #include "model.h"
 
 enum { MOST_TOKENS = 1 << 24 }; /* that a request may add */
-enum { LONGEST_BURST = 16 };
+enum { LONGEST_BURST = 16 };    /* in steps */
 
 typedef struct limits {
     int64_t batch; /* sequences in a step */

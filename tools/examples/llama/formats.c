@@ -144,10 +144,6 @@ void require_shape(const char *name, kiln_tensor stored, int rank, const int64_t
              shape_text(stored.rank, stored.shape).text, shape_text(rank, shape).text);
 }
 
-static bool is_unquantized(kiln_dtype dtype) {
-    return kiln_dtype_is_floating(dtype) && kiln_dtype_size(dtype) > 1;
-}
-
 /* Codes would convert to numbers without a word, and give wrong tokens. */
 void require_unquantized(const char *name, kiln_tensor stored) {
     if (!is_unquantized(stored.dtype))
@@ -177,8 +173,7 @@ static kiln_tensor find_words(const search *in, const char *ending, int rank,
 }
 
 static kiln_tensor transposed(kiln_tensor tensor) {
-    if (tensor.rank == 2) check(kiln_tensor_permute(&tensor, (int[]){1, 0}, &tensor));
-    return tensor;
+    return tensor.rank == 2 ? permute(tensor, (int[]){1, 0}) : tensor;
 }
 
 /* The scale's shape tells which of the config's blocks the layer has. */
@@ -258,7 +253,7 @@ static void find_gptq_or_awq(const search *in) {
     if (layer->format.codes == KILN_U8) return;
     /* Unsigned bytes become signed ones, and a symmetric layer's zero points 0. */
     layer->zero_offset += INT8_MIN;
-    check(kiln_tensor_init(&layer->zero, layer->zero.data, KILN_U8, SHAPE(groups, in->rows)));
+    layer->zero = tensor_at(layer->zero.data, KILN_U8, SHAPE(groups, in->rows));
     layer->zero =
         is_filled_with(layer->zero, -layer->zero_offset) ? ABSENT : transposed(layer->zero);
 }

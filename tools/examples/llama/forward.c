@@ -18,8 +18,7 @@ static struct {
 } room;
 
 static kiln_tensor view(kiln_tensor flat, int rank, const int64_t *shape) {
-    check(kiln_tensor_init(&flat, flat.data, flat.dtype, rank, shape));
-    return flat;
+    return tensor_at(flat.data, flat.dtype, rank, shape);
 }
 
 static kiln_tensor by_token(kiln_dtype dtype, int64_t columns) {
@@ -200,8 +199,7 @@ static void make_qkv(const step *s, const decoder_layer *own, kiln_tensor cache,
 /* [..., heads, d] as attention with no pages takes it: [1, heads, length, d]. */
 static kiln_tensor as_one_sequence(kiln_tensor x) {
     x = reshape(x, SHAPE(1, -1, x.shape[x.rank - 2], x.shape[x.rank - 1]));
-    check(kiln_tensor_permute(&x, (int[]){0, 2, 1, 3}, &x));
-    return x;
+    return permute(x, (int[]){0, 2, 1, 3});
 }
 
 static void attend(const step *s, const decoder_layer *own, kiln_tensor cache, kiln_tensor qkv,

@@ -121,10 +121,10 @@ static void find_cache_scales(loader *self, const char *prefix, char which, floa
     for (int64_t i = 0; i < heads; i++) scales[i] = 1;
     for (size_t i = 0; self->weights && i < sizeof names / sizeof *names; i++) {
         if (!has_weight(self->weights, names[i].text)) continue;
-        kiln_tensor stored = reshape(find_weight(self->weights, names[i].text), SHAPE(-1)), to;
+        kiln_tensor stored = reshape(find_weight(self->weights, names[i].text), SHAPE(-1));
         if (stored.shape[0] == 1) stored.shape[0] = heads, stored.strides[0] = 0;
         require_shape(names[i].text, stored, SHAPE(heads));
-        check(kiln_tensor_init(&to, scales, KILN_F32, SHAPE(heads)));
+        const kiln_tensor to = tensor_at(scales, KILN_F32, SHAPE(heads));
         check(kiln_tensor_convert(&stored, &to));
         for (int64_t head = 0; head < heads; head++)
             if (!(scales[head] > 0 && isfinite(scales[head])))

@@ -197,8 +197,8 @@ static int continue_prompt(const model *m, char **ids, int count) {
     for (int i = 0; i < count; i++)
         one.waiting->tokens[i] = (int32_t)whole_number("token id", ids[i], 0, m->vocabulary - 1);
     const size_t rows = asked.logits ? (size_t)asked.request.max_tokens : 0;
-    check(kiln_tensor_init(&one.logits, allocate(rows * (size_t)m->vocabulary, sizeof(float)),
-                           KILN_F32, SHAPE(0, m->vocabulary)));
+    one.logits = tensor_at(allocate(rows * (size_t)m->vocabulary, sizeof(float)), KILN_F32,
+                           SHAPE(0, m->vocabulary));
     const totals done = serve(m, &asked.most, &(client){take_prompt, print_token, finish_prompt});
     const kiln_context_info info = counters();
     fprintf(stderr,

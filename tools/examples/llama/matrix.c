@@ -7,23 +7,13 @@
 /* A view of the loader's staging memory, valid until that place is used again. */
 static kiln_tensor staging(loader *self, int place, kiln_dtype dtype, int rank,
                            const int64_t *shape) {
-    kiln_tensor view, *room = &self->staging[place];
-    check(kiln_tensor_init(&view, NULL, dtype, rank, shape));
+    kiln_tensor view = tensor_at(NULL, dtype, rank, shape), *room = &self->staging[place];
     if (kiln_tensor_bytes(&view) > kiln_tensor_bytes(room)) {
         kiln_free(kiln, room->data);
         *room = device_tensor(KILN_U8, SHAPE((int64_t)kiln_tensor_bytes(&view)));
     }
     view.data = room->data;
     return view;
-}
-
-/* A contiguous copy in host memory, which the caller frees. */
-static kiln_tensor converted(kiln_tensor from, kiln_dtype dtype) {
-    kiln_tensor to;
-    check(kiln_tensor_init(&to, NULL, dtype, from.rank, from.shape));
-    to.data = allocate(kiln_tensor_bytes(&to), 1);
-    check(kiln_tensor_convert(&from, &to));
-    return to;
 }
 
 static kiln_tensor upload_converted(kiln_tensor to, kiln_tensor from) {
@@ -33,7 +23,8 @@ static kiln_tensor upload_converted(kiln_tensor to, kiln_tensor from) {
     return to;
 }
 
-/* A vector is about 1, and a matrix keeps the size of what it multiplies. */
+/* With the stored weight, or else at random: a vector is then about 1, and a matrix keeps the size
+ * of what it multiplies. */
 static void fill(loader *self, kiln_tensor to, kiln_tensor stored) {
     if (!self->weights)
         RUN("random.json", KILN_SCALAR("seed", self->seed++), KILN_SCALAR("mean", to.rank == 1),
@@ -115,16 +106,9 @@ static void spread(const stored_layer *layer, kiln_tensor stored, int offset, ki
             values[row * groups + i] =
                 ((const float *)from.data)[row * height / stored_height * groups + i] +
                 (float)offset;
-    kiln_tensor repeated;
-    check(kiln_tensor_init(&repeated, values, KILN_F32, 2, to.shape));
-    upload_converted(to, repeated);
+    upload_converted(to, tensor_at(values, KILN_F32, 2, to.shape));
     free(values);
     free(from.data);
-}
-
-static kiln_tensor permuted(kiln_tensor tensor, const int *axes) {
-    check(kiln_tensor_permute(&tensor, axes, &tensor));
-    return tensor;
 }
 
 static void load_scales(loader *self, const stored_layer *layer, const matrix *to) {
@@ -133,7 +117,7 @@ static void load_scales(loader *self, const stored_layer *layer, const matrix *t
         if (layer->format.has_zero) spread(layer, layer->zero, layer->zero_offset, to->zero);
         return;
     }
-    const kiln_tensor by_group = permuted(layer->scale, (int[]){1, 0});
+    const kiln_tensor by_group = permute(layer->scale, (int[]){1, 0});
     const kiln_tensor scales =
         upload_converted(staging(self, 0, to->scale.dtype, 2, by_group.shape), by_group);
     const kiln_tensor zeros =
@@ -155,14 +139,13 @@ static void load_codes(loader *self, const stored_layer *layer, const matrix *to
     kiln_tensor words = staging(self, 0, KILN_I32, 2, layer->weight.shape);
     upload(words, layer->weight.data);
     if (!nibbles) {
-        kiln_tensor bytes;
-        check(kiln_tensor_init(&bytes, words.data, KILN_U8,
-                               SHAPE(words.shape[0], words.shape[1], 4)));
-        RUN("signed.json", T("x", by_row ? bytes : permuted(bytes, (int[]){1, 0, 2})),
+        const kiln_tensor bytes =
+            tensor_at(words.data, KILN_U8, SHAPE(words.shape[0], words.shape[1], 4));
+        RUN("signed.json", T("x", by_row ? bytes : permute(bytes, (int[]){1, 0, 2})),
             T("out", reshape(to->weight, SHAPE(layer->rows, -1, 4))));
         return;
     }
-    if (by_row) words = permuted(words, (int[]){1, 0});
+    if (by_row) words = permute(words, (int[]){1, 0});
     RUN(layer->packing == PACKED_AWQ ? "unpack_awq"
         : is_present(to->order)      ? "unpack_gptq_ordered"
                                      : "unpack_gptq",

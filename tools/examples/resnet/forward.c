@@ -53,7 +53,7 @@ static kiln_tensor run(int op, int into, kiln_tensor x, const layer *weights,
     if (weights) args[count++] = (kiln_arg)KILN_TENSOR("weight", &weights->weight);
     if (weights) args[count++] = (kiln_arg)KILN_TENSOR("bias", &weights->bias);
     if (skip) args[count++] = (kiln_arg)KILN_TENSOR("skip", skip);
-    kiln_tensor out, workspace;
+    kiln_tensor out;
     check(kiln_infer_layout(ops[op], args, count, "out", &out));
     out.data = buffers[into].data;
     args[count++] = (kiln_arg)KILN_TENSOR("out", &out);
@@ -65,8 +65,8 @@ static kiln_tensor run(int op, int into, kiln_tensor x, const layer *weights,
         return out;
     }
     /* A workspace spares a graph the allocations, which would part kernels that could overlap. */
-    check(kiln_tensor_init(&workspace, buffers[WORKSPACE].data, KILN_U8,
-                           SHAPE((int64_t)buffers[WORKSPACE].bytes)));
+    const kiln_tensor workspace =
+        tensor_at(buffers[WORKSPACE].data, KILN_U8, SHAPE((int64_t)buffers[WORKSPACE].bytes));
     args[count++] = (kiln_arg)KILN_TENSOR("workspace", &workspace);
     check(kiln_launch(ops[op], args, count, stream));
     return out;

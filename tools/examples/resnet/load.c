@@ -16,11 +16,10 @@ kiln_tensor to_device(kiln_tensor host, kiln_dtype dtype) {
     kiln_tensor placed;
     const int64_t *shape = host.shape;
     if (host.rank == 4) {
-        check(
-            kiln_tensor_init(&placed, NULL, dtype, SHAPE(shape[0], shape[2], shape[3], shape[1])));
-        check(kiln_tensor_permute(&placed, (int[]){0, 3, 1, 2}, &placed));
+        placed = tensor_at(NULL, dtype, SHAPE(shape[0], shape[2], shape[3], shape[1]));
+        placed = permute(placed, (int[]){0, 3, 1, 2});
     } else {
-        check(kiln_tensor_init(&placed, NULL, dtype, host.rank, shape));
+        placed = tensor_at(NULL, dtype, host.rank, shape);
     }
     if (only_compiles()) return placed;
     kiln_tensor staged = placed;
@@ -39,21 +38,11 @@ static kiln_tensor find(kiln_file *file, const char *prefix, const char *part, i
     kiln_tensor stored;
     snprintf(name, sizeof name, "%s.%s", prefix, part);
     check(kiln_file_tensor(file, name, &stored));
-    if (!kiln_dtype_is_floating(stored.dtype) || kiln_dtype_size(stored.dtype) < 2)
-        quit("%s is not f16, bf16, f32 or f64", name);
+    if (!is_unquantized(stored.dtype)) quit("%s is not f16, bf16, f32 or f64", name);
     if (stored.rank != rank || kiln_tensor_count(&stored) == 0 ||
         (length && stored.shape[0] != length))
         quit("%s does not have the shape of a ResNet's", name);
     return stored;
-}
-
-/* The caller frees its data. */
-static kiln_tensor in_f64(kiln_tensor stored) {
-    kiln_tensor wide = stored;
-    wide.dtype = KILN_F64;
-    wide.data = allocate(kiln_tensor_bytes(&wide), 1);
-    check(kiln_tensor_convert(&stored, &wide));
-    return wide;
 }
 
 /* gain * (conv(x) - mean) / sqrt(variance + eps) + bias is a convolution with a bias of its own. */
@@ -62,12 +51,12 @@ static layer load_layer(kiln_file *file, const char *prefix, int64_t size, kiln_
     static const char *const parts[PARTS] = {"normalization.weight", "normalization.bias",
                                              "normalization.running_mean",
                                              "normalization.running_var"};
-    const kiln_tensor weight = in_f64(find(file, prefix, "convolution.weight", 4, 0));
+    const kiln_tensor weight = converted(find(file, prefix, "convolution.weight", 4, 0), KILN_F64);
     if (weight.shape[2] != size || weight.shape[3] != size)
         quit("%s: want a filter of %d by %d", prefix, (int)size, (int)size);
     kiln_tensor norm[PARTS];
     for (int i = 0; i < PARTS; i++)
-        norm[i] = in_f64(find(file, prefix, parts[i], 1, weight.shape[0]));
+        norm[i] = converted(find(file, prefix, parts[i], 1, weight.shape[0]), KILN_F64);
 
     const double *gain = norm[GAIN].data, *mean = norm[MEAN].data, *variance = norm[VARIANCE].data;
     double *taps = weight.data, *bias = norm[BIAS].data;

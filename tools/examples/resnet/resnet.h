@@ -25,7 +25,8 @@ typedef struct model {
 
 /* With KILN_NO_DTYPE, the weights keep their own type. */
 model load_model(const char *folder, const cJSON *config, kiln_dtype dtype);
-/* A copy on the device, with axis 1 last in memory. A context that only compiles gets no data. */
+/* A copy on the device, with channels last if it has four axes. A context that only compiles gets
+ * no data. */
 kiln_tensor to_device(kiln_tensor host, kiln_dtype dtype);
 
 /* The context is an architecture, and has no device. */
@@ -34,8 +35,7 @@ bool only_compiles(void);
 /* ---- forward.c ---- */
 
 void load_ops(const char *folder);
-/* Fetches or compiles each kernel that `forward` needs for such images, and allocates its memory.
- */
+/* Gets each kernel that `forward` needs for such images, and allocates its memory. */
 void prepare(const model *m, kiln_tensor images);
 /* Queues the network, and gives where its logits will be. */
 kiln_tensor forward(const model *m, kiln_tensor images);

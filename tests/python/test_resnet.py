@@ -92,7 +92,14 @@ def write_model(folder, weights=WEIGHTS, **changes):
 def resnet(tmp_path):
     """resnet(*words, **changes to the config): runs on `images`, and saves logits.npy."""
 
-    def run(*words, program="KILN_RESNET_EXAMPLE", environment=(), images=IMAGES, **changes):
+    def run(
+        *words,
+        program="KILN_RESNET_EXAMPLE",
+        environment=(),
+        images=IMAGES,
+        stdout=subprocess.PIPE,
+        **changes,
+    ):
         write_model(tmp_path, **changes)
         np.save(tmp_path / "images.npy", images)
         command = [os.environ[program], "--specs", SPECS, "--logits", "logits.npy", *words]
@@ -100,7 +107,8 @@ def resnet(tmp_path):
         quiet = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
         return subprocess.run(
             [*command, ".", "images.npy"],
-            capture_output=True,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
             text=True,
             cwd=tmp_path,
             env=os.environ | quiet | dict(environment),
@@ -189,3 +197,10 @@ def test_what_it_cannot_run_is_refused(resnet, changes, words):
     done = resnet("--device", "cpu", **changes)
     assert (done.returncode, done.stdout) == (1, "")
     assert words in done.stderr
+
+
+def test_classes_that_cannot_be_written_are_a_failure(resnet):
+    with open("/dev/full", "w") as full:
+        done = resnet("--device", "cpu", stdout=full)
+    assert done.returncode == 1
+    assert "cannot write the output" in done.stderr

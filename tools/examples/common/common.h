@@ -22,6 +22,7 @@ void check(kiln_status status);
 int64_t whole_number(const char *what, const char *word, int64_t least, int64_t most);
 /* Zeroed host memory. */
 void *allocate(size_t count, size_t size);
+void flush_output(void);
 
 kiln_context_info counters(void);
 /* A contiguous tensor over memory that is already there, or over none. */

@@ -1,10 +1,12 @@
 /* Shorthand for kiln's calls, given that any failure ends the program. */
 #include "common.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 kiln_context *kiln;
 kiln_stream stream;
@@ -35,6 +37,10 @@ void *allocate(size_t count, size_t size) {
     void *memory = calloc(count + 1, size);
     if (!memory) quit("out of memory");
     return memory;
+}
+
+void flush_output(void) {
+    if (fflush(stdout) != 0 || ferror(stdout)) quit("cannot write the output: %s", strerror(errno));
 }
 
 kiln_context_info counters(void) {

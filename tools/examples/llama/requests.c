@@ -188,7 +188,7 @@ static void print_error(const char *id, const char *error) {
     char *quoted = cJSON_PrintUnformatted(string);
     if (!quoted) quit("out of memory");
     printf("{\"id\": %s, \"error\": %s}\n", id, quoted);
-    fflush(stdout);
+    flush_output();
     free(quoted);
     cJSON_Delete(string);
     in.answers++, in.errors++;

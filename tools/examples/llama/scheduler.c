@@ -5,11 +5,8 @@
  * cache alone, so the oldest always advances, and every request finishes. */
 #include "engine.h"
 
-#include <errno.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 typedef struct scheduler {
@@ -197,7 +194,7 @@ totals serve(const model *m, const limits *most, const client *user) {
         const int64_t steps = reserve_burst(&self);
         run_batch(self.running, steps);
         *(decodes ? &self.totals.decoded : &self.totals.prefilled) += collect(&self, steps);
-        if (fflush(stdout) != 0) quit("cannot write the output: %s", strerror(errno));
+        flush_output();
         *(decodes ? &self.totals.decode_seconds : &self.totals.prefill_seconds) +=
             seconds() - start;
     }

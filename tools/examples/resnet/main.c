@@ -67,6 +67,7 @@ static void report(kiln_tensor logits, const cJSON *labels) {
         const char *label = cJSON_GetStringValue(field(labels, id));
         printf("%s%s%s\n", id, label ? " " : "", label ? label : "");
     }
+    flush_output();
     if (asked.logits) check(kiln_write_npy(asked.logits, &host));
     free(host.data);
 }

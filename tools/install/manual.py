@@ -21,6 +21,7 @@ ENVIRONMENT = {
     "KILN_CACHE_PATH": "Read-only caches, separated by colons, which are searched first.",
     "KILN_RECORD": "A folder in which to record each op and its calls, for kiln compile.",
     "KILN_NVRTC": "The NVRTC library. When it is set, no other is tried.",
+    "KILN_BACKGROUND": "With 1, a launch runs a stand-in while its own kernel compiles.",
 }
 BUILTINS = "list 2>/dev/null | cut -d' ' -f1"
 

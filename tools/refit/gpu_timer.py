@@ -16,6 +16,7 @@ from calls import Call
 
 LAUNCHES, LAPS = 8, 7
 L2_MULTIPLE = 3  # a cold call meets its operands again after so many L2 caches of traffic
+MOST_SETS = 64  # of a cold call's operands
 ALIGNMENT = 256
 
 
@@ -72,7 +73,7 @@ def _time(call: Call, l2_bytes: int) -> float:
         }
 
     op = _load(call, kiln.default_context())
-    count = min(math.ceil(L2_MULTIPLE * l2_bytes / call.bytes()), 64) if call.cold else 1
+    count = min(math.ceil(L2_MULTIPLE * l2_bytes / call.bytes()), MOST_SETS) if call.cold else 1
     sets = [operands() for _ in range(count)]
     launches = count * math.ceil(LAUNCHES / count)
     op.prepare(**sets[0])

@@ -7,7 +7,6 @@ Keep a new table only if the check shows that the planner chooses better with it
 """
 
 import argparse
-import math
 import multiprocessing
 import os
 import statistics
@@ -51,7 +50,7 @@ def check(options: argparse.Namespace) -> None:
     for ratio, time, call in sorted(zip(ratios, new, chosen, strict=True)):
         shapes = " ".join(f"{each.name}={list(each.shape)}" for each in call.operands[:2])
         print(f"{ratio:6.3f} {time:9.1f} µs  {call.op} {shapes}")
-    mean = math.exp(statistics.fmean(map(math.log, ratios)))
+    mean = statistics.geometric_mean(ratios)
     print(f"old time over new: geometric mean {mean:.3f}, lowest {min(ratios):.3f}")
 
 

@@ -35,7 +35,7 @@ from results import KILN, Result
 from worker import Worker, WorkerError
 
 STARTED = time.monotonic()
-# Each needs a fresh process.
+# The groups that are no races, and run outside the races' process.
 MEASURES = {
     llama.GROUP: [llama.NAME],
     llama_engine.GROUP: [*llama_engine.ROWS],
@@ -139,7 +139,7 @@ def attempt(
     except WorkerError as problem:
         result = Result(group, name)
         result.note(KILN, problem)
-    figures = ", ".join(f"{name} {figure:.4g}" for name, figure in result.figures.items())
+    figures = ", ".join(f"{who} {figure:.4g}" for who, figure in result.figures.items())
     say(f"{name}: {figures} {result.verdict()}")
     return result
 

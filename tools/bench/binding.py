@@ -7,16 +7,15 @@ import time
 import timeit
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 
 import torch
 
 import kiln
+from programs import EXAMPLES
 from race import Contender, compiled, require_no_worse
 from results import COMPILED, EAGER, KILN, Result
 from row import DEVICE, normal
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 LAPS, CALLS = 41, 100  # a lap's calls fit the driver's queue, so none waits for the GPU
 
 # By op: the inputs' shapes, and PyTorch's own op as an expression of them.

@@ -15,11 +15,12 @@ import kiln
 from call_inputs import stored
 from corpus import Call
 from groups.elementwise import swiglu
-from groups.matmul import FEW_ROWS, SUMS
+from groups.embedding import lookup_bytes
+from groups.matmul import FEW_ROWS, SUMS, TF32_SUMS
+from groups.rowwise import EPS, rms_norm
 from row import Peer, Row
 
-EPS = 1e-5  # the norms' default
-F64_SUMS, TF32_SUMS = 1e-12, 2**-8
+F64_SUMS = 1e-12
 
 FUNCTIONS: dict[str, Peer] = {
     "gelu": functional.gelu,
@@ -29,7 +30,7 @@ FUNCTIONS: dict[str, Peer] = {
     "copy": lambda x: x.clone(memory_format=torch.contiguous_format),
     "embedding": functional.embedding,
     "layer_norm": lambda x, *affine: functional.layer_norm(x, x.shape[-1:], *affine, eps=EPS),
-    "rms_norm": lambda x, weight: functional.rms_norm(x, weight.shape, weight, EPS),
+    "rms_norm": rms_norm,
 }
 
 
@@ -157,6 +158,4 @@ def row_of(name: str, call: Call, bar: float | None = None) -> Row:
     )
     if call.op != "embedding":
         return made
-    return dataclasses.replace(
-        made, tolerance=0, bytes_moved=lambda inputs, out: inputs[0].nbytes + 2 * out.nbytes
-    )
+    return dataclasses.replace(made, tolerance=0, bytes_moved=lookup_bytes)

@@ -21,6 +21,7 @@ import kiln
 import raw_kernel
 from kiln._library import library_path
 from launch import NEW_SHAPES, Launch
+from programs import built
 from results import KILN, NOISE, Result, WrongResultError
 from row import normal
 
@@ -186,12 +187,11 @@ def longest_stall(launch: Launch, result: Result) -> None:
 
 def recorded_job(launch: Launch, result: Result) -> None:
     sizes = random.Random(0).choices(range(1, NEW_SHAPES + 1), k=JOB_SIZES)
-    built = Path(library_path()).parents[1] / "tools" / "cli" / "kiln"
     with tempfile.TemporaryDirectory() as folder:
         calls, shipped = f"{folder}/calls", f"{folder}/shipped"
         with mock.patch.dict(os.environ, KILN_RECORD=calls):
             compiling = time_calls("job", launch, sizes)["job"]
-        command = [os.environ.get("KILN_CLI", str(built)), "compile", calls, "--workloads-only"]
+        command = [built("KILN_CLI", "cli/kiln"), "compile", calls, "--workloads-only"]
         subprocess.run([*command, "--cache", shipped], check=True, capture_output=True)
         with mock.patch.dict(os.environ, KILN_CACHE_PATH=shipped, KILN_NVRTC=f"{folder}/absent"):
             deployed = time_calls("job", launch, sizes)["job"]

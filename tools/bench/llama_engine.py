@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kiln._library import library_path
+from programs import EXAMPLES, example_command
 from results import KILN, Result
 
 GROUP = "llama_engine"
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "llama"
+EXAMPLE = EXAMPLES / "llama"
 
 LLAMA_8B: dict[str, Any] = {
     "model_type": "llama",
@@ -81,8 +81,7 @@ ROWS = {
 
 
 def program() -> list[str]:
-    built = Path(library_path()).parents[1] / "tools" / "examples" / "llama" / "llama"
-    return [os.environ.get("KILN_LLAMA_EXAMPLE", str(built)), "--specs", str(EXAMPLE / "specs")]
+    return example_command("llama")
 
 
 def serve(row: Row, config: dict[str, Any], environment: dict[str, str]) -> dict[str, float]:

@@ -1,7 +1,6 @@
 """ResNet-50 in bf16 with random weights and channels last: the resnet example against transformers'
 model, each as one graph."""
 
-import os
 import re
 import runpy
 import subprocess
@@ -12,21 +11,20 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kiln._library import library_path
 from llama import time_in_turn
+from programs import EXAMPLES, example_command
 from race import Contender, compiled
 from results import COMPILED, EAGER, KILN, Result, WrongResultError
 from row import Peer
 
 GROUP = "resnet"
 ROWS = {f"ResNet-50, batch {batch}": (batch, bar) for batch, bar in [(1, 1.3), (128, 1.1)]}
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "resnet"
+EXAMPLE = EXAMPLES / "resnet"
 PASSES = 200
 
 
 def program() -> list[str]:
-    built = Path(library_path()).parents[1] / "tools" / "examples" / "resnet" / "resnet"
-    return [os.environ.get("KILN_RESNET_EXAMPLE", str(built)), "--specs", str(EXAMPLE / "specs")]
+    return example_command("resnet")
 
 
 def kiln_microseconds(folder: Path, images: Path) -> float:

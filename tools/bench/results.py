@@ -52,5 +52,5 @@ class Result:
             return "a peer failed"
         if self.bar is None:
             return ""
-        noise = NOISE if self.bytes_moved else 0  # the JIT's limits are strict
+        noise = NOISE if self.bytes_moved else 0  # a measure that counts no bytes is strict
         return "met" if ratio >= self.bar * (1 - noise) else "missed"

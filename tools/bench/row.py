@@ -68,3 +68,8 @@ def indices(limit: int, *shape: int) -> Maker:
 
 def viewed(make: Maker, view: Callable[[torch.Tensor], torch.Tensor]) -> Maker:
     return lambda: view(make())
+
+
+def channels_last(dtype: str, batch: int, channels: int, height: int, width: int) -> Maker:
+    stored = normal(dtype, batch, height, width, channels)
+    return viewed(stored, lambda x: x.transpose(1, 3).transpose(2, 3))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,14 @@ SEED_VARIABLE, COUNT_VARIABLE = "KILN_CORPUS_SEED", "KILN_CORPUS_COUNT"
 DEFAULT_SEED, DEFAULT_COUNT = 0, 60
 
 BIASED = {"inputs": [{"name": "bias"}], "score": "s + bias"}  # fields of an attention
+
+
+def chosen_seed() -> int:
+    return int(os.environ.get(SEED_VARIABLE, DEFAULT_SEED))
+
+
+def chosen_count() -> int:
+    return int(os.environ.get(COUNT_VARIABLE, DEFAULT_COUNT))
 
 
 def contiguous(shape: Sequence[int]) -> list[int]:

@@ -1,9 +1,16 @@
 """Embedding lookups with wide, middling and narrow rows."""
 
+from collections.abc import Sequence
+
 import torch
 
 from launch import Launch
 from row import Row, indices, normal
+
+
+def lookup_bytes(inputs: Sequence[torch.Tensor], out: torch.Tensor) -> int:
+    """The ids, and each row that is read and then written. The rest of the table is not touched."""
+    return int(inputs[0].nbytes + 2 * out.nbytes)
 
 
 def lookup(rows: int, width: int, count: int, bar: float | None = None) -> Row:
@@ -14,7 +21,7 @@ def lookup(rows: int, width: int, count: int, bar: float | None = None) -> Row:
         torch.nn.functional.embedding,
         bar,
         tolerance=0,
-        bytes_moved=lambda inputs, out: inputs[0].nbytes + 2 * out.nbytes,
+        bytes_moved=lookup_bytes,
     )
 
 

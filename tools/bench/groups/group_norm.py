@@ -3,7 +3,7 @@
 import torch
 
 from launch import Launch
-from row import Maker, Row, normal, viewed
+from row import Maker, Row, channels_last, normal
 
 _GROUPS = 32
 
@@ -24,11 +24,7 @@ def _row(layout: str, x: Maker, bar: float | None = None) -> Row:
 
 
 ROWS = [
-    _row(
-        "channels last",
-        viewed(normal("bf16", 2, 128, 128, 320), lambda x: x.transpose(1, 3).transpose(2, 3)),
-        bar=1.4,
-    ),
+    _row("channels last", channels_last("bf16", 2, 320, 128, 128), bar=1.4),
     _row("channels first", normal("bf16", 2, 320, 128, 128)),
 ]
 

@@ -10,7 +10,8 @@ from row import Maker, Row, normal, viewed
 
 FEW_ROWS = 128  # up to here memory is the limit
 SUMS = 1e-4  # the tolerance for f32 sums of thousands of terms
-EDGE = 64
+TF32_SUMS = 2**-8  # the same, where the factors are rounded to tf32
+EDGE = 64  # of the tiled row's tiles
 
 
 def turned(dtype: str, *shape: int) -> Maker:
@@ -93,7 +94,7 @@ ROWS = [
         peer=gelu_layer,
         fields={"inputs": [{"name": "bias"}], "epilogue": "gelu_tanh(acc + bias)"},
     ),
-    cube("tf32", 0.9, "f32", fields={"precision": "tf32"}, tf32=True, tolerance=2**-8),
+    cube("tf32", 0.9, "f32", fields={"precision": "tf32"}, tf32=True, tolerance=TF32_SUMS),
     cube("exact f32", 0.85, "f32"),
     cube("the portable kernel", 0.55, fields={"tile": {"kernel": "mma"}}),
 ]

@@ -5,18 +5,14 @@ import functools
 import torch
 
 from launch import Launch
-from row import Row, normal, viewed
+from row import Row, channels_last, normal
 
 Shape = tuple[int, int, int, int]
 STEM = {"kernel_size": 3, "stride": 2, "padding": 1}
 
 
 def pool(op: str, shape: Shape, last: bool, bar: float | None = None, **fields: int) -> Row:
-    images, channels, height, width = shape
-    x = normal("bf16", *shape)
-    if last:
-        stored = normal("bf16", images, height, width, channels)
-        x = viewed(stored, lambda each: each.transpose(1, 3).transpose(2, 3))
+    x = channels_last("bf16", *shape) if last else normal("bf16", *shape)
     size, stride = fields["kernel_size"], fields.get("stride", fields["kernel_size"])
     layout = "last" if last else "first"
     return Row(

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 import torch
 
 import quantized_peers as peers
+from groups.elementwise import swiglu
 from groups.matmul import FEW_ROWS
+from groups.rowwise import rms_norm
 from launch import Launch
 from quantized_peers import Factor
 from results import WrongResultError
@@ -165,10 +167,6 @@ def quantizer(
     )
 
 
-def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5)
-
-
 _FP8_QUANTIZERS: dict[str, tuple[dict[str, Maker], Callable[..., torch.Tensor]]] = {
     "quantize_fp8": ({"x": _WHOLE}, lambda x: x),
     "rms_norm_quantize_fp8": ({"x": _WHOLE, "weight": _ONE_ROW}, rms_norm),
@@ -176,10 +174,7 @@ _FP8_QUANTIZERS: dict[str, tuple[dict[str, Maker], Callable[..., torch.Tensor]]]
         {"x": _WHOLE, "residual": _WHOLE, "weight": _ONE_ROW},
         lambda x, residual, weight: rms_norm(x + residual, weight),
     ),
-    "swiglu_quantize_fp8": (
-        {"x": _WHOLE, "gate": _WHOLE},
-        lambda x, gate: torch.nn.functional.silu(gate) * x,
-    ),
+    "swiglu_quantize_fp8": ({"x": _WHOLE, "gate": _WHOLE}, swiglu),
 }
 _PLAIN = _FP8_QUANTIZERS["quantize_fp8"]
 _LARGE = [(4096, 4096, 4096), (4096, 14336, 4096), (8192, 8192, 8192)]
@@ -214,7 +209,7 @@ LAUNCHES = [
         "linear",
         lambda m: {"x": [m, 2048], "weight": [4096, 1024], "weight_scale": [4096, 16]},
         16,
-        {"quantized": {"weight": {"format": "u4", "block": [1, 128], "scale_dtype": "bf16"}}},
+        {"quantized": {"weight": U4.fields()}},
     ),
     Launch(
         "linear, fp8 by block",

@@ -5,6 +5,13 @@ import torch
 from launch import Launch
 from row import Row, normal
 
+EPS = 1e-5  # the norms' default
+
+
+def rms_norm(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.rms_norm(x, weight.shape, weight, EPS)
+
+
 _ROWS, _ONE_ROW = normal("bf16", 16384, 4096), normal("bf16", 4096)
 
 ROWS = [
@@ -12,7 +19,7 @@ ROWS = [
         "rms_norm bf16 [16384, 4096]",
         "rms_norm",
         {"x": _ROWS, "weight": _ONE_ROW},
-        lambda x, weight: torch.nn.functional.rms_norm(x, weight.shape, weight, 1e-5),
+        rms_norm,
         bar=1.0,
     ),
     Row(

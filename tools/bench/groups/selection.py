@@ -33,9 +33,8 @@ def _nucleus(logits: torch.Tensor, *_settings: torch.Tensor) -> torch.Tensor:
     rising, order = logits.sort()
     weights = rising.softmax(-1)
     weights = weights.masked_fill(weights.cumsum(-1) <= 1 - TOP_P, 0)
-    return order.gather(1, (weights / torch.empty_like(weights).exponential_()).argmax(1, True))[
-        :, 0
-    ]
+    drawn = (weights / torch.empty_like(weights).exponential_()).argmax(1, True)
+    return order.gather(1, drawn)[:, 0]
 
 
 def _require_kept(inputs: Sequence[torch.Tensor], out: torch.Tensor) -> None:

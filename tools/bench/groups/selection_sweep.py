@@ -1,16 +1,15 @@
 """The same ops as the group "selection", on shapes that `--seed` draws."""
 
 import math
-import os
 import random
 from collections.abc import Iterator
 
-from corpus import DEFAULT_SEED, SEED_VARIABLE
+from corpus import chosen_seed
 from groups.selection import cumsum, ordered, sample, scatter_add
 from row import Row
 
 _BAR = 0.95
-_DRAW = random.Random(int(os.environ.get(SEED_VARIABLE, DEFAULT_SEED)))
+_DRAW = random.Random(chosen_seed())
 
 
 def _between(low: int, high: int, step: int = 1) -> int:

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-static bool is_given(const operand *each) { return each->info.role != KILN_ROLE_OUTPUT; }
+static bool is_input(const operand *each) { return each->info.role != KILN_ROLE_OUTPUT; }
 static bool is_output(const operand *each) { return each->info.role == KILN_ROLE_OUTPUT; }
 
 /* Among the operands that `fits` picks, which a message calls `kind`. */
@@ -29,7 +29,7 @@ static outcome match_input(call *work, const char *word) {
         if (is_output(each) && strcmp(each->info.name, parts.name) == 0)
             return MISUSE("%s is an output, so write -o %s", parts.name, word);
     operand *input;
-    TRY(find_operand(work, parts.name, is_given, "input", &input));
+    TRY(find_operand(work, parts.name, is_input, "input", &input));
     if (input->typed) return MISUSE("%s is given twice", parts.name);
     input->typed = parts.value;
     return DONE;
@@ -88,15 +88,26 @@ static bool inputs_share_dtype(const call *work) {
     return false;
 }
 
+/* An output that --shape names keeps the dtype that the inputs imply, where they imply one. */
+static kiln_dtype shaped_dtype(const call *work, const operand *output, kiln_arg *args) {
+    kiln_tensor usual;
+    if (inputs_share_dtype(work) &&
+        kiln_infer(work->op, args, gather_args(work, args), output->info.name, &usual) == KILN_OK)
+        return usual.dtype;
+    return output->info.dtypes ? first_dtype(output->info.dtypes) : work->dtype;
+}
+
 /* Describes every tensor of the call, with no data yet on the device. */
 static outcome shape_tensors(call *work, kiln_arg *args) {
     for (operand *each = work->operands; each < work->end; each++) {
-        const kiln_dtype dtype = each->info.dtypes ? first_dtype(each->info.dtypes) : work->dtype;
-        if (each->shape)
-            TRY(checked(kiln_tensor_init(&each->host, NULL, dtype, each->shape->rank,
-                                         each->shape->extents)));
         each->device = each->host;
         each->device.data = NULL;
+    }
+    for (operand *each = work->operands; each < work->end; each++) {
+        if (!each->shape) continue;
+        TRY(checked(kiln_tensor_init(&each->host, NULL, shaped_dtype(work, each, args),
+                                     each->shape->rank, each->shape->extents)));
+        each->device = each->host;
     }
     const size_t count = gather_args(work, args);
     for (operand *each = work->operands; each < work->end; each++) {

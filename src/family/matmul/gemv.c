@@ -21,10 +21,6 @@ static const char *gemv_limit(const int32_t *values, int size) {
 
 const matmul_kernel gemv_kernel = {.limit = gemv_limit};
 
-static bool is_in_runs(const matrix *which) {
-    return which->columns.count == 1 && matrix_has_full_vectors(which, true);
-}
-
 static const char *find_obstacle(const problem *work, const target *gpu) {
     const matrix *x = &work->matrices[A], *weight = &work->matrices[B];
     if (!arch_facts_of(gpu->arch)->pdl) return "its kernel needs sm_90 or later";
@@ -36,7 +32,8 @@ static const char *find_obstacle(const problem *work, const target *gpu) {
         problem_accumulator(work) != KILN_F32)
         return "its kernel does not multiply these types";
     if (codes->block_k % quad_k != 0) return "its kernel needs blocks of a multiple of 64 bytes";
-    if (!is_in_runs(x) || !is_in_runs(weight) || work->k == 0 || work->k % quad_k != 0)
+    if (!matrix_has_vector_rows(x) || !matrix_has_vector_rows(weight) || work->k == 0 ||
+        work->k % quad_k != 0)
         return "its kernel cannot read an operand in this layout";
     return problem_is_small(work) ? NULL : TOO_LARGE;
 }

@@ -275,8 +275,9 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     const bool tma_out =
         subtiles && !config->halo && !clipped && set_out_map(made, at, &work, config->transposed);
     const matrix *out = &work.matrices[work.out];
-    const bool vectors_out = subtiles && !tma_out && (work.routing || work.matrices[A].window) &&
-                             out->columns.count == 1 && matrix_has_full_vectors(out, true);
+    const bool vectors_out = subtiles && !tma_out &&
+                             (work.routing || work.matrices[A].window || matrix_is_nested(out)) &&
+                             matrix_has_vector_rows(out);
     tile_config ordered = *config;
     ordered.walks_across = walks_across(&work, config);
     step_add_problem(made, &work, &ordered, 2);

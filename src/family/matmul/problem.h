@@ -134,3 +134,7 @@ bool matrix_has_vectors(const matrix *which, bool along_rows, int width);
 static inline bool matrix_has_full_vectors(const matrix *which, bool along_rows) {
     return matrix_has_vectors(which, along_rows, VECTOR_BYTES / which->size);
 }
+/* Whether each row is one run of such vectors. */
+static inline bool matrix_has_vector_rows(const matrix *which) {
+    return which->columns.count == 1 && matrix_has_full_vectors(which, true);
+}

@@ -114,10 +114,6 @@ static const char *prepare_few_rows(problem *work, const target *gpu, bool pinne
                                                                             : "there are many rows";
 }
 
-static bool reads(const matrix *which) {
-    return which->columns.count == 1 && matrix_has_full_vectors(which, true);
-}
-
 static bool outside(int value, int lowest, int highest) {
     return value && (value < lowest || value > highest || !is_power_of_two(value));
 }
@@ -170,11 +166,11 @@ static void add_step(plan *made, const problem *given, const tile_config *config
 const matmul_kernel quantized_few_rows_kernel = {.limit = few_rows_limit,
                                                  .add_step = add_step,
                                                  .prepare = prepare_few_rows,
-                                                 .reads = reads,
+                                                 .reads = matrix_has_vector_rows,
                                                  .choose = choose_quantized_tile};
 
 const matmul_kernel quantized_mma_kernel = {.limit = mma_limit,
                                             .add_step = add_step,
                                             .prepare = prepare_mma,
-                                            .reads = reads,
+                                            .reads = matrix_has_vector_rows,
                                             .choose = choose_quantized_tile};

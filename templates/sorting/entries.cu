@@ -35,6 +35,17 @@ template <class E> DEVICE bool precedes(const E &a, const E &b) {
 // The earlier.
 DEVICE Entry merge(Entry a, Entry b) { return precedes(a, b) ? a : b; }
 
+// A whole warp finds its earliest in two instructions.
+DEVICE Entry merge_lanes(Entry own, int low, int high) {
+#if __CUDA_ARCH__ >= 800 || defined(KILN_EMULATOR)
+    if (sizeof(Key) == 4 && low == 1 && high == WARP_THREADS) {
+        const u32 key = __reduce_min_sync(~0u, u32(own.key));
+        return {__reduce_min_sync(~0u, own.key == key ? u32(own.column) : ~0u), key};
+    }
+#endif
+    return merge_lanes<Entry>(own, low, high);
+}
+
 struct Row {
     const Parameters &p;
     i64 starts[SORTING_TENSORS] = {};

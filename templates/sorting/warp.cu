@@ -12,17 +12,6 @@ DEVICE void order(Entry &a, Entry &b) {
     b = precedes(a, b) ? b : a, a = first;
 }
 
-// The earliest among `group` neighbouring lanes.
-DEVICE Entry first_of_lanes(Entry own, int group) {
-#if __CUDA_ARCH__ >= 800 || defined(KILN_EMULATOR)
-    if (sizeof(Key) == 4 && group == WARP_THREADS) {
-        const u32 key = __reduce_min_sync(~0u, u32(own.key));
-        return {__reduce_min_sync(~0u, own.key == key ? u32(own.column) : ~0u), key};
-    }
-#endif
-    return merge_lanes(own, 1, group);
-}
-
 KERNEL(THREADS) sorting_warp(const __grid_constant__ Parameters p) {
     const int group = 1 << p.shift, member = threadIdx.x & (group - 1), k = int(p.k);
     const i64 index = (i64(blockIdx.x) * THREADS + threadIdx.x) >> p.shift;
@@ -54,7 +43,7 @@ KERNEL(THREADS) sorting_warp(const __grid_constant__ Parameters p) {
             Entry first = heads[0];
 #pragma unroll
             for (int f = 1; f < FOURS; f++) first = merge(first, heads[f]);
-            first = first_of_lanes(first, group);
+            first = merge_lanes(first, 1, group);
 #pragma unroll
             for (int f = 0; f < FOURS; f++)
                 if (heads[f].column == first.column) heads[f] = behind[next[f]], next[f] += THREADS;

@@ -41,6 +41,7 @@ extern const tile_form whole_row_tiles;
 typedef struct row_load {
     int values;      /* numbers kept for each element held */
     bool lean;       /* and next to nothing else */
+    bool brief;      /* it merges once, so two vectors a thread keep memory busy in any batch */
     bool busy;       /* so much else that the head and tail take the room of a vector */
     bool lanes;      /* it can work on several rows at once, in the lanes of a vector */
     bool transposes; /* it can be INTERLEAVED with its vectors along the rows */

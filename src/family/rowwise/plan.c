@@ -86,7 +86,9 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
     row_layout layout;
     row_groups groups;
     const int held = __builtin_popcount(rowwise_of(bound->spec)->reduced_inputs & ~axes.per_row);
-    const row_load load = {.values = held ? held : 1, .transposes = true};
+    const row_load load = {.values = held ? held : 1,
+                           .brief = rowwise_of(bound->spec)->count == 1,
+                           .transposes = true};
     if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups)) return false;
     /* The planner gives three vectors only to rows within a warp, which can use more registers. */
     if (groups.unroll == 3 && groups.threads <= MAX_THREADS / 2 && !layout.transposes)

@@ -26,8 +26,8 @@ struct TmaLoader {
     PipelineState<STAGES> state;
     bool started = false;
 
-    template <int I> DEVICE void prefetch_codes(const OperandLoader<I> &factor, const Tile &tile) {
-        if constexpr (sizeof(Stored<I>) == 1)
+    template <class Factor> DEVICE void prefetch(const Factor &factor, const Tile &tile) {
+        if constexpr (Factor::EXACT && IM2COL == 0)
             if (!started) factor.prefetch(p, tile, STAGES * SLABS);
         started = true;
     }
@@ -50,7 +50,7 @@ struct TmaLoader {
         typedef Either<HALO != 0, HaloLoader<HALO>, Im2colLoader<IM2COL>> WindowLoader;
         Either<IM2COL != 0, WindowLoader, OperandLoader<A>> a(p, tile);
         OperandLoader<B> b(p, tile);
-        prefetch_codes(b, tile);
+        prefetch(b, tile);
         pdl_sync();
 #pragma unroll 1
         for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, state.advance()) {

@@ -29,7 +29,7 @@ struct Inbox {
 // So many k-blocks of B are on their way to the L2 cache while the grid before drains. That reads
 // no value, so B need not be constant. With LEAVES_ROOM, the next grid starts only when this one
 // has asked for its last k-block, so that its prefetches come when memory would otherwise be idle.
-constexpr int PREFETCHED = 2;
+constexpr int PREFETCHED = 3;
 
 typedef Either<TMA_CODES, TmaCodeLoader<Parameters>, CodeLoader<B>> LoaderOfB;
 

@@ -30,6 +30,19 @@ template <class T> struct Subtile {
         }
     }
 
+    // With the other warps of its warpgroup, in 16 bits: each column becomes a whole line, of which
+    // warp w writes the w-th quarter. The columns from 16i go to the buffer `apart` * i bytes on.
+    DEVICE void write_lines_to(char *first, int apart) const {
+        const int lane = threadIdx.x % WARP_THREADS,
+                  warp = threadIdx.x / WARP_THREADS % WARPGROUP_WARPS;
+        char *const own = first + swizzled(lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2);
+        if constexpr (sizeof(T) == 2) {
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                stmatrix_x4_trans(own + i * apart, bit_cast<Vector<Fragment, 4>>(*this).at[i]);
+        }
+    }
+
     // As a line of 32 or 64 bytes for each column. TMA's swizzle of that width permutes a line's
     // chunks by the count of whole 128 bytes before it.
     DEVICE void write_transposed_to(char *buffer) const {

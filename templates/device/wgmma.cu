@@ -21,6 +21,11 @@ DEVICE void named_barrier_arrive(int barrier) {
     asm volatile("bar.arrive %0, 256;" ::"r"(barrier) : "memory");
 }
 
+// The warps of one warpgroup meet, at barrier 8 + its number.
+DEVICE void warpgroup_sync() {
+    asm volatile("bar.sync %0, 128;" ::"r"(8 + threadIdx.x / WARPGROUP_THREADS) : "memory");
+}
+
 // Comes before a wgmma whose registers were touched since the last fence.
 DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

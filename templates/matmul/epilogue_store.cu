@@ -1,5 +1,6 @@
 // The Hopper kernel's epilogue: how a warp's accumulators reach the output. Each subtile goes
 // through a buffer in shared memory, from which TMA or the warp itself writes it out.
+#include "device/wgmma.cu"
 #include "matmul/epilogue.cu"
 #include "matmul/outer_scales.cu"
 #include "matmul/subtile_copy.cu"
@@ -39,6 +40,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     static constexpr int HELD = SPLIT || ROLLED || !HOLDS || ROOM < 0 ? 0
                                 : ROOM < SUBTILES                     ? ROOM
                                                                       : SUBTILES;
+    static constexpr bool IN_LINES =
+        TRANSPOSED && transposes_in_lines(sizeof(Stored<OUT>), CLUSTER_K);
     static_assert(!TRANSPOSED || TMA_OUT, "only TMA stores the transpose");
     static_assert(OUT_N >= OutSubtile::COLUMNS, "a tile holds at least one subtile");
 
@@ -48,6 +51,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     OuterScales<PARTS> scales;
     i64 batch;
     int phase, row, group_end, column, next = SUBTILES, turn = 0;
+
+    static DEVICE int own_warp() { return threadIdx.x / WARP_THREADS % WARPGROUP_WARPS; }
 
     static DEVICE int first_column(int index) {
         const int first = index % PER_STRIP * OutSubtile::COLUMNS;
@@ -101,6 +106,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     // In a gated product, each pair of sums gives one output. So of every eight columns, a thread
     // has t and t + 4, and not 2t and 2t + 1.
     static DEVICE void write(const OutSubtile &subtile, char *buffer) {
+        constexpr int APART = BUFFERS * SUBTILE_BYTES; // from one warp's buffers to the next one's
+        if constexpr (IN_LINES) return subtile.write_lines_to(buffer - own_warp() * APART, APART);
         if constexpr (TRANSPOSED) return subtile.write_transposed_to(buffer);
         if constexpr (!GATED) return subtile.write_to(buffer);
         const int lane = threadIdx.x % WARP_THREADS;
@@ -117,9 +124,20 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         const MatrixLayout &out = p.matrices[OUT];
         const int top = row + index / PER_STRIP * WGMMA_M, left = column + first_column(index);
         const int end = ROUTED ? group_end : int(p.m);
-        if (top >= end || left >= out_columns(p)) return;
+        const int before = IN_LINES ? own_warp() * SUBTILE_ROWS : 0;
+        if (top - before >= end || left >= out_columns(p)) return;
         char *const buffer = buffers[turn];
         turn = (turn + 1) % BUFFERS;
+        if constexpr (IN_LINES) {
+            TmaStore<BUFFERS>::acquire();
+            warpgroup_sync();
+            fill(buffer);
+            fence_proxy_async();
+            warpgroup_sync();
+            if (elect_one())
+                tma_store(p.out_map, TmaCoord{top - before, left + before, int(batch), 0}, buffer);
+            return;
+        }
         if constexpr (TMA_OUT) {
             TmaStore<BUFFERS>::acquire();
             fill(buffer);

@@ -463,6 +463,13 @@ SHARED_FUNCTION int routed_edge_rows(int box_rows) { return box_rows < 16 ? box_
 // Each takes 64 rows, or 128 of the largest tile.
 SHARED_FUNCTION int wgmma_consumers(int m) { return m == 4 * WGMMA_M ? 2 : m / WGMMA_M; }
 
+// TMA takes as long over a quarter of a line as over a whole one, so a warpgroup stores a
+// transposed subtile together. It cannot where its warps' rows end up in different blocks of a
+// cluster.
+SHARED_FUNCTION bool transposes_in_lines(int out_size, int cluster_k) {
+    return out_size == 2 && cluster_k == 1;
+}
+
 // An mbarrier and an index for each tile that dynamic_scheduler.cu may be ahead.
 enum { TILE_RING = 16, TILE_RING_BYTES = 12 * TILE_RING };
 

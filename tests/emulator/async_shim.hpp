@@ -282,14 +282,15 @@ inline unsigned long &named_arrivals(int barrier) {
     return arrivals[emulated->block % emulated->cluster][barrier];
 }
 
-inline void named_barrier_arrive(int barrier) {
-    if (++named_arrivals(barrier) % 256 == 0) emulated->events++;
+inline void named_barrier_arrive(int barrier, int threads = 256) {
+    if (++named_arrivals(barrier) % threads == 0) emulated->events++;
 }
-inline void named_barrier_sync(int barrier) {
-    const unsigned long round = named_arrivals(barrier) / 256;
-    named_barrier_arrive(barrier);
-    while (named_arrivals(barrier) / 256 == round) emulated->pause();
+inline void named_barrier_sync(int barrier, int threads = 256) {
+    const unsigned long round = named_arrivals(barrier) / threads;
+    named_barrier_arrive(barrier, threads);
+    while (named_arrivals(barrier) / threads == round) emulated->pause();
 }
+inline void warpgroup_sync() { named_barrier_sync(8 + emulated->thread / 128, 128); }
 
 inline void cp_async_bulk_prefetch(const void *at, unsigned bytes) { prefetch_bulk_l2(at, bytes); }
 

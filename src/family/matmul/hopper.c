@@ -75,11 +75,8 @@ static const char *limit(const int32_t *values, int size) {
 static bool make_out_map(const problem *work, bool transposed, tensor_map *map) {
     const matrix *out = &work->matrices[work->out];
     const int64_t row = transposed ? work->m : problem_out_columns(work);
-    if (work->routing || row * out->size % TMA_ALIGNMENT != 0 ||
-        !make_tensor_map(out, !transposed, transposed ? LINE_BYTES / out->size : SUBTILE_ROWS, map))
-        return false;
-    if (transposed) map->box[0] = SUBTILE_ROWS, map->swizzle_bytes = out->size * SUBTILE_ROWS;
-    return true;
+    return !work->routing && row * out->size % TMA_ALIGNMENT == 0 &&
+           make_tensor_map(out, !transposed, SUBTILE_ROWS, map);
 }
 
 bool wgmma_stores_transposed(const problem *work) {
@@ -205,9 +202,14 @@ static void set_operand_maps(plan *made, size_t at, size_t edge_at, problem *wor
 }
 
 /* False when TMA cannot store the output. */
-static bool set_out_map(plan *made, size_t at, problem *work, bool transposed) {
+static bool set_out_map(plan *made, size_t at, problem *work, bool transposed, int cluster_k) {
+    const int size = work->matrices[work->out].size;
     tensor_map map;
     if (!make_out_map(work, transposed, &map)) return false;
+    if (transposed && !transposes_in_lines(size, cluster_k)) {
+        map.box[0] = SUBTILE_ROWS, map.box[1] = LINE_BYTES / size;
+        map.swizzle_bytes = size * SUBTILE_ROWS;
+    }
     work->matrices[work->out].z_stride = map.strides[1];
     step_set_tensor_map(made, at + offsetof(TmaParams, out_map), &map);
     return true;
@@ -272,8 +274,8 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     const int32_t column_scales = subtiles ? take_outer_scales(&work, B) : 0;
     const bool early_bias = subtiles && has_early_bias(&work, made, config->transposed);
     const bool clipped = work.matrices[A].window && work.matrices[A].window->clipped;
-    const bool tma_out =
-        subtiles && !config->halo && !clipped && set_out_map(made, at, &work, config->transposed);
+    const bool tma_out = subtiles && !config->halo && !clipped &&
+                         set_out_map(made, at, &work, config->transposed, cluster_k);
     const matrix *out = &work.matrices[work.out];
     const bool vectors_out = subtiles && !tma_out &&
                              (work.routing || work.matrices[A].window || matrix_is_nested(out)) &&

@@ -251,6 +251,15 @@ static bool walks_across(const problem *work, const tile_config *config) {
            loads * loads * loads * bits * (double)work->m > (double)work->n;
 }
 
+/* Blocks that start while the kernel before drains take SMs in the order in which those come free.
+ * As a cluster, two blocks with neighbouring tiles still get neighbouring SMs. A block that is
+ * added to complete a pair has no tile. */
+static void pair_blocks(step *added, const target *gpu) {
+    const uint32_t even = added->blocks + added->blocks % 2;
+    if (added->blocks > 1 && even <= (uint32_t)gpu->sm_count && cluster_limit(gpu) > 1)
+        added->blocks = even, added->cluster = 2;
+}
+
 /* Clusters of 4 leave an unknown count of SMs idle, so their kernel is not persistent. */
 void hopper_add_step(plan *made, const problem *given, const tile_config *config, const target *gpu,
                      const hopper_step *own) {
@@ -263,6 +272,7 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
                                 min_i64(config_tiles(config, &work), most) * cluster,
                                 block_threads(own->consumers));
     added->cluster = (uint32_t)(cluster * cluster_k);
+    if (added->cluster == 1 && !work.routing) pair_blocks(added, gpu);
 
     const size_t at = STEP_PARAMS(made, TmaParams, 0);
     const size_t a_edge_at = work.matrices[A].window ? 0 : STEP_PARAMS(made, EdgeParams, 0);

@@ -29,6 +29,7 @@ struct kiln_context {
     cache cache;
     const char *record_folder; /* NULL unless KILN_RECORD names one */
     atomic_bool told_unrecorded, reserved_scratch;
+    atomic_bool runs_small_clusters; /* the driver has said so, and it holds for every stream */
     bool strict, refuses_code, background;
     atomic_uint_fast64_t compiles, cache_hits, fallbacks, downgrades, stand_ins;
     atomic_uint_fast64_t ops_made;

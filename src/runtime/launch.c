@@ -25,13 +25,16 @@ typedef struct request {
 } request;
 
 static kiln_status check_clusters(request *asked, choice *chosen) {
-    device *on = asked->op->context->device;
+    kiln_context *context = asked->op->context;
+    device *on = context->device;
+    const uint32_t sure = atomic_load(&context->runs_small_clusters) ? SMALLEST_CLUSTER_LIMIT : 1;
     chosen->has_stream = false;
     for (int s = 0; s < chosen->plan.step_count && on->ops->largest_cluster; s++) {
         const step *each = &chosen->plan.steps[s];
         int largest = 1;
-        if (each->cluster == 1) continue;
+        if (each->cluster <= sure) continue;
         TRY(on->ops->largest_cluster(on, each, chosen->work.functions[s], asked->stream, &largest));
+        if (largest >= SMALLEST_CLUSTER_LIMIT) atomic_store(&context->runs_small_clusters, true);
         if (largest >= (int)each->cluster) continue;
         asked->again = true;
         asked->gpu.largest_cluster = (int)max_i64(largest, 1);

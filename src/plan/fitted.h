@@ -11,7 +11,7 @@ typedef struct tile_cost {
 
 typedef struct fitted_numbers {
     /* Matmul's tiles, by kernel. Each list ends with an m of 0, and earlier rows win ties. */
-    tile_cost wgmma_tiles[48], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
+    tile_cost wgmma_tiles[52], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
     tile_cost pingpong_tiles[4];
     tile_cost exact_mma_tiles[12], f64_mma_tiles[8]; /* mma on the f64 tensor cores: f32, and f64 */
     tile_cost across_few_rows_tiles[4];              /* few_rows by a B that is not K-major */

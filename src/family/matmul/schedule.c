@@ -241,6 +241,7 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
         if (thins && wgmma_swaps(m) && is_long_run(of, blocks)) continue;
         each->blocks = blocks;
+        each->has_odd_rows = rows_of_tiles > 1 && rows_of_tiles % 2 && of->doubling_cycles[B] > 0;
         const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
                                       rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
         each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);

@@ -12,6 +12,7 @@ typedef struct candidate {
     int64_t blocks, k_blocks;           /* of the whole problem, with no cluster or split */
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
+    bool has_odd_rows;                  /* of tiles, and more than one */
     double multicast_gain;              /* the most that a cluster of two saves on rereading */
 } candidate;
 
@@ -109,27 +110,30 @@ static inline double rereading_cycles(const model *of, int64_t clusters_down,
 }
 
 /* A convolution comes back to its input for each tap. If the L2 cache does not hold what a wave of
- * tiles covers, some of it comes from memory again. */
+ * tiles covers, some of it comes from memory again, for the filter's second and third rows. */
 static inline double overflow_cycles(const model *of, int64_t tiles_across) {
     const problem *work = of->work;
     if (!matrix_im2col_axes(&work->matrices[A])) return 0;
     const double rows =
         lesser((double)(of->sm_count * of->plain.config.m) / (double)tiles_across, (double)work->m);
     return rows * of->a_row_bytes > of->fitted->reused_bytes
-               ? of->fitted->reread_share * reading_cycles(of, work->m, 0)
+               ? 2 * of->fitted->reread_share * reading_cycles(of, work->m, 0)
                : 0;
 }
 
 /* For a k-block. SMs that are neighbours save the L2 cache work when they load the same lines, and
- * the blocks of a cluster ask for none in common. */
+ * the blocks of a cluster ask for none in common. With an odd count of rows of tiles, only some
+ * neighbours do. */
 static inline double cached_load_cycles(const model *of, int64_t blocks, bool clustered) {
     const fitted_numbers *fitted = of->fitted;
     const tile_config *config = &of->plain.config;
     const int64_t bits =
         min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
         (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
+    const double shared = clustered ? 0 : of->tried->has_odd_rows ? 0.5 : 1;
     return (double)(blocks * bits * config->k) / 8 /
-           (clustered ? fitted->cached_bytes_a_cycle : fitted->lone_cached_bytes_a_cycle);
+           (shared * fitted->lone_cached_bytes_a_cycle +
+            (1 - shared) * fitted->cached_bytes_a_cycle);
 }
 
 /* The power that idle SMs leave makes the others faster. */

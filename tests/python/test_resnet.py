@@ -191,6 +191,7 @@ MEAN, TAPS = f"{FIRST}.normalization.running_mean", f"{FIRST}.convolution.weight
         ({"images": IMAGES[0]}, "[batch, channels, height, width]"),
         ({"images": IMAGES.astype(np.uint8)}, "want normalised pixels"),
         ({"images": IMAGES[:, :2]}, "channels"),
+        ({"images": IMAGES * np.nan}, "the logits of image 0 are not numbers"),
     ],
 )
 def test_what_it_cannot_run_is_refused(resnet, changes, words):

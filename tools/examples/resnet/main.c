@@ -4,6 +4,7 @@
 #include <cJSON.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -60,8 +61,13 @@ static void report(kiln_tensor logits, const cJSON *labels) {
     for (int64_t image = 0; image < host.shape[0]; image++) {
         const float *row = (const float *)host.data + image * host.shape[1];
         int64_t best = 0;
-        for (int64_t i = 1; i < host.shape[1]; i++)
+        for (int64_t i = 0; i < host.shape[1]; i++) {
+            if (isnan(row[i]))
+                quit("the logits of image %" PRId64
+                     " are not numbers: a pixel or a weight is not, or the dtype overflows",
+                     image);
             if (row[i] > row[best]) best = i;
+        }
         char id[24];
         snprintf(id, sizeof id, "%" PRId64, best);
         const char *label = cJSON_GetStringValue(field(labels, id));

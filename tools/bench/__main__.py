@@ -188,6 +188,8 @@ def main() -> int:
     with Worker() as fresh:
         for group, name in chosen:
             if group == jit.GROUP:
+                if name == jit.NEW_KERNEL:
+                    fresh.stop()  # the driver reads where its cache is only once
                 record(attempt(fresh, group, name, jit.measure, name))
                 if name == jit.NEW_KERNEL:
                     fresh.stop()  # CuPy still has that measure's cache folder, which is gone

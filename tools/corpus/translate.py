@@ -15,7 +15,11 @@ ACTIVATIONS = ("gelu", "relu", "silu")
 UNARY = (*ACTIVATIONS, "abs", "cos", "exp", "log", "sigmoid", "sin", "tanh")
 BINARY = ("add", "sub", "mul", "div")
 # kiln has these, but here they build a mask, guard f16's range or pad an image to whole windows.
-NOT_RACED = ("clamp", "eq", "isinf", "masked_fill", "ne", "pad", "where")
+# The benchmark's group `pool` races averages over an image.
+NOT_RACED = (
+    *("clamp", "eq", "isinf", "masked_fill", "ne", "pad", "where"),
+    *("adaptive_avg_pool1d", "adaptive_avg_pool2d", "avg_pool2d", "mean"),
+)
 OTHER_TYPES = "f64 or mixed types"
 PLAIN_NORM = {
     "inputs": [{"name": "x"}],

@@ -6,14 +6,13 @@ import torch
 
 from groups.matmul import SUMS
 from launch import Launch
-from row import Maker, Row, normal, viewed
+from row import Maker, Row, channels_last, normal
 
 functional = torch.nn.functional
 
 
-def channels_last(batch: int, channels: int, extent: int) -> Maker:
-    stored = normal("bf16", batch, extent, extent, channels)
-    return viewed(stored, lambda x: x.transpose(1, 3).transpose(2, 3))
+def squares(batch: int, channels: int, extent: int) -> Maker:
+    return channels_last("bf16", batch, channels, extent, extent)
 
 
 def _block(
@@ -37,8 +36,8 @@ def layer(
         + ", depthwise" * (groups > 1),
         "conv",
         {
-            "x": channels_last(batch, channels, extent),
-            "weight": channels_last(out, channels // groups, size),
+            "x": squares(batch, channels, extent),
+            "weight": squares(out, channels // groups, size),
         },
         functools.partial(functional.conv2d, **fields),
         bar,
@@ -55,8 +54,8 @@ def transposed_layer(batch: int, channels: int, extent: int, out: int, size: int
         f"conv_transpose {batch}x{channels}x{extent}x{extent} to {out}, {size}x{size}, stride 2",
         "conv_transpose",
         {
-            "x": channels_last(batch, channels, extent),
-            "weight": channels_last(channels, out, size),
+            "x": squares(batch, channels, extent),
+            "weight": squares(channels, out, size),
         },
         functools.partial(functional.conv_transpose2d, **fields),
         fields=fields,
@@ -77,10 +76,10 @@ ROWS = [
         "conv 128x256x14x14 to 256, 3x3, with bias, a residual and relu",
         "conv",
         {
-            "x": channels_last(128, 256, 14),
-            "weight": channels_last(256, 256, 3),
+            "x": squares(128, 256, 14),
+            "weight": squares(256, 256, 3),
             "bias": normal("bf16", 256),
-            "skip": channels_last(128, 256, 14),
+            "skip": squares(128, 256, 14),
         },
         _block,
         fields={"padding": 1, "inputs": [{"name": "skip"}], "epilogue": "relu(acc + skip)"},

@@ -164,7 +164,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
             const int place = index % PER_STRIP;
             shift_out(p, batch, rows, left, buffer, buffers[turn], place == 0 || place >= SERIES,
                       place + 1 >= SERIES);
-        } else if ((WINDOWED || IM2COL) && out.columns.stride != 1) {
+        } else if ((WINDOWED || IM2COL) &&
+                   (out.columns.stride != 1 || out_columns(p) < SUBTILE_ROWS)) {
             copy_columns_out(p, batch, rows, left, buffer);
         } else {
             copy_out(p, batch, rows, left, buffer);

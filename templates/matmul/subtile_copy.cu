@@ -60,7 +60,8 @@ DEVICE void copy_out(const Parameters &p, i64 batch, Written rows, int column, c
     }
 }
 
-// The same where neighbours lie down a column, as with channels first: half a warp writes each.
+// The same for a few columns, or where neighbours lie down a column, as with channels first: half a
+// warp writes each column.
 DEVICE void copy_columns_out(const Parameters &p, i64 batch, Written rows, int column,
                              char *buffer) {
     const int lane = threadIdx.x % WARP_THREADS, r = lane % SUBTILE_ROWS;

@@ -321,6 +321,18 @@ static void a_gpu_with_no_clusters_runs_even_pinned_ones_without(void **state) {
     }
 }
 
+static void lone_blocks_launch_in_pairs_and_the_driver_is_asked_once(void **state) {
+    (void)state;
+    open_with("linear", "{'tile': {'m': 128, 'n': 128, 'cluster': 1, 'split_k': 1}}");
+    assert_ok(launch_json(PRODUCT, 0, NULL));
+    gpu->failing = "cuOccupancyMaxPotentialClusterSize";
+    gpu->failure = CUDA_ERROR_UNKNOWN;
+    assert_ok(launch_json("{'dtype': 'bf16', 'shapes': {'x': [384, 512], 'weight': [384, 512]}}", 0,
+                          NULL));
+    assert_int_equal(gpu->latest.cluster, 2);
+    assert_int_equal(gpu->latest.grid[0], 3 * 3 + 1);
+}
+
 static const char *const *shipped; /* a built-in and an architecture */
 
 static void precompile_shipped(void) {
@@ -407,6 +419,7 @@ int main(void) {
         cmocka_unit_test(a_stream_that_takes_the_handle_of_a_wider_one_still_runs),
         cmocka_unit_test(a_stream_with_smaller_clusters_takes_the_usual_cache_and_workspace),
         cmocka_unit_test(a_gpu_with_no_clusters_runs_even_pinned_ones_without),
+        cmocka_unit_test(lone_blocks_launch_in_pairs_and_the_driver_is_asked_once),
         cmocka_unit_test(losing_wgmma_to_an_older_cache_is_told_once_and_counted),
         cmocka_unit_test(an_older_kernel_that_loses_nothing_is_no_downgrade),
         cmocka_unit_test(an_older_plan_that_passes_this_gpus_shared_memory_is_skipped),

@@ -139,6 +139,18 @@ def test_an_empty_batch_gives_an_empty_output(launch):
     assert got.shape == (0, 4, 3, 3)
 
 
+def test_a_filter_as_large_as_its_stride_is_stored_in_vectors(launch):
+    fields = {"stride": 2, "tile": {"kernel": "wgmma"}}
+    x, weight = channels_last(normal(3, 64, 7, 9)), channels_last(normal(64, 72, 2, 2))
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("conv_transpose", context=context, **fields).plan(x, weight)
+    assert "VECTORS_OUT = 1" in step.source
+    expected = conv_transpose(x, weight, [2, 2], [(0, 0)] * 2, np.ones(2, int), 1, 0)
+    assert_allclose(
+        launch(kiln.load("conv_transpose", **fields), x=x, weight=weight), expected, 2e-3, 2e-3
+    )
+
+
 @pytest.mark.parametrize(("channels", "extent"), [(20, 7), (48, 8)])
 def test_an_invariant_sample_has_the_same_bits_in_any_batch(launch, channels, extent):
     op = kiln.load("conv", padding=1, batch_invariant=True)

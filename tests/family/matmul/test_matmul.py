@@ -128,7 +128,7 @@ def hopper_steps(name, *shapes, **more):
 
 @pytest.mark.parametrize(
     ("m", "n", "k", "multicasts"),
-    [(320, 3584, 18944, True), (200, 6144, 12288, True), (1024, 1024, 1024, False)],
+    [(320, 3584, 18944, True), (450, 3584, 12288, True), (1024, 1024, 1024, False)],
 )
 def test_a_large_weight_is_multicast_and_a_short_product_is_not(m, n, k, multicasts):
     (step,) = hopper_steps("linear", (m, k), (n, k))

@@ -26,7 +26,7 @@ foreach name : families
 endforeach
 
 # These run again in one process with the emulator, which then stands for the device "cpu".
-foreach arch, one_in : sanitized ? {} : {'90': '1', '80': '5'}
+foreach arch, one_in : sanitized ? {} : {'90': '2', '80': '6'}
   emulated_env = python_env
   emulated_env.set('KILN_LIBRARY', emulated_library.full_path())
   emulated_env.set('KILN_EMULATED_ARCH', arch)

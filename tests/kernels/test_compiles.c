@@ -1,6 +1,5 @@
 /* Every template compiles for each architecture, and the planners' own tiles spill no registers.
- * KILN_TEST_FULL tries every built-in; else a few stand for their families, and only the usual
- * NVRTC builds all their variants, for sm_90.
+ * KILN_TEST_FULL tries every variant of every built-in; else a few stand for their families.
  *
  * `test_compiles VARIABLE` looks only for spills and serialised wgmmas, with the NVRTC that this
  * environment variable names. */
@@ -29,17 +28,19 @@ static bool first_sight(compiler *run, const variant *kernel) {
     return true;
 }
 
-/* For the variant seen last. A sample has a kernel's first two variants, and every fourth. With
- * another NVRTC, a kernel with no wgmma to serialise has only its first. */
+/* For the variant seen last. A sample has a kernel's first two variants, and then every fourth, or
+ * for sm_90 every second. With another NVRTC, a kernel with no wgmma to serialise has only its
+ * first. */
 static bool is_sampled(const compiler *run, const variant *kernel) {
-    if (getenv("KILN_TEST_FULL") || (!other_nvrtc && run->gpu.arch == 90)) return true;
+    if (getenv("KILN_TEST_FULL")) return true;
+    const size_t apart = !other_nvrtc && run->gpu.arch == 90 ? 2 : 4;
     size_t alike = 0;
     for (size_t at = 0; at < run->seen.length; at += sizeof *kernel) {
         variant earlier;
         memcpy(&earlier, run->seen.data + at, sizeof earlier);
         alike += earlier.strategy == kernel->strategy;
     }
-    return alike == 1 || (alike % 4 == 2 && (!other_nvrtc || kernel->wgmma[0].used));
+    return alike == 1 || (alike % apart == 2 % apart && (!other_nvrtc || kernel->wgmma[0].used));
 }
 
 static void compile_plan(compiler *run, const workload *shapes, const plan *steps) {

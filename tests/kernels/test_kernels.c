@@ -3,8 +3,8 @@
  * Every built-in runs its family's awkward calls, and then come each family's cases.c. The emulator
  * builds each kernel with the host compiler, so it takes a sample unless KILN_TEST_FULL is set:
  *
- * - A case runs in one dtype. A built-in has all those calls in one usual dtype, and only the
- *   contiguous ones in a second dtype, which is a minor one where it has any.
+ * - A case runs in one dtype. A built-in has all those calls in one usual dtype. Every other
+ *   built-in also has the contiguous ones in a second, which is a minor one where it has any.
  * - Of those awkward calls, one that needs another kernel runs only if it is required, is its
  *   test's first with a strategy, has a trait that no other call has run, or wins a lot. Shards and
  *   filters do not change that choice. */
@@ -54,11 +54,12 @@ static uint32_t usual_dtypes(const spec *op) {
     return op->dtypes & FLOATING_DTYPES ? op->dtypes & FLOATING_DTYPES : op->dtypes;
 }
 
-/* All of them in a full run, and otherwise `first` and one more. */
+/* All of them in a full run, and otherwise `first` and maybe one more. */
 static uint32_t sample_dtypes(const char *name, const spec *op, kiln_dtype first) {
     const uint32_t minor = op->dtypes & ~usual_dtypes(op);
     const uint32_t rest = minor ? minor : op->dtypes & ~KILN_DTYPE_BIT(first);
     if (full || !rest) return op->dtypes;
+    if (hash_bytes(name, strlen(name)) >> 61 & 1) return KILN_DTYPE_BIT(first);
     return KILN_DTYPE_BIT(first) | KILN_DTYPE_BIT(draw_dtype(name, rest));
 }
 

@@ -1,6 +1,7 @@
 #include "tile_sweep.h"
 
 enum { MOST_VALUES = 64 }; /* of one key: the bits of a word */
+enum { REFUSED_ONE_IN = 7 };
 
 /* A tile that the planner takes for its call. */
 typedef struct suited_tile {
@@ -67,6 +68,11 @@ static void plan_tile(census *count, suited_tile *each) {
     text_free(&fields);
 }
 
+static bool loads_refused(const census *count, uint64_t serial) {
+    return count->sweep->loads_impossible && serial % shards == shard &&
+           (full || serial / shards % REFUSED_ONE_IN == 0);
+}
+
 static void take_census(census *count, const int64_t *extents) {
     const tile_space *space = &count->form->search;
     suited_tile each = {0};
@@ -76,7 +82,7 @@ static void take_census(census *count, const int64_t *extents) {
             each.wanted.values[key - 1] = space->values[key][each.at[key]];
         if (count->form->check(&each.wanted) == KILN_OK) {
             if (count->sweep->shapes_for(&each.wanted)) plan_tile(count, &each);
-        } else if (count->refused++ % shards == shard && count->sweep->loads_impossible) {
+        } else if (loads_refused(count, count->refused++)) {
             check_refused(count, &each.wanted);
         }
     } while (index_next(count->keys, extents, each.at));

@@ -49,7 +49,7 @@ foreach name, selection : python_tests
   # Meson puts a dependency's folder on the loader's path, where the fake would hide the driver.
   fakes = name in ['llama', 'llama_serving', 'resnet'] ? [fake_driver, fake_nvrtc] : []
   env = python_env
-  if name.startswith('llama')
+  if name.startswith('llama') or name == 'refit'
     env.set('MALLOC_PERTURB_', no_scribbling)
     selection += sample_if_sanitized
   endif

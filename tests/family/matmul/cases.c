@@ -269,7 +269,8 @@ static const kernel_case cases[] = {
      "{'shapes': {'a': [2, 40, 48], 'b': [2, 48, 56], 'out': [2, 40, 56]},"
      " 'strides': {'a': [-1920, -48, 1], 'b': [2688, 56, -1], 'out': [-2240, -56, 1]}}",
      NULL},
-    {"matmul: a batch past 65535", "matmul", "{" ON("cores") "}",
+    {"matmul: a batch past 65535", "matmul",
+     "{'tile': {'kernel': 'cores', 'm': 16, 'n': 32, 'k': 8}}",
      "{'dtype': 'f32', 'shapes': {'a': [65537, 2, 3], 'b': [65537, 3, 1]}}", "cores"},
     {"matmul: NaN and inf stay in their rows", "linear", NULL,
      "{'shapes': {'x': [20, 8], 'weight': [24, 8]},"

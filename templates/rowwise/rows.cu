@@ -19,8 +19,9 @@ template <int I = 0> constexpr __device__ int chunk_registers() {
 
 // Inputs that no reduction needs would each make a thread wait, if it read them where it writes. So
 // where the registers allow it reads them all at once: with a short chunk even before the
-// reductions. A kernel with one reduction and one output needs few registers besides.
-constexpr int OTHER_REGISTERS = REDUCTIONS == 1 && TENSORS == INPUTS + 1 && !RAGGED ? 16 : 28;
+// reductions. One reduction and one output in f32 need few registers besides.
+constexpr bool SIMPLE = REDUCTIONS == 1 && TENSORS == INPUTS + 1 && sizeof(real) == 4 && !RAGGED;
+constexpr int OTHER_REGISTERS = SIMPLE ? 16 : 28;
 constexpr bool ROOMY = HELD && WIDTH > 1 &&
                        chunk_registers() <= SM_REGISTERS / THREADS - OTHER_REGISTERS;
 constexpr u32 FIRST_INPUTS = ROOMY && UNROLL <= 4 ? ~0u : EARLY_INPUTS;

@@ -241,7 +241,7 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
         if (thins && wgmma_swaps(m) && is_long_run(of, blocks)) continue;
         each->blocks = blocks;
-        each->has_odd_rows = rows_of_tiles > 1 && rows_of_tiles % 2 && of->doubling_cycles[B] > 0;
+        each->has_odd_rows = of->is_dense && rows_of_tiles > 1 && rows_of_tiles % 2;
         const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
                                       rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
         each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);
@@ -293,7 +293,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                       has_inner_scale(problem_quantization(work, B));
     of.a_row_bytes = a_row_bytes(work);
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
-    if (kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window) {
+    of.is_dense = kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window;
+    if (of.is_dense) {
         const double share = arch->fitted->reread_share;
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);

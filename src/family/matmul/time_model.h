@@ -12,7 +12,7 @@ typedef struct candidate {
     int64_t blocks, k_blocks;           /* of the whole problem, with no cluster or split */
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
-    bool has_odd_rows;                  /* of tiles, and more than one */
+    bool has_odd_rows;                  /* of a dense product's tiles, and more than one */
     double multicast_gain;              /* the most that a cluster of two saves on rereading */
 } candidate;
 
@@ -25,6 +25,7 @@ typedef struct model {
     int64_t sm_count, pinned_splits;
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
+    bool is_dense;     /* on the plain wgmma kernel, with no routing and no windows */
     bool fills_scales; /* consumers then hold their stages longer, and a cluster's wait for each
                           other */
     double sm_share;   /* 1 / sm_count */

@@ -147,6 +147,11 @@ static inline double idle_read_factor(const model *of, int64_t blocks, int64_t w
     return 1 + of->idle_read_cost * (1 - (double)blocks * of->sm_share / (double)waves);
 }
 
+/* Routed tiles are uneven, and blocks that are no cluster can draw them from a counter. */
+static inline bool is_long_run(const model *of, int64_t blocks) {
+    return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks,
                                   int64_t splits) {
@@ -161,9 +166,13 @@ static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t
                                                               : 0;
     const bool in_clusters = sums_in_clusters(of, blocks, splits);
     const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
-    const double least = of->kernel->load_cycles
-                             ? cached_load_cycles(of, blocks * splits, in_clusters || multicasts)
-                             : lone;
+    /* In a long run, power slows the SMs until the L2 cache keeps up with blocks that multicast.
+     * The bound stays for the other kernels, which have larger tiles to turn to. */
+    const bool keeps_up = multicasts && of->kernel == &pingpong_kernel && is_long_run(of, blocks);
+    const double least = !of->kernel->load_cycles ? lone
+                         : keeps_up
+                             ? 0
+                             : cached_load_cycles(of, blocks * splits, in_clusters || multicasts);
     const double k_block = effective_waves(of, blocks * splits, waves) * of->k_block_cycles;
     const double busy =
         (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
@@ -214,11 +223,6 @@ least_cycles(const model *of, const candidate *each, int64_t blocks, double k_bl
     if (of->may_have_tail && waves > 1)
         least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);
     return least - 1; /* for rounding */
-}
-
-/* Routed tiles are uneven, and blocks that are no cluster can draw them from a counter. */
-static inline bool is_long_run(const model *of, int64_t blocks) {
-    return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
 }
 
 /* For a k-block that takes so long in a lone block. */

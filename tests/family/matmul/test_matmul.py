@@ -120,6 +120,14 @@ def test_a_costly_epilogue_hides_behind_the_next_tile(epilogue, m, kernel):
     assert steps[0].kernel == kernel
 
 
+@pytest.mark.parametrize(("n", "k"), [(14336, 4096), (28672, 2048), (8192, 8192)])
+def test_a_long_run_of_pingpong_tiles_multicasts(n, k):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("linear", context=context, epilogue="gelu_tanh(acc)")
+        (step,) = op.plan(np.zeros((4096, k), np.float16), np.zeros((n, k), np.float16))
+    assert step.tile["cluster"] == 2
+
+
 def hopper_steps(name, *shapes, **more):
     with kiln.Context("sm_90") as context:
         op = kiln.load(name, context=context)

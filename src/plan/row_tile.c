@@ -178,7 +178,8 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
 }
 
 /* `most` vectors fit a thread's registers. */
-static int usual_unroll(const row_layout *layout, int64_t most, row_load load, bool invariant) {
+static int usual_unroll(const row_layout *layout, int64_t most, bool lean, bool brief,
+                        bool invariant) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
     if (layout->transposes) return transposed_unroll(layout, most);
@@ -192,7 +193,7 @@ static int usual_unroll(const row_layout *layout, int64_t most, row_load load, b
             (invariant ? unroll == 2 && vectors >= 4L * WARP_THREADS
                        : layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors)))
             return unroll;
-    if (load.brief && most >= 2 && layout->width == 8 && !layout->ragged &&
+    if (brief && most >= 2 && layout->width == 8 && !layout->ragged &&
         vectors >= 2L * SMALL_BLOCK && vectors <= MAX_THREADS)
         return 2;
     const int64_t thirds = power_of_two_up(divide_up(vectors, 3));
@@ -200,7 +201,7 @@ static int usual_unroll(const row_layout *layout, int64_t most, row_load load, b
         !layout->ragged)
         return 3; /* which fills a warp, or a part of one */
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
-    if (load.lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
+    if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);
     if (vectors > MAX_THREADS * usual) return (int)min_i64(most, 8);
     /* Just past a power of two, half of a small group's places would be empty. That still beats
@@ -241,20 +242,19 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
     const bool invariant = space->call->spec->batch_invariant; /* so strides must not count */
     const bool gathered = !invariant && !layout->transposes && gathers(space, layout);
     const int registers = layout->width * (load.values + gathered) * (single ? 1 : 2);
-    row_load along = load;
-    along.lean = load.lean && clusters && layout->width == 8 && !layout->ragged && !gathered &&
-                 !layout->transposes && (invariant || space->outer.rank == 1);
+    const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged && !gathered &&
+                      !layout->transposes && (invariant || space->outer.rank == 1);
     const int64_t most = min_i64(ROW_REGISTERS / registers, load.busy && layout->ragged ? 7 : 32);
-    const int usual = usual_unroll(layout, max_i64(most, 1), along, invariant);
+    const int usual = usual_unroll(layout, max_i64(most, 1), lean, load.brief, invariant);
     groups->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
     groups->most_threads = groups->unroll * registers <= ROW_REGISTERS ? MAX_THREADS
-                           : along.lean && groups->unroll == 8         ? LEAN_BLOCK
+                           : lean && groups->unroll == 8               ? LEAN_BLOCK
                                                                        : ROOMY_BLOCK;
 
     if (layout->transposes)
         hold_transposed(chosen, layout, groups);
     else if (!across)
-        hold_along(chosen, layout, cluster_limit(gpu), along.lean, groups);
+        hold_along(chosen, layout, cluster_limit(gpu), lean, groups);
     else if (!load.lanes || !hold_in_lanes(chosen, space, gpu, load.lean, layout, groups))
         hold_across(chosen, layout, groups);
     if (groups->threads > groups->most_threads) groups->most_threads = MAX_THREADS;

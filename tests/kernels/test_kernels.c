@@ -3,8 +3,8 @@
  * Every built-in runs its family's awkward calls, and then come each family's cases.c. The emulator
  * builds each kernel with the host compiler, so it takes a sample unless KILN_TEST_FULL is set:
  *
- * - A case runs in one dtype. A built-in has all those calls in one usual dtype. Every other
- *   built-in also has the contiguous ones in a second, which is a minor one where it has any.
+ * - A case runs in one dtype. A built-in has all those calls in one usual dtype. Half of them
+ *   also have the contiguous ones in a second, which is a minor one where they have any.
  * - Of those awkward calls, one that needs another kernel runs only if it is required, is its
  *   test's first with a strategy, has a trait that no other call has run, or wins a lot. Shards and
  *   filters do not change that choice. */

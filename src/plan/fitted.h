@@ -47,6 +47,11 @@ typedef struct fitted_numbers {
     double shifted_bytes_a_cycle, mid_sector_bytes_a_cycle;
     /* Of an SM, for each call of gelu or the like in the epilogue of 1, 2 and 3 warpgroups. */
     double function_cycles[3];
+    double side_by_side_factor; /* by which two of pingpong's epilogues at once slow each other */
+    /* Instructions issue slowly while a wgmma reads and writes registers, so this share of the time
+     * to decode and scale a quantised factor adds to that of multiplying. */
+    double exposed_issue_share;
+    double crowded_sums_factor; /* on that kernel's time, where it has no room to decode ahead */
     double lone_cores_cycles; /* for a k-block on the CUDA cores, with no block to hide its waits */
     double lone_f64_mma_cycles;   /* the same on the f64 tensor cores */
     double deep_few_rows_k;       /* from which a constant weight is read in deeper k-blocks */

@@ -57,6 +57,8 @@ def test_the_probes_find_the_costs_of_a_made_up_gpu():
         assert row.tile_cycles == 900
     assert table.numbers["finish_cycles"] == pytest.approx([3000])
     assert table.numbers["partial_bytes_a_cycle"] == pytest.approx([500])
+    assert table.numbers["exposed_issue_share"] == pytest.approx([0], abs=1e-6)
+    assert table.numbers["crowded_sums_factor"] == pytest.approx([1])
     assert Table.parse(table.source()).tiles == table.tiles
 
 

@@ -5,13 +5,14 @@ import math
 import random
 from typing import NamedTuple
 
-ELEMENT_BYTES = {"bf16": 2, "f32": 4, "f64": 8}
+ELEMENT_BYTES = {"u8": 1, "bf16": 2, "f32": 4, "f64": 8}
 
 
 class Operand(NamedTuple):
     name: str
     shape: tuple[int, ...]
     padding: int = 0  # elements after each row
+    dtype: str = ""  # where it is not the call's
 
     def stored_shape(self) -> tuple[int, ...]:
         return (*self.shape[:-1], self.shape[-1] + self.padding)
@@ -25,8 +26,13 @@ class Call(NamedTuple):
     cold: bool = False  # its operands come from memory, and not from the L2 cache
 
     def bytes(self) -> int:
-        elements = sum(math.prod(each.stored_shape()) for each in self.operands)
-        return elements * ELEMENT_BYTES[self.dtype]
+        return sum(
+            math.prod(each.stored_shape()) * ELEMENT_BYTES[each.dtype or self.dtype]
+            for each in self.operands
+        )
+
+    def with_fields(self, **fields: object) -> "Call":
+        return self._replace(fields=json.dumps(json.loads(self.fields) | fields))
 
 
 def linear(
@@ -41,6 +47,18 @@ def linear(
         Operand("out", (m, n), options.get("out_padding", 0)),
     )
     return Call("linear", json.dumps(fields), dtype, operands, bool(options.get("cold")))
+
+
+def four_bit_linear(m: int, n: int, k: int, tile: dict[str, int | str], group: int) -> Call:
+    operands = (
+        Operand("x", (m, k)),
+        Operand("weight", (n, k // 2), dtype="u8"),
+        Operand("weight_scale", (n, k // group)),
+        Operand("out", (m, n)),
+    )
+    weight = {"format": "u4", "block": [1, group], "scale_dtype": "bf16"}
+    fields = {"tile": tile, "quantized": {"weight": weight}}
+    return Call("linear", json.dumps(fields), "bf16", operands)
 
 
 def matmul(m: int, n: int, k: int, tile: dict[str, int | str], dtype: str, cold: bool) -> Call:

@@ -12,12 +12,13 @@ import ml_dtypes
 import numpy as np
 
 import kiln
-from calls import Call
+from calls import Call, Operand
 
 LAUNCHES, LAPS = 8, 7
 L2_MULTIPLE = 3  # a cold call meets its operands again after so many L2 caches of traffic
 MOST_SETS = 64  # of a cold call's operands
 ALIGNMENT = 256
+DTYPES = {"u8": np.uint8, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
 def _load(call: Call, context: kiln.Context) -> kiln.Op:
@@ -26,9 +27,9 @@ def _load(call: Call, context: kiln.Context) -> kiln.Op:
 
 def plan(call: Call, context: kiln.Context) -> tuple[kiln.Op, dict[str, Any]]:
     """The op, and arrays that only describe the call. Refuses a tile that would be passed over."""
-    dtype = np.dtype({"bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}[call.dtype])
     arrays = {}
     for each in call.operands:
+        dtype = np.dtype(DTYPES[each.dtype or call.dtype])
         size = math.prod(each.stored_shape()) * dtype.itemsize
         raw = np.empty(size + ALIGNMENT, np.uint8)
         stored = raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(each.stored_shape())
@@ -63,18 +64,15 @@ def describe_gpu() -> tuple[str, str, int, int]:
 def _time(call: Call, l2_bytes: int) -> float:
     import torch
 
-    def operands() -> dict[str, Any]:
-        dtype = {"bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}[call.dtype]
-        return {
-            each.name: torch.randn(each.stored_shape(), dtype=dtype, device="cuda")[
-                ..., : each.shape[-1]
-            ]
-            for each in call.operands
-        }
+    def random(operand: Operand) -> torch.Tensor:
+        dtype = getattr(torch, np.dtype(DTYPES[operand.dtype or call.dtype]).name)
+        stored = torch.empty(operand.stored_shape(), dtype=dtype, device="cuda")
+        filled = stored.normal_() if stored.is_floating_point() else stored.random_()
+        return filled[..., : operand.shape[-1]]
 
     op = _load(call, kiln.default_context())
     count = min(math.ceil(L2_MULTIPLE * l2_bytes / call.bytes()), MOST_SETS) if call.cold else 1
-    sets = [operands() for _ in range(count)]
+    sets = [{each.name: random(each) for each in call.operands} for _ in range(count)]
     launches = count * math.ceil(LAUNCHES / count)
     op.prepare(**sets[0])
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calls import ELEMENT_BYTES, Call, Operand, attention, linear, matmul
+from calls import ELEMENT_BYTES, Call, Operand, attention, four_bit_linear, linear, matmul
 from fitted_table import Table, TileCost
 
 Numbers = dict[str, list[float]]
@@ -219,11 +219,43 @@ def costly_epilogue(gpu: Gpu) -> Probe:
     calls = []
     for m, n in edges:
         plain = linear(down * m, across * n, 12 * LINE, pinned(gpu, m, n))
-        fields = json.dumps({**json.loads(plain.fields), "epilogue": "gelu(acc)"})
-        calls += [plain, plain._replace(fields=fields)]
+        calls += [plain, plain.with_fields(epilogue="gelu(acc)")]
     times = yield calls
     added = [times[i + 1] - times[i] for i in range(0, len(times), 2)]
     return {"function_cycles": [x / (4 * m * n) for x, (m, n) in zip(added, edges, strict=True)]}
+
+
+def epilogues_side_by_side(gpu: Gpu) -> Probe:
+    """With a single k-block, pingpong's epilogues take all the time. Each of its two or three
+    consumers has `turns` tiles, or twice as many."""
+    turns, tiles = 4, [(2, 128), (3, 96)]  # consumers, and n
+    times = yield [
+        linear(down * 128, across * n, LINE, tile).with_fields(epilogue="gelu(acc)")
+        for consumers, n in tiles
+        for tile in [pinned(gpu._replace(kernel="pingpong"), 128, n)]
+        for down, across in (gpu.grid(consumers * turns), gpu.grid(2 * consumers * turns))
+    ]
+    two, three = ((times[2 * i + 1] - times[2 * i]) / n for i, (_, n) in enumerate(tiles))
+    return {"side_by_side_factor": [three / two]}
+
+
+def four_bit_weights(gpu: Gpu) -> Probe:
+    """Two consumers have room to decode ahead with 128 rows, and none with 160. The cycles of
+    multiplying and of issuing are those of work_cycles in src/family/matmul/hopper_mixed.c."""
+    (down, across), rows, blocks, k = gpu.grid(1), [128, 160], [16, 48], 128
+    times = yield [
+        four_bit_linear(down * m, across * 128, count * k, pinned(gpu, m, 128, k=k), group=k)
+        for m in rows
+        for count in blocks
+    ]
+    roomy, crowded = (fit([blocks], times[i : i + 2])[0] / 2 for i in (0, 2))
+    multiplying = [4 * m for m in rows]
+    exposed = [(256 + m / 2) ** 2 / (4 * m) for m in rows]
+    share = max((roomy - multiplying[0]) / exposed[0], 0)
+    return {
+        "exposed_issue_share": [share],
+        "crowded_sums_factor": [crowded / (multiplying[1] + share * exposed[1])],
+    }
 
 
 def line_loads(gpu: Gpu) -> Probe:
@@ -367,6 +399,8 @@ HOPPER_PROBES: list[Maker] = [
     unaligned_stores,
     streamed_weights,
     costly_epilogue,
+    epilogues_side_by_side,
+    four_bit_weights,
     attention_steps,
     lone_f64_mma,
 ]

@@ -91,13 +91,9 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
                                        .a_in_registers = true});
 }
 
-/* Other instructions issue slowly while a wgmma reads and writes registers, so most of the lesser
- * of the two adds to the greater. The longer the wgmmas, the less does. */
-#define EXPOSED_SHARE 0.7
-
 /* A k-block takes as long as the slowest of the tensor cores, a warp scheduler, which issues
  * for one warp of each consumer, and a single consumer, which waits for each group's wgmmas. */
-static double work_cycles(const problem *work, int m, int n, int k) {
+static double work_cycles(const problem *work, const fitted_numbers *fitted, int m, int n, int k) {
     /* Cycles to load and decode a fragment's four registers. */
     static const int decoding[FORMAT_END] = {[FORMAT_E4M3] = 40,
                                              [FORMAT_E5M2] = 40,
@@ -114,10 +110,11 @@ static double work_cycles(const problem *work, int m, int n, int k) {
     const double decode = steps * decoding[of->format], promoting = promotions * m / 2.0;
     const double issuing = decode + promoting;
     const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
-    const double exposed = EXPOSED_SHARE * fmin(issuing / multiplying, 1);
+    /* The longer the wgmmas, the more instructions they hide. */
+    const double exposed = fitted->exposed_issue_share * fmin(issuing / multiplying, 1);
     const double together = fmax(multiplying, issuing) + exposed * fmin(multiplying, issuing);
     /* With this many sums, the compiler has no registers left to decode ahead. */
-    const double crowding = promotions && m > 144 ? 1.12 : 1;
+    const double crowding = promotions && m > 144 ? fitted->crowded_sums_factor : 1;
     return crowding * fmax(alone, consumers * together);
 }
 
@@ -130,7 +127,8 @@ static double load_cycles(const problem *work, const tile_config *config,
     const double loading = a_lines * hopper_line_cycles(&work->matrices[A], fitted) +
                            b_lines * hopper_line_cycles(&work->matrices[B], fitted);
     /* A consumer holds two stages as it moves on, so it takes a third to hide the loads. */
-    return loading + (config->stages < 3 ? work_cycles(work, config->m, config->n, config->k) : 0);
+    return loading +
+           (config->stages < 3 ? work_cycles(work, fitted, config->m, config->n, config->k) : 0);
 }
 
 /* The tensor cores' time for a k-block. A tile also fills the pipeline, as the smallest plain one

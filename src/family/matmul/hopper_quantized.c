@@ -89,8 +89,8 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
     kernel_for(work)->add_step(made, work, config, gpu);
 }
 
-static double work_cycles(const problem *work, int m, int n, int k) {
-    return kernel_for(work)->work_cycles(work, m, n, k);
+static double work_cycles(const problem *work, const fitted_numbers *fitted, int m, int n, int k) {
+    return kernel_for(work)->work_cycles(work, fitted, m, n, k);
 }
 
 static double load_cycles(const problem *work, const tile_config *config,

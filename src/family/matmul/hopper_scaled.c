@@ -98,7 +98,8 @@ static void add_step(plan *made, const problem *work, const tile_config *config,
 /* A consumer multiplies, waits and promotes in turn, and that bounds a k-block's time where the
  * other consumers' wgmmas do not. Promoting takes an instruction a sum, and one more to convert it
  * from i32, or for a scale of its column's own. Each further shared scale takes about six. */
-static double work_cycles(const problem *work, int m, int n, int k) {
+static double work_cycles(const problem *work, const fitted_numbers *fitted, int m, int n, int k) {
+    (void)fitted;
     const int columns = promotes(work) && m >= WGMMA_M ? wgmma_columns(m, n) : 0;
     if (!columns) return 0;
     const int consumers = wgmma_consumers(m), group_k = hopper_group_k(work, PROMOTION_K);

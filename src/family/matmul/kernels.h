@@ -58,7 +58,7 @@ typedef struct matmul_kernel {
                           const fitted_numbers *fitted, int64_t waves);
     /* The cycles that a k-block takes once it is loaded, where they depend on the problem. The tile
      * may be one that `limit` or `obstacle` goes on to refuse. */
-    double (*work_cycles)(const problem *work, int m, int n, int k);
+    double (*work_cycles)(const problem *work, const fitted_numbers *fitted, int m, int n, int k);
     /* Why a possible tile does not suit a problem, or NULL. */
     const char *(*obstacle)(const problem *work, const int32_t *values);
     /* Whether a cluster of so many blocks has room to add up their splits of one tile. */

@@ -71,7 +71,6 @@ int count_costly_calls(const problem *work) {
  * and epilogues take longer. */
 static double add_epilogues(const problem *work, const arch_facts *arch, const schedule *loops,
                             int calls) {
-    const double SIDE_BY_SIDE = 1.4; /* two epilogues at once slow each other so much */
     const tile_config *config = &loops->config;
     const int consumers = count_consumers(config->m, config->n);
     const int64_t tiles = divide_up(
@@ -79,7 +78,7 @@ static double add_epilogues(const problem *work, const arch_facts *arch, const s
     const double loop = loops->cycles / (double)tiles;
     const double epilogue = calls * arch->fitted->function_cycles[0] *
                             (config->m * config->n >> work->gated) *
-                            (consumers > 2 ? SIDE_BY_SIDE : 1);
+                            (consumers > 2 ? arch->fitted->side_by_side_factor : 1);
     const double own = (double)divide_up(tiles, consumers) * (loop + epilogue) +
                        (double)((tiles - 1) % consumers) * loop;
     return fmax(loops->cycles + epilogue, own);

@@ -232,7 +232,7 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
         if (of->kernel->work_cycles)
             each->k_block_cycles =
-                greater(each->k_block_cycles, of->kernel->work_cycles(work, m, n, k));
+                greater(each->k_block_cycles, of->kernel->work_cycles(work, fitted, m, n, k));
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);

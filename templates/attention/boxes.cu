@@ -43,8 +43,14 @@ template <int I, bool CLEARS> struct BoxLoader {
         __syncwarp();
         if (own_line(p) < TILE_KV)
 #pragma unroll
-            for (int slab = 0; slab < SLABS; slab++, box.x += SLAB_COLUMNS)
-                tma_load(slabs[slab] + own_line(p) * LINE_BYTES, map, box, barrier);
+            for (int slab = 0; slab < SLABS; slab++, box.x += SLAB_COLUMNS) {
+                char *const to = slabs[slab] + own_line(p) * LINE_BYTES;
+                // Decoding streams the keys, which would push all else out of the L2 cache.
+                if constexpr (SHARES)
+                    tma_load_once(to, map, box, barrier);
+                else
+                    tma_load(to, map, box, barrier);
+            }
         if (!clears) return;
         __syncwarp();
         mbarrier_wait(landed, parity);

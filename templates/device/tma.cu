@@ -33,6 +33,15 @@ DEVICE u64 evict_first_policy() {
     return policy;
 }
 
+DEVICE void tma_load_once(void *to, const TensorMap &map, TmaCoord at, u64 *barrier) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(shared_address(to)),
+        "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(shared_address(barrier)),
+        "l"(evict_first_policy())
+        : "memory");
+}
+
 // These two take a run of whole aligned vectors that is read once, with no tensor map.
 DEVICE void cp_async_bulk(void *to, const void *from, u32 bytes, u64 *barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "

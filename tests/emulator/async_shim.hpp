@@ -310,6 +310,11 @@ inline void tma_load(void *to, const Map &map, TmaCoord at, unsigned long long *
 }
 
 template <class Map, class TmaCoord>
+inline void tma_load_once(void *to, const Map &map, TmaCoord at, unsigned long long *barrier) {
+    tma_load(to, map, at, barrier);
+}
+
+template <class Map, class TmaCoord>
 inline void tma_load_multicast(void *to, const Map &map, TmaCoord at, unsigned long long *barrier,
                           unsigned blocks) {
     unsigned bytes = 0;

@@ -197,6 +197,14 @@ static bool is_needlessly_tall(const model *of, int m) {
            (!of->work->routing && divide_up(of->work->m, m) * lower >= of->work->m);
 }
 
+/* Whether one tile would cover all the columns with 64 to spare. Gated and 8-bit
+ * outputs may need a wide tile, and so may the kernels of quantised factors. */
+static bool is_needlessly_wide(const model *of, int n) {
+    const problem *work = of->work;
+    return n - WGMMA_M >= work->n && of->kernel == &wgmma_kernel && !work->gated &&
+           work->matrices[work->out].size > 1;
+}
+
 /* A row's figures fit a pinned tile of another size less well than that size's own. */
 static double pin_edges(candidate *each, const int32_t *pinned) {
     const int m = each->m, n = each->n, k = each->k;
@@ -221,7 +229,8 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     const bool pins = has_any_value(wanted->values), thins = costs == fitted->wgmma_tiles && !pins;
     candidate *each = list;
     for (; costs->m && each < list + MOST_TILES; costs++) {
-        if (thins && is_needlessly_tall(of, costs->m)) continue;
+        if (thins && (is_needlessly_tall(of, costs->m) || is_needlessly_wide(of, costs->n)))
+            continue;
         each->m = costs->m, each->n = costs->n, each->k = (costs->k_bytes >> size_bits) * depth;
         each->k_block_cycles = costs->k_block_cycles * depth;
         const double doubt = pins ? pin_edges(each, wanted->values) : 1;

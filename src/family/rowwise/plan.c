@@ -76,6 +76,21 @@ static void stream_long_rows(const row_space *space, const target *gpu, tile *ch
         &(row_groups){.threads = THREADS, .unroll = UNROLL, .group = THREADS, .splits = splits});
 }
 
+/* Whether a thread should have the registers to read its weights together with its row. The planner
+ * gives three vectors only to rows within a warp. Four are worth it where several reductions would
+ * come between those reads, and no later wave of threads hides the wait. */
+static bool wants_registers(const row_space *space, const row_layout *layout,
+                            const row_groups *groups) {
+    const spec *op = space->call->spec;
+    const rowwise_settings *settings = rowwise_of(op);
+    if (groups->threads > MAX_THREADS / 2 || layout->transposes) return false;
+    const bool has_weights = __builtin_popcount(settings->reduced_inputs) < op->input_count;
+    return groups->unroll == 3 ||
+           (groups->unroll == 4 && settings->count > 1 && has_weights && !layout->ragged &&
+            !layout->across && layout->vectors <= 4L * groups->group &&
+            layout->planned_groups <= RESIDENT_THREADS / groups->group);
+}
+
 bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
     row_axes axes;
     row_space space;
@@ -90,9 +105,7 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
                            .brief = rowwise_of(bound->spec)->count == 1,
                            .transposes = true};
     if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups)) return false;
-    /* The planner gives three vectors only to rows within a warp, which can use more registers. */
-    if (groups.unroll == 3 && groups.threads <= MAX_THREADS / 2 && !layout.transposes)
-        groups.most_threads = MAX_THREADS / 2;
+    if (wants_registers(&space, &layout, &groups)) groups.most_threads = MAX_THREADS / 2;
     if (!rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &groups))
         return false;
     STEP_CONSTANTS(made, ROWWISE_CONSTANTS, .HELD = made->tile.kernel == KERNEL_HELD);

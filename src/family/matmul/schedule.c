@@ -221,8 +221,6 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     const fitted_numbers *fitted = of->fitted;
     const arch_facts *arch = of->arch;
     const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
-    const double multicast =
-        lesser(lesser(fitted->long_multicast_cycles, fitted->short_multicast_cycles), 0);
     const int calls = wanted->kernel == KERNEL_WGMMA ? count_costly_calls(work) : 0;
     const int size_bits = __builtin_ctz((unsigned)size);
     const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
@@ -235,7 +233,6 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         each->k_block_cycles = costs->k_block_cycles * depth;
         const double doubt = pins ? pin_edges(each, wanted->values) : 1;
         const int m = each->m, n = each->n, k = each->k;
-        const int64_t rows_of_tiles = likely_tile_rows(work, work->m, m);
         if (wanted->kernel == KERNEL_MMA && size == 8)
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
@@ -245,20 +242,27 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);
-        const int64_t columns = divide_up(work->n, n),
-                      blocks = rows_of_tiles * columns * work->batches;
+        each->down = likely_tile_rows(work, work->m, m), each->across = divide_up(work->n, n);
+        each->blocks = each->down * each->across * work->batches;
         /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
-        if (thins && wgmma_swaps(m) && is_long_run(of, blocks)) continue;
-        each->blocks = blocks;
-        each->has_odd_rows = of->is_dense && rows_of_tiles > 1 && rows_of_tiles % 2;
-        const double halved = greater(columns > 1 ? of->doubling_cycles[A] : 0,
-                                      rows_of_tiles > 1 ? of->doubling_cycles[B] : 0);
-        each->multicast_gain = greater(halved - fitted->multicast_start_cycles, 0);
-        each->least_cycles = least_cycles(of, each, blocks, each->k_block_cycles + multicast) +
-                             rereading_cycles(of, rows_of_tiles, columns) - each->multicast_gain;
+        if (thins && wgmma_swaps(m) && is_long_run(of, each->blocks)) continue;
+        each->least_cycles = rough_least_cycles(of, each);
+        each->is_rough = true;
         each++;
     }
     return (int)(each - list);
+}
+
+static double tighten_bound(const model *of, candidate *each) {
+    if (!each->is_rough) return each->least_cycles;
+    const double halved = greater(each->across > 1 ? of->doubling_cycles[A] : 0,
+                                  each->down > 1 ? of->doubling_cycles[B] : 0);
+    each->is_rough = false;
+    each->multicast_gain = greater(halved - of->fitted->multicast_start_cycles, 0);
+    each->least_cycles =
+        least_cycles(of, each, each->blocks, each->k_block_cycles + of->multicast_cycles) +
+        rereading_cycles(of, each->down, each->across) - each->multicast_gain;
+    return each->least_cycles;
 }
 
 static double a_row_bytes(const problem *work) {
@@ -308,6 +312,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }
+    of.multicast_cycles = lesser(
+        lesser(arch->fitted->long_multicast_cycles, arch->fitted->short_multicast_cycles), 0);
     of.half_sums_cycles = (double)(work->batches * work->m * work->n) * accumulator_size(work) /
                           (2 * arch->fitted->cluster_sum_bytes_a_cycle);
     *best = (schedule){.cycles = INFINITY};
@@ -321,7 +327,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         candidate *next = NULL;
         double least = best->cycles * worth;
         for (candidate *each = list; each < end; each++)
-            if (each->least_cycles < least) least = (next = each)->least_cycles;
+            if (each->least_cycles < least && tighten_bound(&of, each) < least)
+                least = (next = each)->least_cycles;
         if (!next) return best->cycles < INFINITY ? NULL : obstacle;
         next->least_cycles = INFINITY;
         const char *reason = offer_tile(&of, next, wanted, size);

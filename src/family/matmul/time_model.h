@@ -9,11 +9,12 @@
 /* A row of the kernel's table of tiles, with the values that the call pins. */
 typedef struct candidate {
     int m, n, k;
-    int64_t blocks, k_blocks;           /* of the whole problem, with no cluster or split */
+    int64_t down, across, blocks; /* of the whole problem, with no cluster or split */
+    int64_t k_blocks;
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
-    bool has_odd_rows;                  /* of a dense product's tiles, and more than one */
     double multicast_gain;              /* the most that a cluster of two saves on rereading */
+    bool is_rough; /* so far, its bound counts no reading, and it has no gain */
 } candidate;
 
 /* The search for one problem's schedule. */
@@ -33,6 +34,7 @@ typedef struct model {
     double a_row_bytes;        /* of memory; windows overlap, and so take less than their k */
     double reading_cycles;     /* of the whole problem */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
+    double multicast_cycles;   /* the least that multicast adds to a k-block: 0 or less */
     double half_sums_cycles;   /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */
@@ -131,7 +133,8 @@ static inline double cached_load_cycles(const model *of, int64_t blocks, bool cl
     const int64_t bits =
         min_i64(config->m / config->cluster_n, of->work->m) * factor_bits(of->work, A) +
         (int64_t)config->n / config->cluster_m * factor_bits(of->work, B);
-    const double shared = clustered ? 0 : of->tried->has_odd_rows ? 0.5 : 1;
+    const int64_t down = of->tried->down;
+    const double shared = clustered ? 0 : of->is_dense && down > 1 && down % 2 ? 0.5 : 1;
     return (double)(blocks * bits * config->k) / 8 /
            (shared * fitted->lone_cached_bytes_a_cycle +
             (1 - shared) * fitted->cached_bytes_a_cycle);
@@ -223,6 +226,19 @@ least_cycles(const model *of, const candidate *each, int64_t blocks, double k_bl
     if (of->may_have_tail && waves > 1)
         least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);
     return least - 1; /* for rounding */
+}
+
+/* A looser bound than that, at a third of the cost: it leaves out the reading. */
+static inline double rough_least_cycles(const model *of, const candidate *each) {
+    const double multiplying =
+        (double)each->k_blocks * (each->k_block_cycles + of->multicast_cycles);
+    const int64_t waves = divide_up(each->blocks, of->sm_count);
+    const bool one_kernel = 2 * each->blocks <= of->sm_count || of->pinned_splits > 1;
+    return lesser(effective_waves(of, each->blocks, waves) * multiplying +
+                      (double)(waves - 1) * each->tile_cycles,
+                  (double)each->blocks * of->sm_share * multiplying +
+                      (one_kernel ? 0 : of->fitted->kernel_cycles)) +
+           each->tile_cycles - 2;
 }
 
 /* For a k-block that takes so long in a lone block. */

@@ -49,7 +49,7 @@ const tile_form whole_row_tiles = {
                SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2, 4, 8)},
 };
 
-enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
+enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32, RESIDENT_THREADS = 200000 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
  * leaves it 80, and the leanest kernels hold twice as much in those. */
 enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512, FEW_ROWS = 128 };

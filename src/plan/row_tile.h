@@ -37,8 +37,6 @@ void row_tile_record(tile *chosen, const row_groups *groups);
 enum { KERNEL_HELD = GENERAL_KERNEL + 1, KERNEL_PASSES };
 extern const tile_form whole_row_tiles;
 
-enum { RESIDENT_THREADS = 200000 }; /* about as many of their threads as a GPU runs at once */
-
 /* What a kernel asks of a thread's registers. */
 typedef struct row_load {
     int values;      /* numbers kept for each element held */

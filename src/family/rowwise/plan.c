@@ -78,17 +78,18 @@ static void stream_long_rows(const row_space *space, const target *gpu, tile *ch
 
 /* Whether a thread should have the registers to read its weights together with its row. The planner
  * gives three vectors only to rows within a warp. Four are worth it where several reductions would
- * come between those reads, and no later wave of threads hides the wait. */
+ * come between those reads, and the call takes at most two waves of such threads. */
 static bool wants_registers(const row_space *space, const row_layout *layout,
-                            const row_groups *groups) {
+                            const row_groups *groups, const target *gpu) {
     const spec *op = space->call->spec;
     const rowwise_settings *settings = rowwise_of(op);
     if (groups->threads > MAX_THREADS / 2 || layout->transposes) return false;
     const bool has_weights = __builtin_popcount(settings->reduced_inputs) < op->input_count;
     return groups->unroll == 3 ||
-           (groups->unroll == 4 && settings->count > 1 && has_weights && !layout->ragged &&
-            !layout->across && layout->vectors <= 4L * groups->group &&
-            layout->planned_groups <= RESIDENT_THREADS / groups->group);
+           (groups->unroll == 4 && layout->width == 4 && groups->threads <= MAX_THREADS / 4 &&
+            settings->count > 1 && has_weights && !layout->ragged && !layout->across &&
+            layout->vectors <= 4L * groups->group &&
+            layout->planned_groups <= MAX_THREADS * usual_sm_count(gpu) / groups->group);
 }
 
 bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
@@ -105,7 +106,7 @@ bool rowwise_plan(const call *bound, const target *gpu, plan *made) {
                            .brief = rowwise_of(bound->spec)->count == 1,
                            .transposes = true};
     if (!whole_rows_choose(&space, gpu, load, made, &layout, &groups)) return false;
-    if (wants_registers(&space, &layout, &groups)) groups.most_threads = MAX_THREADS / 2;
+    if (wants_registers(&space, &layout, &groups, gpu)) groups.most_threads = MAX_THREADS / 2;
     if (!rows_add_step(made, &strategies[made->tile.kernel], &space, &layout, &groups))
         return false;
     STEP_CONSTANTS(made, ROWWISE_CONSTANTS, .HELD = made->tile.kernel == KERNEL_HELD);

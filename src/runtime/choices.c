@@ -81,6 +81,20 @@ static choice *take_match(choice_table *table, choice_slot *set, const signature
     return NULL;
 }
 
+/* The oldest choice has left the processor's caches. This brings back what a usual plan writes,
+ * while the planner is still deciding. */
+static void prefetch_plan(const plan *made) {
+    enum { LINE = 64, USUAL_BINDINGS = 8, USUAL_PARAMETER_BYTES = 1536 };
+    const void *const spans[][2] = {
+        {made, made->steps + 1},
+        {made->maps, made->bindings + USUAL_BINDINGS},
+        {made->map_addresses, made->parameters + USUAL_PARAMETER_BYTES},
+    };
+    for (size_t i = 0; i < COUNT_OF(spans); i++)
+        for (const char *at = spans[i][0]; at < (const char *)spans[i][1]; at += LINE)
+            __builtin_prefetch(at, 1);
+}
+
 static choice *take_oldest(choice_table *table, choice_slot *set, const signature *key) {
     const uint32_t now = atomic_fetch_add_explicit(&table->clock, 1, memory_order_relaxed);
     choice_slot *oldest = NULL;
@@ -93,6 +107,7 @@ static choice *take_oldest(choice_table *table, choice_slot *set, const signatur
     }
     if (!oldest || !try_lock(oldest)) return NULL;
     choice *taken = &table->choices[oldest - table->slots];
+    prefetch_plan(&taken->plan);
     memcpy(&taken->key, key, offsetof(signature, words) + key->count * sizeof *key->words);
     POKE(oldest->last_use, now);
     return taken;

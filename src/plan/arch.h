@@ -32,7 +32,7 @@ typedef struct arch_facts {
 extern const arch_facts arch_table[];
 
 /* The row of this architecture, or else of the newest one before it. */
-const arch_facts *arch_facts_of(int arch);
+__attribute__((const)) const arch_facts *arch_facts_of(int arch);
 
 /* How many clusters of this size run at once, where so many blocks share an SM. A cluster of more
  * than two blocks lies within one GPC, and leaves idle the SMs there that make no whole cluster. */

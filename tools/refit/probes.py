@@ -127,6 +127,14 @@ def cluster_sums(gpu: Gpu) -> Probe:
     return {"cluster_sum_cycles": [constant], "cluster_sum_bytes_a_cycle": [0.5 / each_byte]}
 
 
+def overlap(gpu: Gpu) -> Probe:
+    """The same tiles take just under half of the SMs, and then just over half."""
+    under = gpu.sm_count // 4
+    tile = pinned(gpu, 128, 128)
+    times = yield [linear(256, across * 128, 16 * LINE, tile) for across in (under, under + 1)]
+    return {"overlap_cycles": [max(times[1] - times[0], 0)]}
+
+
 def cached_loads(gpu: Gpu) -> Probe:
     """Tiles that load more than they multiply fill the GPU, in pairs of splits and then alone."""
     (down, across), blocks = gpu.grid(1), [24, 72]
@@ -394,6 +402,7 @@ HOPPER_PROBES: list[Maker] = [
     short_multicast,
     clusters_of_four,
     cluster_sums,
+    overlap,
     cached_loads,
     rereading,
     unaligned_stores,

@@ -2,8 +2,6 @@
 #include "family/matmul/hopper.h"
 #include "templates/matmul/quantized_wgmma_params.h"
 
-#include <math.h>
-
 enum { STEP_K = MMA_K_BYTES / 2 }; /* of one wgmma */
 
 static const strategy mixed = {"mixed_wgmma",        "matmul/mixed_wgmma.cu",
@@ -106,16 +104,16 @@ static double work_cycles(const problem *work, const fitted_numbers *fitted, int
     const int products = 1 + (of->tensors[OFFSET] != 0);
     const int promotions = promotes(&how) ? products * k / how.group_k : 0;
     /* A narrower wgmma is no faster, since it reads the same registers. */
-    const double multiplying = products * WGMMA_M * fmax(m, 32) * k / HALF_PRODUCTS_A_CYCLE;
+    const double multiplying = products * WGMMA_M * greater(m, 32) * k / HALF_PRODUCTS_A_CYCLE;
     const double decode = steps * decoding[of->format], promoting = promotions * m / 2.0;
     const double issuing = decode + promoting;
     const double alone = multiplying + issuing + promotions * WGMMA_LATENCY;
     /* The longer the wgmmas, the more instructions they hide. */
-    const double exposed = fitted->exposed_issue_share * fmin(issuing / multiplying, 1);
-    const double together = fmax(multiplying, issuing) + exposed * fmin(multiplying, issuing);
+    const double exposed = fitted->exposed_issue_share * lesser(issuing / multiplying, 1);
+    const double together = greater(multiplying, issuing) + exposed * lesser(multiplying, issuing);
     /* With this many sums, the compiler has no registers left to decode ahead. */
     const double crowding = promotions && m > 144 ? fitted->crowded_sums_factor : 1;
-    return crowding * fmax(alone, consumers * together);
+    return crowding * greater(alone, consumers * together);
 }
 
 static double load_cycles(const problem *work, const tile_config *config,

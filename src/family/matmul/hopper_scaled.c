@@ -3,8 +3,6 @@
 #include "family/matmul/hopper.h"
 #include "templates/matmul/quantized_wgmma_params.h"
 
-#include <math.h>
-
 static const strategy scaled = {"scaled_wgmma",        "matmul/scaled_wgmma.cu",
                                 "matmul_scaled_wgmma", quantized_slots,
                                 .pdl = true,           .arch_specific = true};
@@ -111,7 +109,7 @@ static double work_cycles(const problem *work, const fitted_numbers *fitted, int
     const double turns = (double)(m * n * k) / (consumers * WGMMA_M * columns * group_k);
     /* The wgmmas take about as long to start as to end, and so does passing a turn. */
     const double waiting = (consumers > 1 ? 3 : 2) * WGMMA_LATENCY;
-    return turns * fmax(multiplying + waiting + promoting, consumers * promoting);
+    return turns * greater(multiplying + waiting + promoting, consumers * promoting);
 }
 
 static double load_cycles(const problem *work, const tile_config *config,

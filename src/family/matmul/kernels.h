@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+/* For the models of time, where fmin and fmax would each cost a call. */
+static inline double lesser(double a, double b) { return a < b ? a : b; }
+static inline double greater(double a, double b) { return a > b ? a : b; }
+
 enum {
     KERNEL_CORES = GENERAL_KERNEL + 1,
     KERNEL_MMA,

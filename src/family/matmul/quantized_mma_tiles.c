@@ -44,8 +44,6 @@ typedef struct model {
     int code_bytes, table_words; /* of one k-block */
 } model;
 
-static double greater(double a, double b) { return a > b ? a : b; }
-
 /* For 8 codes, as device/decode.cu has them. */
 static int decode_instructions(const problem *work, int side, const arch_facts *arch) {
     enum { FIRST_FP8_ARCH = 89 };

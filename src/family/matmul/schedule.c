@@ -40,14 +40,14 @@ static double cluster_loads(const model *of, int64_t blocks) {
 }
 
 /* The blocks of a cluster lie down, across or both ways. Of the shapes whose blocks can each load
- * whole swizzle patterns, it takes the one with the fewest waves, and then the least loads. Rows
- * that are gathered cannot be shared. Gives the count of blocks. */
+ * whole swizzle patterns, it takes the one with the fewest waves, or the most room to split k, and
+ * then the least loads. Rows that are gathered cannot be shared. Gives the count of blocks. */
 static int64_t shape_cluster(model *of, int cluster) {
     enum { SWIZZLE_ROWS = 8 };
     const problem *work = of->work;
     tile_config *config = &of->plain.config;
     const bool two_down = work->matrices[A].gathered || (work->routing && cluster > 2);
-    int64_t blocks = 0, least_waves = INT64_MAX;
+    int64_t blocks = 0, least_rank = INT64_MAX;
     double least_loads = 0;
     int best = cluster == 1 ? 1 : 2;
     for (int down = cluster; down > 0 && cluster > 1 && !two_down; down /= 2) {
@@ -56,10 +56,12 @@ static int64_t shape_cluster(model *of, int cluster) {
             continue;
         config->cluster_m = down, config->cluster_n = across;
         const int64_t own = count_blocks(of, work->m, work->n);
-        const int64_t waves = divide_up(own, blocks_at_once(of, cluster));
+        const int64_t rank = of->is_dense && own <= of->sm_count / 2
+                                 ? -(of->sm_count / own)
+                                 : divide_up(own, blocks_at_once(of, cluster));
         const double loads = cluster_loads(of, own);
-        if (waves < least_waves || (waves == least_waves && loads < least_loads))
-            best = down, blocks = own, least_waves = waves, least_loads = loads;
+        if (rank < least_rank || (rank == least_rank && loads < least_loads))
+            best = down, blocks = own, least_rank = rank, least_loads = loads;
     }
     config->cluster_m = best, config->cluster_n = cluster / best;
     return blocks ? blocks : count_blocks(of, work->m, work->n);
@@ -114,8 +116,32 @@ static void offer_tail(model *of, int64_t blocks, int side) {
 
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
     of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
-    return least_cycles(of, of->tried, blocks, of->k_block_cycles) + of->rereading_cycles <
+    return least_cycles(of, of->tried, blocks, of->k_block_cycles) + cluster_cycles(of) <
            of->best->cycles;
+}
+
+/* Those that one cluster adds up, from the most down. */
+static void offer_cluster_splits(model *of, int64_t blocks, int most) {
+    for (int splits = most; splits > 1; splits--) {
+        const double least = least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles) +
+                             cluster_cycles(of);
+        if (least - overlapped_cycles(of, 2 * blocks) >= of->best->cycles) return;
+        const double more_sums = of->half_sums_cycles * (splits - 2) / (double)(splits * blocks);
+        if (least + more_sums - overlapped_cycles(of, splits * blocks) < of->best->cycles)
+            offer_split(of, blocks, splits);
+    }
+}
+
+/* Those that fill whole waves, and are too many for a cluster. A second kernel adds them up. */
+static void offer_wave_splits(model *of, int64_t blocks, int most_in_cluster) {
+    if (of->most_waves_split * of->sm_count < 2 * blocks ||
+        spread_cycles(of, of->tried, blocks, of->k_block_cycles) + of->fitted->finish_cycles +
+                cluster_cycles(of) - of->overlap_cycles >
+            of->best->cycles)
+        return;
+    for (int waves = 1; waves <= of->most_waves_split; waves++)
+        if (waves * of->sm_count / blocks > max_i64(most_in_cluster, 1))
+            offer_split(of, blocks, waves * of->sm_count / blocks);
 }
 
 /* Says whether a larger cluster may do better: sharing loads helps only a long run of tiles, a
@@ -143,18 +169,14 @@ static bool offer_cluster(model *of, int cluster) {
     const bool waits = loading > of->tried->k_block_cycles;
     if (waits && !may_beat_best(of, loading, cluster, blocks)) return true;
 
-    offer_split(of, blocks, max_i64(pinned, 1));
-    for (int waves = 1; !pinned && cluster < 4 && waves <= of->most_waves_split; waves++)
-        if (waves * of->sm_count >= 2 * blocks)
-            offer_split(of, blocks, waves * of->sm_count / blocks);
     const int most_splits = kernel->can_sum_in_cluster && !pinned
                                 ? (int)min_i64(of->cluster_limit / cluster, of->sm_count / blocks)
                                 : 1;
-    for (int splits = most_splits; splits > 1; splits--) {
-        const double least = least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles);
-        if (least + of->rereading_cycles >= of->best->cycles) break;
-        offer_split(of, blocks, splits);
-    }
+    offer_cluster_splits(of, blocks, most_splits);
+    const double unsplit = (1 - of->idle_refund) * (double)of->tried->k_blocks * of->k_block_cycles;
+    if (pinned || unsplit - of->overlap_cycles < of->best->cycles)
+        offer_split(of, blocks, max_i64(pinned, 1));
+    if (!pinned && cluster < 4) offer_wave_splits(of, blocks, most_splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
     return waits || long_run || of->tried->multicast_gain > 0 ||
@@ -236,9 +258,6 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         if (wanted->kernel == KERNEL_MMA && size == 8)
             each->k_block_cycles =
                 greater(each->k_block_cycles, doubt * m * n * k / arch->f64_mma_rate);
-        if (of->kernel->work_cycles)
-            each->k_block_cycles =
-                greater(each->k_block_cycles, of->kernel->work_cycles(work, fitted, m, n, k));
         each->tile_cycles = costs->tile_cycles;
         if (calls) each->tile_cycles += calls * function_cycles(work, fitted, m, n);
         each->k_blocks = divide_up(work->k, k);
@@ -258,6 +277,10 @@ static double tighten_bound(const model *of, candidate *each) {
     const double halved = greater(each->across > 1 ? of->doubling_cycles[A] : 0,
                                   each->down > 1 ? of->doubling_cycles[B] : 0);
     each->is_rough = false;
+    if (of->kernel->work_cycles)
+        each->k_block_cycles =
+            greater(each->k_block_cycles,
+                    of->kernel->work_cycles(of->work, of->fitted, each->m, each->n, each->k));
     each->multicast_gain = greater(halved - of->fitted->multicast_start_cycles, 0);
     each->least_cycles =
         least_cycles(of, each, each->blocks, each->k_block_cycles + of->multicast_cycles) +
@@ -309,6 +332,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     of.is_dense = kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window;
     if (of.is_dense) {
         const double share = arch->fitted->reread_share;
+        /* With fewer rows, reading the weight needs the SMs. */
+        if (work->m >= WGMMA_M) of.overlap_cycles = arch->fitted->overlap_cycles;
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }

@@ -14,7 +14,7 @@ typedef struct candidate {
     double k_block_cycles, tile_cycles; /* the former for a k-block that waits for no load */
     double least_cycles;                /* that any of its schedules takes; infinity once tried */
     double multicast_gain;              /* the most that a cluster of two saves on rereading */
-    bool is_rough; /* so far, its bound counts no reading, and it has no gain */
+    bool is_rough; /* until its bound is tightened, it lacks that and the kernel's work_cycles */
 } candidate;
 
 /* The search for one problem's schedule. */
@@ -35,6 +35,7 @@ typedef struct model {
     double reading_cycles;     /* of the whole problem */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
     double multicast_cycles;   /* the least that multicast adds to a k-block: 0 or less */
+    double overlap_cycles;     /* as the fitted number, but 0 unless the product is dense */
     double half_sums_cycles;   /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */
@@ -45,9 +46,6 @@ typedef struct model {
     const candidate *winner;
     schedule *best;
 } model;
-
-static inline double lesser(double a, double b) { return a < b ? a : b; }
-static inline double greater(double a, double b) { return a > b ? a : b; }
 
 static inline int64_t blocks_at_once(const model *of, int64_t cluster) {
     return cluster <= 2 ? of->sm_count : cluster * arch_clusters_at_once(of->arch, (int)cluster, 1);
@@ -155,6 +153,11 @@ static inline bool is_long_run(const model *of, int64_t blocks) {
     return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
 }
 
+/* Where a grid leaves half of the SMs idle, the next kernel's blocks start up beside it. */
+static inline double overlapped_cycles(const model *of, int64_t blocks) {
+    return 2 * blocks <= of->sm_count ? of->overlap_cycles : 0;
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks,
                                   int64_t splits) {
@@ -185,7 +188,14 @@ static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t
     return with_reading(of, of->tried, busy, reading) +
            of->rereading_cycles * (whole ? 1 : (double)(m * n) / (double)(work->m * work->n)) +
            summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
-           (multicasts ? fitted->multicast_start_cycles : 0);
+           (multicasts ? fitted->multicast_start_cycles : 0) -
+           (whole ? overlapped_cycles(of, blocks * splits) : 0);
+}
+
+/* What the cluster that is being tried adds to any of its schedules. */
+static inline double cluster_cycles(const model *of) {
+    return of->rereading_cycles +
+           (of->plain.tile.values[AT_CLUSTER] > 1 ? of->fitted->multicast_start_cycles : 0);
 }
 
 /* For splits that are one wave of clusters. Fewer splits take no less. */
@@ -199,6 +209,17 @@ static inline double least_split_cycles(const model *of, const candidate *each, 
            of->fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks;
 }
 
+/* If the blocks' work could be spread evenly over the SMs. */
+static inline double spread_cycles(const model *of, const candidate *each, int64_t blocks,
+                                   double k_block_cycles) {
+    const double share = (double)blocks * of->sm_share;
+    return with_reading(of, each,
+                        greater(share * (double)each->k_blocks, 1 - of->idle_refund) *
+                                k_block_cycles +
+                            greater(share, 1) * each->tile_cycles,
+                        of->reading_cycles);
+}
+
 /* No split or tail brings the time of so many blocks below this. A launch of a new shape pays for
  * the search, and this spares it most tiles and clusters. Unsplit, the blocks take whole waves.
  * With a second kernel, their work is at best spread evenly. */
@@ -208,21 +229,21 @@ least_cycles(const model *of, const candidate *each, int64_t blocks, double k_bl
     const int64_t waves = blocks <= of->sm_count ? 1 : divide_up(blocks, of->sm_count);
     const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
                            (double)waves * each->tile_cycles;
-    const double spread =
-        with_reading(of, each,
-                     greater(share * k_blocks, 1 - of->idle_refund) * k_block_cycles +
-                         greater(share, 1) * each->tile_cycles,
-                     of->reading_cycles);
+    const double spread = spread_cycles(of, each, blocks, k_block_cycles);
     double least =
         with_reading(of, each, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
-    if (of->pinned_splits) return (of->pinned_splits > 1 ? lesser(least, spread) : least) - 1;
+    const double overlapped = overlapped_cycles(of, blocks);
+    least -= overlapped;
+    if (of->pinned_splits)
+        return (of->pinned_splits > 1 ? lesser(least, spread - overlapped) : least) - 1;
     if (2 * share <= of->most_waves_split)
-        least = lesser(least, spread + of->fitted->finish_cycles);
+        least = lesser(least, spread + of->fitted->finish_cycles - overlapped);
     if (2 * blocks <= of->sm_count && of->kernel->can_sum_in_cluster)
         least =
             lesser(least, least_split_cycles(of, each, blocks,
                                              (int)min_i64(of->sm_count / blocks, PORTABLE_CLUSTER),
-                                             k_block_cycles));
+                                             k_block_cycles) -
+                              overlapped_cycles(of, 2 * blocks));
     if (of->may_have_tail && waves > 1)
         least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);
     return least - 1; /* for rounding */
@@ -238,7 +259,7 @@ static inline double rough_least_cycles(const model *of, const candidate *each) 
                       (double)(waves - 1) * each->tile_cycles,
                   (double)each->blocks * of->sm_share * multiplying +
                       (one_kernel ? 0 : of->fitted->kernel_cycles)) +
-           each->tile_cycles - 2;
+           each->tile_cycles - overlapped_cycles(of, each->blocks) - 2;
 }
 
 /* For a k-block that takes so long in a lone block. */

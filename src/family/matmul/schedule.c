@@ -13,6 +13,10 @@ enum {
 /* Of the best time so far: the model cannot tell smaller gains. Where memory sets the pace, many
  * tiles come that near, so each that is tried there must promise more than the last. */
 #define WORTH_TRYING 0.985
+/* Each shape of cluster is one more kernel to compile. So a shape that reaches across must come
+ * under these shares: of the loads of the shape before it, and of the best time so far. */
+#define ACROSS_LOADS 0.985
+#define ACROSS_TIME 0.997
 
 static int64_t count_blocks(const model *of, int64_t m, int64_t n) {
     const tile_config *config = &of->plain.config;
@@ -60,11 +64,16 @@ static int64_t shape_cluster(model *of, int cluster) {
                                  ? -(of->sm_count / own)
                                  : divide_up(own, blocks_at_once(of, cluster));
         const double loads = cluster_loads(of, own);
-        if (rank < least_rank || (rank == least_rank && loads < least_loads))
+        if (rank < least_rank || (rank == least_rank && loads < ACROSS_LOADS * least_loads))
             best = down, blocks = own, least_rank = rank, least_loads = loads;
     }
     config->cluster_m = best, config->cluster_n = cluster / best;
     return blocks ? blocks : count_blocks(of, work->m, work->n);
+}
+
+/* Only the dense kernel has so many tiles that their count matters. */
+static double with_margin(const model *of, double cycles) {
+    return of->is_dense && of->plain.config.cluster_n > 1 ? cycles * (1 / ACROSS_TIME) : cycles;
 }
 
 /* Earlier rows of the table win ties. */
@@ -81,7 +90,8 @@ static void take_as_best(model *of, double cycles) {
 
 static void offer_split(model *of, int64_t blocks, int64_t wanted) {
     const int64_t splits = useful_splits(of, min_i64(wanted, MOST_SPLITS));
-    const double cycles = count_cycles(of, of->work->m, of->work->n, blocks, splits);
+    const double cycles =
+        with_margin(of, count_cycles(of, of->work->m, of->work->n, blocks, splits));
     if (!beats_best(of, cycles) || blocks * splits > MAX_BLOCKS / 2) return;
     take_as_best(of, cycles);
     of->best->config.splits = splits;
@@ -100,12 +110,12 @@ static void offer_tail(model *of, int64_t blocks, int side) {
                   tail_blocks = blocks - lines * line_blocks;
     if (start == 0 || rest <= 0 || 2 * tail_blocks > of->sm_count) return;
     const int64_t splits = useful_splits(of, min_i64(of->sm_count / tail_blocks, MOST_TAIL_SPLITS));
-    const double cycles = (of->fitted->kernel_cycles +
-                           count_cycles(of, side == A ? start : work->m,
-                                        side == B ? start : work->n, blocks - tail_blocks, 1) +
-                           count_cycles(of, side == A ? rest : work->m, side == B ? rest : work->n,
-                                        tail_blocks, splits)) *
-                          of->fitted->tail_wave_factor;
+    const double both = of->fitted->kernel_cycles +
+                        count_cycles(of, side == A ? start : work->m, side == B ? start : work->n,
+                                     blocks - tail_blocks, 1) +
+                        count_cycles(of, side == A ? rest : work->m, side == B ? rest : work->n,
+                                     tail_blocks, splits);
+    const double cycles = with_margin(of, both * of->fitted->tail_wave_factor);
     if (!beats_best(of, cycles)) return;
     take_as_best(of, cycles);
     of->best->tail_side = side;

@@ -107,8 +107,8 @@ DEVICE void store_lanes(const Parameters &p, Stored<OUT> *out, Index column,
 }
 
 DEVICE Accum *partials_row(const Parameters &p, Index split, Index batch, Index row) {
-    return (Accum *)p.partials +
-           ((split * p.tiles.batches.value + batch) * p.m + row) * partials_pitch(p.n);
+    const auto batches = p.tiles.batches.value * p.tiles.interleaved.value;
+    return (Accum *)p.partials + ((split * batches + batch) * p.m + row) * partials_pitch(p.n);
 }
 
 // Two neighbouring sums, with what they need from memory. With ROTARY they are a pair, and are

@@ -6,6 +6,19 @@
 #include "matmul/subtile_copy.cu"
 #include "matmul/tma_coords.cu"
 
+// The registers in which a thread has the epilogue's inputs for two neighbouring outputs.
+template <int I = BIAS> DEVICE constexpr int pair_input_registers() {
+    if constexpr (I == INPUTS) {
+        return 0;
+    } else {
+        constexpr int SIZE = sizeof(Stored<I>);
+        constexpr int OWN = Tensor<I>::access == ACCESS_NONE || (EARLY_BIAS && I == BIAS) ? 0
+                            : Tensor<I>::access == ACCESS_ROW ? (SIZE + 1) / 2
+                                                              : (SIZE + 3) / 4 * 2;
+        return OWN + pair_input_registers<I + 1>();
+    }
+}
+
 // Takes a warp's rows of one tile after another: PARTS strips of 16 rows, 64 rows apart. The tensor
 // cores idle while it does, so the last HELD subtiles wait in registers, and leave one at a time
 // while the next tile is multiplied.
@@ -40,6 +53,13 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     static constexpr int HELD = SPLIT || ROLLED || !HOLDS || ROOM < 0 ? 0
                                 : ROOM < SUBTILES                     ? ROOM
                                                                       : SUBTILES;
+    // The registers that are left take the inputs of the first subtiles before the main loop.
+    static constexpr int INPUT_REGISTERS = OutSubtile::PAIRS * pair_input_registers();
+    static constexpr int INPUT_ROOM =
+        SPLIT || ROLLED || GATED || PINGPONG || STRIDED > TENSORS || !INPUT_REGISTERS
+            ? 0
+            : (SPARE_REGISTERS - WORKING_REGISTERS - HELD * SUBTILE_REGISTERS) / INPUT_REGISTERS;
+    static constexpr int EARLY = INPUT_ROOM < 0 ? 0 : INPUT_ROOM < SUBTILES ? INPUT_ROOM : SUBTILES;
     static constexpr bool IN_LINES =
         TRANSPOSED && transposes_in_lines(sizeof(Stored<OUT>), CLUSTER_K);
     static_assert(!TRANSPOSED || TMA_OUT, "only TMA stores the transpose");
@@ -49,7 +69,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     char (*buffers)[SUBTILE_BYTES];
     OutSubtile held[HELD + !HELD];
     OuterScales<PARTS> scales;
-    i64 batch;
+    Inputs<2, EARLY_BIAS> early[EARLY + !EARLY][OutSubtile::PAIRS];
+    i64 batch; // with VECTORS_OUT, each lane adds the offset of one of the warp's rows
     int phase, row, group_end, column, next = SUBTILES, turn = 0;
 
     static DEVICE int own_warp() { return threadIdx.x / WARP_THREADS % WARPGROUP_WARPS; }
@@ -64,10 +85,36 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         return first_column(index) * SUMS_AN_OUTPUT + (i / 2 * SUMS_AN_OUTPUT + j) * 8;
     }
 
-    // Before a tile's main loop. Inputs that have a value for every output, as a residual has,
-    // start towards the L2 cache, so that no subtile waits for memory.
+    // Of the thread's upper or lower row in a subtile.
+    DEVICE Offsets own_row(const Tile &tile, const Offsets &offsets, int first_row, int index,
+                           int half) const {
+        const int own =
+            first_row + index / PER_STRIP * WGMMA_M + half * 8 + threadIdx.x % WARP_THREADS / 4;
+        return row_offsets(p, tile, offsets, is_clipped(p, tile.batch, own) ? 0 : own);
+    }
+
+    static DEVICE int own_column(const Tile &tile, int index, int i, int j) {
+        return tile.column + first_sum(index, i, j) + int(threadIdx.x % 4 * 2);
+    }
+
+    // Before a tile's main loop.
     DEVICE void begin(const Tile &tile, int first_row) {
         scales.load(p, tile, first_row);
+        if constexpr (EARLY < SUBTILES) prefetch(tile, first_row);
+#pragma unroll
+        for (int index = 0; index < EARLY; index++) {
+            const Offsets offsets = batch_offsets(p, tile.batch);
+            const Offsets rows[] = {own_row(tile, offsets, first_row, index, 0),
+                                    own_row(tile, offsets, first_row, index, 1)};
+#pragma unroll
+            for (int i = 0; i < OutSubtile::PAIRS; i++)
+                early[index][i].take(p, rows[i % 2], own_column(tile, index, i, 0));
+        }
+    }
+
+    // Inputs that have a value for every output, as a residual has, start towards the L2 cache, so
+    // that no subtile waits for memory.
+    DEVICE void prefetch(const Tile &tile, int first_row) {
         const int lane = threadIdx.x % WARP_THREADS;
         for_each<BIAS + LINEAR, INPUTS>([&](auto tensor) {
             constexpr int I = tensor.value, LINE = LINE_BYTES / sizeof(Stored<I>);
@@ -78,14 +125,13 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
                     data<I>(p.arguments) + batch_offset<I>(p, tile.batch);
 #pragma unroll
                 for (int part = 0; part < PARTS; part++) {
-                    const int own_row = first_row + part * WGMMA_M + lane / 2;
+                    const int top = first_row + part * WGMMA_M + lane / 2;
 #pragma unroll
                     for (int first = 0; first < OUT_N; first += 2 * LINE) {
                         const int within = first + lane % 2 * LINE,
-                                  own_column = (tile.column >> GATED) + within;
-                        if (own_row < int(p.m) && within < OUT_N && own_column < out_columns(p))
-                            prefetch_l2(matrix + row_offset<I>(p, stored_row<A>(p, own_row)) +
-                                        own_column);
+                                  left = (tile.column >> GATED) + within;
+                        if (top < int(p.m) && within < OUT_N && left < out_columns(p))
+                            prefetch_l2(matrix + row_offset<I>(p, stored_row<A>(p, top)) + left);
                     }
                 }
             } else if constexpr (TRANSPOSED && Tensor<I>::access == ACCESS_GATHER) {
@@ -157,7 +203,7 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
             CLIPPED ? __ballot_sync(~0u, is_clipped(p, phase, top + threadIdx.x % SUBTILE_ROWS))
                     : 0};
         if constexpr (VECTORS_OUT) {
-            copy_vectors_out(p, batch, rows, left, buffer);
+            copy_vectors_out(p, batch, index / PER_STRIP * SUBTILE_ROWS, rows, left, buffer);
         } else if (sizeof(Stored<OUT>) > 1 && !is_nested<OUT> && !is_permuted<A> &&
                    out.columns.stride == 1 && column + OUT_N <= out_columns(p)) {
             constexpr int SERIES = BUFFERS == 2 ? OUT_N / OutSubtile::COLUMNS : 0;
@@ -203,10 +249,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
 
     DEVICE OutSubtile finish(const Tile &tile, const Offsets &offsets, int index,
                              const Sums &sums) const {
-        const int top = row + index / PER_STRIP * WGMMA_M + threadIdx.x % WARP_THREADS / 4;
-        const auto inside = [&](int own) { return is_clipped(p, tile.batch, own) ? 0 : own; };
-        const Offsets rows[] = {row_offsets(p, tile, offsets, inside(top)),
-                                row_offsets(p, tile, offsets, inside(top + 8))};
+        const Offsets rows[] = {own_row(tile, offsets, row, index, 0),
+                                own_row(tile, offsets, row, index, 1)};
         OutSubtile subtile;
 #pragma unroll
         for (int from = 0; from < OutSubtile::PAIRS; from += AT_ONCE) {
@@ -215,9 +259,10 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
             for (int i = from; i < from + AT_ONCE; i++)
 #pragma unroll
                 for (int j = 0; j < SUMS_AN_OUTPUT; j++)
-                    inputs[i - from][j].take(p, rows[i % 2],
-                                             tile.column + first_sum(index, i, j) +
-                                                 int(threadIdx.x % 4 * 2));
+                    if (EARLY > 0 && index < EARLY)
+                        inputs[i - from][j] = early[index][i];
+                    else
+                        inputs[i - from][j].take(p, rows[i % 2], own_column(tile, index, i, j));
 #pragma unroll
             for (int i = from; i < from + AT_ONCE; i++) {
                 Vector<Vector<Stored<OUT>, Inputs<2>::OUTPUTS>, SUMS_AN_OUTPUT> pair;
@@ -235,6 +280,11 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         const Offsets offsets = batch_offsets(p, tile.batch);
         batch = offsets.of[OUT], row = first_row, column = tile.column >> GATED;
         phase = tile.batch, group_end = rows_of<A>(p, tile);
+        if constexpr (VECTORS_OUT) {
+            const int lane = threadIdx.x % (PARTS * SUBTILE_ROWS);
+            const int own = row + lane / SUBTILE_ROWS * WGMMA_M + lane % SUBTILE_ROWS;
+            batch = row_offsets(p, tile, offsets, own).of[OUT];
+        }
         OutSubtile before;
 #pragma unroll(ROLLED ? 1 : SUBTILES)
         for (int index = 0; index < SUBTILES; index++) {

@@ -13,13 +13,15 @@ template <int HEIGHT> struct HaloLoader {
     const TensorMap &map;
     const Im2colParams &form;
     TmaCoord corners[PATCHES];
-    int column = 0, channel = 0, tap = 0; // of the filter
+    int origin, column = 0, channel = 0, tap = 0; // of the filter
 
     template <class P> DEVICE HaloLoader(const P &p, const Tile &tile) : map(p.maps[A]), form(p) {
         const Im2colAxis &across = form.im2col_axes[0], &down = form.im2col_axes[1];
         const int left = across.lower + across.first_offset + ((tile.batch & across.half) != 0);
         const int top = down.lower + ((tile.batch & down.half) != 0);
         const int group = divide(tile.batch, form.group_batches);
+        origin = (tile.batch & across.half ? 0 : across.early) +
+                 (tile.batch & down.half ? 0 : down.early);
 #pragma unroll
         for (int i = 0; i < PATCHES; i++) {
             int rest = stored_row<A>(p, tile.row + i * WGMMA_M);
@@ -39,7 +41,8 @@ template <int HEIGHT> struct HaloLoader {
         }
 #pragma unroll
         for (int row = 0; row < HEIGHT; row++) {
-            tap = (down.tap_step < 0 ? HEIGHT - 1 - row : row) * int(across.taps.value) + column;
+            tap = origin + (down.tap_step < 0 ? HEIGHT - 1 - row : row) * down.pitch +
+                  column * across.pitch;
             b.follow(*this);
             b.load(slab.b + row * TILE_N * LINE_BYTES, full);
         }

@@ -11,7 +11,7 @@ template <int AXES> struct Im2colLoader {
     const Im2colParams &form;
     int at[AXES + 2], offsets[AXES];
     int first_taps[AXES], first_offsets[AXES], first_channel; // of the tile's phase and group
-    int taps[AXES], tap, channel;                             // of the next slab, in B
+    int origin = 0, taps[AXES], tap, channel;                 // of the next slab, in B
 
     template <class P> DEVICE Im2colLoader(const P &p, const Tile &tile) : map(p.maps[A]), form(p) {
         int row = tile.row, phases = tile.batch, before = tile.k_begin;
@@ -23,6 +23,7 @@ template <int AXES> struct Im2colLoader {
             int later = divmod(phases, axis.phases) + axis.before;
             first_taps[d] = divmod(later, axis.phases);
             first_offsets[d] = axis.first_offset + later + ((tile.batch & axis.half) != 0);
+            origin += tile.batch & axis.half ? 0 : axis.early;
             const int passed = divmod(before, axis.taps); // by the splits before
             taps[d] = first_taps[d] + passed;
             offsets[d] = first_offsets[d] + passed * axis.tap_step;
@@ -35,10 +36,9 @@ template <int AXES> struct Im2colLoader {
     }
 
     DEVICE void number_tap() {
-        tap = 0;
+        tap = origin;
 #pragma unroll
-        for (int d = AXES - 1; d >= 0; d--)
-            tap = tap * int(form.im2col_axes[d].taps.value) + taps[d];
+        for (int d = 0; d < AXES; d++) tap += taps[d] * form.im2col_axes[d].pitch;
     }
 
     DEVICE void load(char *slab, u64 *full) const {

@@ -54,7 +54,7 @@ template <int I, int ROW_BYTES = LINE_BYTES, int PACKED = 1> struct OperandLoade
         const int z = rows[i].z + depth.z;
         if (I == B && GATED) return {k, 0, rows[i].inner / 2, z};
         return is_k_major<I> ? TmaCoord{k, rows[i].inner, z, tap}
-                             : TmaCoord{rows[i].inner, k, z, 0};
+                             : TmaCoord{rows[i].inner, k, z, tap};
     }
 
     DEVICE OperandLoader(const Parameters &p, const Tile &tile) {

@@ -146,7 +146,9 @@ typedef struct Im2colAxis {
     i32 first_offset, tap_step; // from a corner to its window's taps
     i32 half;                   // the bit of the batch that adds 1 to those offsets, or 0
     i32 before;
-    i32 long_phases, unused; // the later phases lack the last row
+    i32 long_phases;   // the later phases lack the last row
+    i32 pitch;         // from one tap to the next, along the last axis of B's tensor map
+    i32 early, unused; // what a batch without the bit `half` adds along that axis
 } Im2colAxis;
 
 typedef struct Im2colParams {

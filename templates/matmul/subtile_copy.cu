@@ -27,21 +27,19 @@ struct Written {
     DEVICE bool has(int r) const { return row + r < end && !(clipped >> r & 1); }
 };
 
-// For aligned rows: eight threads write each.
-DEVICE void copy_vectors_out(const Parameters &p, i64 batch, Written own, int column,
-                             char *buffer) {
+// For aligned rows: eight threads write each. Lane `first_lane` + r knows where row r starts.
+DEVICE void copy_vectors_out(const Parameters &p, i64 start, int first_lane, Written own,
+                             int column, char *buffer) {
     const int chunk = threadIdx.x % 8, first = threadIdx.x % WARP_THREADS / 8;
     column += chunk * (VECTOR_BYTES / sizeof(Stored<OUT>));
-    int rows[SUBTILE_ROWS / 4];
 #pragma unroll
-    for (int i = 0; i < SUBTILE_ROWS / 4; i++)
-        rows[i] = stored_row<A>(p, own.row + (own.has(first + 4 * i) ? first + 4 * i : 0));
-#pragma unroll
-    for (int i = 0; i < SUBTILE_ROWS / 4; i++)
-        if (own.has(first + 4 * i) && column < out_columns(p))
-            store_bits<VECTOR_BYTES>(
-                data<OUT>(p.arguments) + batch + row_offset<OUT>(p, rows[i]) + column,
-                *(Bits<VECTOR_BYTES> *)(buffer + swizzled(first + 4 * i, chunk)));
+    for (int i = 0; i < SUBTILE_ROWS / 4; i++) {
+        const int r = first + 4 * i;
+        const i64 row = __shfl_sync(~0u, start, first_lane + r);
+        if (own.has(r) && column < out_columns(p))
+            store_bits<VECTOR_BYTES>(data<OUT>(p.arguments) + row + column,
+                                     *(Bits<VECTOR_BYTES> *)(buffer + swizzled(r, chunk)));
+    }
 }
 
 // For any layout: the warp writes each row's run together, an element a thread.

@@ -114,6 +114,14 @@ static void the_usual_kernels_spill_nothing(void **state) {
     assert_int_equal(wasteful, 0);
 }
 
+/* Its kernels fill their spare registers with the residual. */
+static void products_with_a_residual_spill_nothing(void **state) {
+    (void)state;
+    const char *spec =
+        "{'kiln': 1, 'extends': 'linear', 'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip'}";
+    assert_int_equal(compile_op(spec, KILN_BF16, 90, SAMPLE_USUAL), 0);
+}
+
 #define QUANTIZED(factors) "{'kiln': 1, 'extends': 'linear', 'quantized': {" factors "}}"
 
 /* The first few take one or two architectures each, unless KILN_TEST_FULL is set. */
@@ -239,6 +247,7 @@ int main(int argc, char **argv) {
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_usual_kernels_spill_nothing),
+        cmocka_unit_test(products_with_a_residual_spill_nothing),
         cmocka_unit_test(the_usual_quantized_kernels_spill_nothing),
         cmocka_unit_test(the_usual_routed_kernels_spill_nothing),
         cmocka_unit_test(the_usual_convolutions_spill_nothing),

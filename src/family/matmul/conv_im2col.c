@@ -59,6 +59,47 @@ static bool describe_groups(implicit *of, int size, tensor_map *map) {
                     (as_channels || samples > 1 ? of->x.batch : of->x.group) * size);
 }
 
+/* For a weight whose k is one run of elements. */
+static void number_taps(implicit *of, problem *work) {
+    int64_t taps = 1;
+    for (int d = 0; d < MAX_SPATIAL; taps *= weight_taps(of, MAX_SPATIAL - 1 - d++))
+        of->form.im2col.im2col_axes[d].pitch = (int32_t)taps;
+    of->form.weight_taps = (Mode){taps, of->channels * work->matrices[B].size};
+    work->matrices[B].columns = layout_of(of->channels, 1);
+}
+
+/* Spares a copy of any other weight with its input or output channels last, such as that of a
+ * transposed convolution. Its taps lie whole numbers of some unit apart. */
+static bool map_weight(implicit *of, problem *work, const tile *wanted) {
+    const conv_strides stored = conv_strides_of(of->conv, B);
+    matrix weight = work->matrices[B];
+    if (weight.data.source == SOURCE_SCRATCH) return false;
+    int64_t unit = 0, reach = 0;
+    for (int d = 0; d < MAX_SPATIAL; d++) {
+        const int64_t size = of->conv->window.axes[d].size;
+        if (size > 1 && stored.spatial[d] <= 0) return false;
+        if (size > 1) unit = common_divisor(unit, stored.spatial[d]);
+        reach += (size - 1) * stored.spatial[d];
+        weight.data.offset -= early_taps(of, d) * stored.spatial[d] * weight.size;
+    }
+    if (unit == 0) unit = TMA_ALIGNMENT / weight.size;
+    weight.columns = layout_of(of->channels, stored.channel);
+    weight.batch = batch_layout(of, work->pool, &stored, AS_MAPPED_WEIGHT);
+    const bool takes_n_major = weight.size == 2 && wanted->values[AT_N] % WGMMA_M == 0;
+    if (!tma_takes_stride(unit * weight.size) || reach / unit >= INT32_MAX / 4 ||
+        !(takes_n_major || matrix_runs_along_rows(&weight)) || !wgmma_reads(&weight))
+        return false;
+    for (int d = 0; d < MAX_SPATIAL; d++) {
+        Im2colAxis *axis = &of->form.im2col.im2col_axes[MAX_SPATIAL - 1 - d];
+        const int64_t pitch = stored.spatial[d] / unit;
+        axis->pitch = weight_taps(of, d) > 1 ? (int32_t)(tap_spacing(of, d) * pitch) : 0;
+        axis->early = (int32_t)(early_taps(of, d) * pitch);
+    }
+    of->form.weight_taps = (Mode){reach / unit + 1, unit * weight.size};
+    work->matrices[B] = weight;
+    return true;
+}
+
 static bool will_use_wgmma(const problem *work, const target *gpu, const tile *wanted) {
     return has_wgmma(gpu) && suits_tensor_cores(work, gpu) && !problem_is_exact(work) &&
            (wanted->kernel ? is_wgmma(wanted->kernel)
@@ -86,12 +127,14 @@ bool try_im2col(implicit *of, problem *work, const target *gpu, plan *made) {
                       .im2col = true,
                       .walk.channels = (int16_t)line};
     if (!describe_axes(of, x->size, &map) || !describe_groups(of, x->size, &map)) return false;
-    if (weight->columns.count > 1 || weight->columns.inner.stride != 1 || !wgmma_reads(weight)) {
+    if (weight->columns.count == 1 && weight->columns.inner.stride == 1 && wgmma_reads(weight)) {
+        number_taps(of, work);
+    } else if (!map_weight(of, work, &made->tile)) {
         if (!worth_packing(work, KERNEL_WGMMA, B, made->tile.kernel)) return false;
         plan_pack(work, B, LINE_BYTES, made);
+        number_taps(of, work);
     }
     of->form.map = map;
-    of->form.channels = of->channels;
     of->form.im2col.tap_k = make_divisor(tap_k, false);
     work->k = taps * tap_k;
     if (of->uneven) made->tile.values[AT_SPLIT_K] = 1;

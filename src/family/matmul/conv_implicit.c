@@ -61,20 +61,17 @@ static bool lay_out_places(implicit *of) {
 
 /* ---- Layouts ---- */
 
-/* Each tensor's strides along an axis count towards one of the three. */
-typedef enum tensor_role { AS_INPUT, AS_WEIGHT, AS_OUTPUT } tensor_role;
-
 /* The halves come first, so that a kernel finds them in the batch's low bits. */
-static layout batch_layout(const implicit *of, mode_pool *pool, const conv_strides *strides,
-                           tensor_role role) {
+layout batch_layout(const implicit *of, mode_pool *pool, const conv_strides *strides,
+                    tensor_role role) {
     layout batch = layout_of(1, 0);
     for (int d = MAX_SPATIAL - 1; d >= 0; d--) {
-        const int64_t half = of->axes[d].phases / 2, steps[] = {1, -half, half};
+        const int64_t half = of->axes[d].phases / 2, steps[] = {1, -half, 0, half};
         if (of->axes[d].halved) layout_append(pool, &batch, 2, steps[role] * strides->spatial[d]);
     }
     for (int d = MAX_SPATIAL - 1; d >= 0; d--)
         layout_append(pool, &batch, of->axes[d].phases >> of->axes[d].halved,
-                      role == AS_INPUT || (role == AS_WEIGHT && of->uneven) ? 0
+                      role == AS_INPUT || (role != AS_OUTPUT && of->uneven) ? 0
                                                                             : strides->spatial[d]);
     layout_append(pool, &batch, of->conv->groups, strides->group);
     return batch;
@@ -83,8 +80,7 @@ static layout batch_layout(const implicit *of, mode_pool *pool, const conv_strid
 static void append_taps(const implicit *of, mode_pool *pool, layout *to,
                         const conv_strides *weight) {
     for (int d = MAX_SPATIAL - 1; d >= 0; d--)
-        layout_append(pool, to, weight_taps(of, d),
-                      (of->uneven ? 1 : of->axes[d].phases) * weight->spatial[d]);
+        layout_append(pool, to, weight_taps(of, d), tap_spacing(of, d) * weight->spatial[d]);
 }
 
 static void lay_out_weight(const implicit *of, problem *work) {
@@ -154,9 +150,11 @@ static void lay_out(implicit *of, problem *work) {
         work->batches *= of->axes[d].phases;
         work->k *= weight_taps(of, d);
         if (of->axes[d].halved)
-            work->matrices[B].data.offset += of->axes[d].phases / 2 * work->matrices[B].size *
-                                             conv_strides_of(conv, B).spatial[d];
+            work->matrices[B].data.offset +=
+                early_taps(of, d) * work->matrices[B].size * conv_strides_of(conv, B).spatial[d];
     }
+    /* Uneven phases that took turns would give some blocks all the deep ones. */
+    work->interleaved = work->batches > 1 && conv->groups == 1 && samples_in_rows && !of->uneven;
     lay_out_input(of, work, samples_in_rows);
     lay_out_weight(of, work);
     if (!samples_in_rows) layout_append(work->pool, &work->matrices[B].batch, conv->batch, 0);
@@ -300,11 +298,11 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
         pack_input(&of, &work, made);
         if (pads) pack_weight(&of, &work, made);
     }
+    if (!try_im2col(&of, &work, gpu, made) && of.uneven) return plan_pass_over(made, UNLIKE_PHASES);
     /* No kernel is quick to find a weight's elements through several modes along k. */
     if (work.matrices[B].columns.count > 1 && is_packable(&work) &&
         worth_packing(&work, KERNEL_CORES, B, made->tile.kernel > KERNEL_CORES))
         plan_pack(&work, B, LINE_BYTES, made);
-    if (!try_im2col(&of, &work, gpu, made) && of.uneven) return plan_pass_over(made, UNLIKE_PHASES);
     if (made->tile.kernel == KERNEL_HALO) return plan_halo(&of, &work, gpu, made);
     if (tile_is_empty(&made->tile) && plan_halo(&of, &work, gpu, made)) return true;
     made->passed_over = NULL;

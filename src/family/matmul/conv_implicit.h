@@ -31,6 +31,23 @@ static inline int64_t weight_taps(const implicit *of, int axis) {
     return of->uneven ? of->conv->window.axes[axis].size : of->axes[axis].taps;
 }
 
+/* How many of the filter's taps lie from one of B's to the next. */
+static inline int64_t tap_spacing(const implicit *of, int axis) {
+    return of->uneven ? 1 : of->axes[axis].phases;
+}
+
+/* The filter's tap at which the first phase starts. */
+static inline int64_t early_taps(const implicit *of, int axis) {
+    return of->axes[axis].halved ? of->axes[axis].phases / 2 : 0;
+}
+
+/* How a tensor's strides along an axis count. TMA takes no stride below 0, so a weight that it
+ * reads in place is AS_MAPPED_WEIGHT, and the loader finds the halves. */
+typedef enum tensor_role { AS_INPUT, AS_WEIGHT, AS_MAPPED_WEIGHT, AS_OUTPUT } tensor_role;
+
+layout batch_layout(const implicit *of, mode_pool *pool, const conv_strides *strides,
+                    tensor_role role);
+
 /* TMA takes as long for a short line as for a whole one, so it loads no pixels with fewer bytes of
  * a group's channels than this. */
 enum { LEAST_IM2COL_BYTES = 48 };

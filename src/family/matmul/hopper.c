@@ -186,9 +186,8 @@ static void set_operand_maps(plan *made, size_t at, size_t edge_at, problem *wor
                               : LINE_BYTES / which->size,
                     &map);
     if (windows) {
-        map.extents[3] = map.extents[0] / windows->channels;
-        map.extents[0] = windows->channels;
-        map.strides[2] = windows->channels * which->size;
+        map.extents[3] = windows->weight_taps.extent;
+        map.strides[2] = windows->weight_taps.stride;
     }
     map.swizzle_bytes = row_bytes;
     map.box[0] = row_bytes / which->size;

@@ -16,11 +16,11 @@ typedef struct window_form {
     window_modes rows, taps;
     WindowParams params; /* less those two */
     /* Where TMA loads the windows, which only the wgmma kernels can have it do. Each tap then takes
-     * whole lines of k, of which B holds only `channels`. */
+     * whole lines of k, and B's columns are the channels of one tap. */
     tensor_map map; /* less its pixels; otherwise it is all zeros */
     Im2colParams im2col;
-    int64_t channels;
-    bool clipped; /* as CLIPPED; such a product is not split */
+    Mode weight_taps; /* the last axis of B's tensor map, with its stride in bytes */
+    bool clipped;     /* as CLIPPED; such a product is not split */
 } window_form;
 
 typedef struct matrix {
@@ -58,7 +58,7 @@ typedef struct problem {
     bool has_bias;
     bool swapped;     /* A is the second factor */
     bool flat_rows;   /* all the leading axes of linear's x count as rows, and none as a batch */
-    bool interleaved; /* the batches read much the same B, so their tiles take turns */
+    bool interleaved; /* the batches read much the same A or B, so their tiles take turns */
     matrix matrices[MAX_MATRICES];
 } problem;
 

@@ -216,13 +216,19 @@ static void real_layers_get_the_expected_kernels(void **state) {
          {32, 256, 32, 32},
          {256, 128, 4, 4},
          false,
-         "pack wgmma "},
+         "wgmma "},
+        {"conv_transpose",
+         "{'padding': 1, 'stride': 2}",
+         {32, 256, 32, 32},
+         {256, 128, 4, 4},
+         true,
+         "pack pack wgmma "},
         {"conv_transpose",
          "{'padding': 1, 'stride': 2, 'output_padding': 1}",
          {32, 256, 32, 32},
          {256, 128, 3, 3},
          false,
-         "pack wgmma "},
+         "wgmma "},
         {"conv_transpose",
          "{'padding': 1, 'stride': 2}",
          {32, 64, 64, 64},
@@ -239,12 +245,7 @@ static void real_layers_get_the_expected_kernels(void **state) {
         {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, true, "wgmma "},
         {"conv", "{}", {128, 16, 28, 28}, {100, 16, 1, 1}, false, "wgmma "},
         {"conv", "{}", {128, 40, 28, 28}, {240, 40, 1, 1}, false, "wgmma "},
-        {"conv_transpose",
-         "{'stride': 2}",
-         {32, 256, 32, 32},
-         {256, 128, 3, 3},
-         false,
-         "pack wgmma "},
+        {"conv_transpose", "{'stride': 2}", {32, 256, 32, 32}, {256, 128, 3, 3}, false, "wgmma "},
     };
     for (const layer *row = layers; row < layers + COUNT_OF(layers); row++) {
         kiln_op *op = load_op(context, row->op, row->fields);
@@ -315,6 +316,36 @@ static bool try_transposed_patches(const char *kernel, uint64_t seed, bool run) 
     return try_layer(&layer, seed, run);
 }
 
+/* With whole vectors of output channels, TMA reads the weight where it is. */
+static bool try_mapped_weight(const char *kernel, uint64_t seed, bool run) {
+    static const int64_t outputs[] = {8, 64, 72, 136}, channels[] = {32, 64, 72};
+    const bool halo = kernel[0] == 'h';
+    const uint64_t bits = random_next(&seed);
+    random_layer layer = {kernel,
+                          "exact",
+                          "acc + skip",
+                          KILN_BF16,
+                          .transposed = true,
+                          .channels_last = true,
+                          .split = kernel[0] == 'w' && bits % 3 == 0,
+                          .rank = halo ? 2 : 1 + (int)(bits >> 8 & 1),
+                          .batch = 2,
+                          .groups = 1 + (bits >> 4 & 1)};
+    layer.channels = layer.groups > 1 ? 64 : PICK(&seed, channels);
+    layer.outputs = PICK(&seed, outputs);
+    for (int i = 0; i < layer.rank; i++) {
+        layer.axes[i] = make_axis(true, false, 9, &seed);
+        if (halo) fit_patches(&layer.axes[i], true, i == 0);
+    }
+    return try_layer(&layer, seed, run);
+}
+
+static void a_transposed_layers_weight_is_read_in_place(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"wgmma", "halo", "pingpong"};
+    check_random_calls(try_mapped_weight, kernels, COUNT_OF(kernels), full || on_gpu ? 48 : 9, 80);
+}
+
 static void halo_takes_the_phases_of_a_transposed_layer(void **state) {
     (void)state;
     static const char *const kernels[] = {"halo"};
@@ -345,6 +376,7 @@ static void each_tile_is_right_or_refused(void **state) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_stride_need_not_divide_a_transposed_layers_output),
+        cmocka_unit_test(a_transposed_layers_weight_is_read_in_place),
         cmocka_unit_test(halo_takes_the_phases_of_a_transposed_layer),
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(real_layers_get_the_expected_kernels),

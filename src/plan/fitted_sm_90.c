@@ -114,6 +114,7 @@ const fitted_numbers fitted_sm_90 = {
     .idle_sm_refund = 0.07,
     .idle_read_cost = 0.47,
     .line_cycles = {4.1, 2.6, 2.6, 1.2},
+    .straddling_load_share = 0.24,
     .multicast_line_cycles = 1.45,
     .zero_line_cycles = 6,
     .multicast_start_cycles = 400,

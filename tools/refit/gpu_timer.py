@@ -17,7 +17,6 @@ from calls import Call, Operand
 LAUNCHES, LAPS = 8, 7
 L2_MULTIPLE = 3  # a cold call meets its operands again after so many L2 caches of traffic
 MOST_SETS = 64  # of a cold call's operands
-ALIGNMENT = 256
 DTYPES = {"u8": np.uint8, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
@@ -30,10 +29,7 @@ def plan(call: Call, context: kiln.Context) -> tuple[kiln.Op, dict[str, Any]]:
     arrays = {}
     for each in call.operands:
         dtype = np.dtype(DTYPES[each.dtype or call.dtype])
-        size = math.prod(each.stored_shape()) * dtype.itemsize
-        raw = np.empty(size + ALIGNMENT, np.uint8)
-        stored = raw[-raw.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(each.stored_shape())
-        arrays[each.name] = stored[..., : each.shape[-1]]
+        arrays[each.name] = np.empty(each.stored_shape(), dtype)[..., : each.shape[-1]]
     op = _load(call, context)
     if json.loads(call.fields).get("tile") and op.plan(**arrays)[0].tile_origin != "pinned":
         raise RuntimeError(f"the tile does not suit {call}")

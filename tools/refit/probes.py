@@ -277,6 +277,18 @@ def line_loads(gpu: Gpu) -> Probe:
     return {"line_cycles": [fit([blocks], times[i : i + 2])[0] / 128 for i in range(0, 8, 2)]}
 
 
+def straddling_loads(gpu: Gpu) -> Probe:
+    """The largest tile loads for about as long as it multiplies, once its rows start in the middle
+    of a line. Multicast then spares it a third of those loads."""
+    (down, across), k = gpu.grid(12), 48 * LINE
+    alone, shared = yield [
+        linear(down * 128, across * 256, k, pinned(gpu, 128, 256, cluster=cluster), k_padding=16)
+        for cluster in (1, 2)
+    ]
+    saved = min(max(alone / shared - 1, 0), 0.25)
+    return {"straddling_load_share": [3 * saved / (1 - 2 * saved)]}
+
+
 def multicast_lines(gpu: Gpu) -> Probe:
     """The smallest tile again, in clusters that load each of its lines once."""
     tile, blocks = pinned(gpu, 64, 64, cluster=4, k=2 * LINE), [24, 72]
@@ -396,6 +408,7 @@ HOPPER_PROBES: list[Maker] = [
     idle_sms,
     idle_reading,
     line_loads,
+    straddling_loads,
     multicast_lines,
     zero_lines,
     multicast,

@@ -1,6 +1,6 @@
 /* The wgmma kernel with a tile for each consumer warpgroup. They take turns on the tensor cores,
  * so one's epilogue runs while another multiplies. Its smaller tiles need more loads, so it pays
- * only for a costly epilogue. */
+ * only for a costly epilogue, or where the tiles are small anyway. */
 #include <math.h>
 
 #include "family/matmul/hopper.h"
@@ -84,10 +84,24 @@ static double add_epilogues(const problem *work, const arch_facts *arch, const s
     return fmax(loops->cycles + epilogue, own);
 }
 
+/* A lone warpgroup spends longer on storing a tile than on one k-block, and nothing hides that. */
+static bool waits_for_stores(const problem *work, const arch_facts *arch, const schedule *plain) {
+    const tile_config *config = &plain->config;
+    return config->m == WGMMA_M && work->k <= config->k && !work->routing &&
+           config_tiles(config, work) >
+               (int64_t)count_consumers(config->m, config->n) * arch->sm_count;
+}
+
 void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
     const int calls = count_costly_calls(work);
-    if (calls == 0 || best->config.splits > 1) return;
     const arch_facts *arch = arch_facts_of(gpu->arch);
+    if (best->config.splits > 1) return;
+    if (waits_for_stores(work, arch, best)) {
+        const tile same = {KERNEL_PINGPONG, {best->config.m, best->config.n, best->config.k}};
+        schedule other;
+        if (!schedule_choose(work, gpu, &same, &other)) *best = other;
+    }
+    if (calls == 0) return;
     for (const tile_cost *each = arch->fitted->pingpong_tiles; each->m; each++) {
         schedule other;
         if (schedule_choose(work, gpu, &(tile){KERNEL_PINGPONG, {each->m, each->n}}, &other))

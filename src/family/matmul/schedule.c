@@ -1,5 +1,6 @@
 #include "family/matmul/schedule.h"
 
+#include "family/matmul/hopper.h"
 #include "family/matmul/time_model.h"
 
 enum {
@@ -176,8 +177,9 @@ static bool offer_cluster(model *of, int cluster) {
         kernel->load_cycles
             ? kernel->load_cycles(work, config, of->fitted, divide_up(blocks, of->sm_count))
             : 0;
-    const bool waits = loading > of->tried->k_block_cycles;
-    if (waits && !may_beat_best(of, loading, cluster, blocks)) return true;
+    const double loaded = greater(loading, of->tried->k_block_cycles) + of->load_share * loading;
+    const bool waits = loaded > of->tried->k_block_cycles;
+    if (waits && !may_beat_best(of, loaded, cluster, blocks)) return true;
 
     const int most_splits = kernel->can_sum_in_cluster && !pinned
                                 ? (int)min_i64(of->cluster_limit / cluster, of->sm_count / blocks)
@@ -273,8 +275,10 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
         each->k_blocks = divide_up(work->k, k);
         each->down = likely_tile_rows(work, work->m, m), each->across = divide_up(work->n, n);
         each->blocks = each->down * each->across * work->batches;
-        /* Over many waves, power sets the pace, and a closer fit repays no swapped tile. */
-        if (thins && wgmma_swaps(m) && is_long_run(of, each->blocks)) continue;
+        /* Over many waves of aligned loads, power sets the pace, and a closer fit repays no swapped
+         * tile. */
+        if (thins && wgmma_swaps(m) && is_long_run(of, each->blocks) && of->load_share == 0)
+            continue;
         each->least_cycles = rough_least_cycles(of, each);
         each->is_rough = true;
         each++;
@@ -303,6 +307,21 @@ static double a_row_bytes(const problem *work) {
     if (!matrix_im2col_axes(&work->matrices[A])) return whole;
     const double input = (double)work->call->extents[A].count * work->matrices[A].size;
     return lesser(whole, input / (double)(work->batches * work->m));
+}
+
+/* Rows that straddle the cache's lines take two requests for one. Even where those do not set the
+ * pace, they slow a run, and the more so the longer it is. Stages hide them in a short k. */
+static double straddling_load_share(const model *of) {
+    const problem *work = of->work;
+    const fitted_numbers *fitted = of->fitted;
+    if (work->k * work->matrices[A].size <= (int64_t)MAX_STAGES * LINE_BYTES ||
+        greater(hopper_line_cycles(&work->matrices[A], fitted),
+                hopper_line_cycles(&work->matrices[B], fitted)) <= fitted->multicast_line_cycles)
+        return 0;
+    const double waves = (double)work->batches * (double)work->m * (double)work->n * of->sm_share /
+                         (fitted->wgmma_tiles[0].m * fitted->wgmma_tiles[0].n);
+    const double length = lesser(waves / fitted->long_run_waves, 1);
+    return fitted->straddling_load_share * length * length;
 }
 
 static bool is_memory_bound(const model *of) { return of->reading_cycles > 0.7 * of->best->cycles; }
@@ -344,6 +363,7 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         const double share = arch->fitted->reread_share;
         /* With fewer rows, reading the weight needs the SMs. */
         if (work->m >= WGMMA_M) of.overlap_cycles = arch->fitted->overlap_cycles;
+        of.load_share = straddling_load_share(&of);
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }

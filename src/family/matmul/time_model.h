@@ -36,6 +36,7 @@ typedef struct model {
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
     double multicast_cycles;   /* the least that multicast adds to a k-block: 0 or less */
     double overlap_cycles;     /* as the fitted number, but 0 unless the product is dense */
+    double load_share;         /* of the time of a k-block's loads, which adds to its own */
     double half_sums_cycles;   /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */

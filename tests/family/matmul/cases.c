@@ -15,6 +15,9 @@
 #define SKIP(tile) "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {" tile "}}"
 #define SKIPPING(n)                                                                                \
     "{'dtype': 'bf16', 'shapes': {'x': [21, 128], 'weight': [" n ", 128], 'skip': [21, " n "]}}"
+#define RESIDUAL(n)                                                                                \
+    "{'dtype': 'bf16', 'shapes': {'x': [150, 136], 'weight': [" n ", 136], 'bias': [" n            \
+    "], 'skip': [150, " n "]}}"
 
 #define INDEXED                                                                                    \
     "'inputs': [{'name': 'scales', 'dtype': 'f8_e4m3'}, {'name': 'codes', 'dtype': 'i8'}],"        \
@@ -238,6 +241,14 @@ static const kernel_case cases[] = {
     {"matmul: split k, in place", "linear", SKIP("'kernel': 'wgmma', 'split_k': 2"),
      SKIPPING("513"), "wgmma"},
     {"matmul: TMA, in place", "linear", SKIP("'m': 128, 'n': 256"), SKIPPING("520"), "wgmma"},
+    {"matmul: an early residual under subtiles that overlap, in place", "linear",
+     SKIP("'m': 128, 'n': 144"), RESIDUAL("1160"), "wgmma"},
+    {"matmul: an early residual with swapped factors, in place", "linear",
+     SKIP("'m': 80, 'n': 128"), RESIDUAL("1160"), "wgmma"},
+    {"matmul: an early residual before a cluster's sums, in place", "linear",
+     SKIP("'m': 64, 'n': 96, 'k': 64, 'split_k': 2"), RESIDUAL("200"), "wgmma"},
+    {"matmul: many products of one k-block", "matmul", NULL,
+     "{'dtype': 'bf16', 'shapes': {'a': [400, 40, 16], 'b': [400, 16, 40]}}", "pingpong"},
     {"matmul: more tiles than blocks", "linear", "{'tile': {'m': 64, 'n': 128, 'cluster': 2}}",
      "{'dtype': 'f16', 'shapes': {'x': [2200, 72], 'weight': [136, 72]}}", "wgmma"},
     {"matmul: a cluster of four", "matmul", "{'tile': {'m': 64, 'n': 128, 'cluster': 4}}",
@@ -413,6 +424,13 @@ static const kernel_case cases[] = {
      "'k': 128}}",
      "{'dtype': 'bf16', 'shapes': {'x': [2, 40, 7, 6], 'weight': [40, 16, 3, 5], 'bias': [16]}}",
      "pack"},
+    {"matmul: conv, transposed with no copy of its weight", "conv_transpose",
+     "{'stride': 2, 'padding': 1, " ON("wgmma") "}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 40, 7, 6], 'weight': [40, 72, 4, 4], 'out': [2, 72, "
+     "14, 12]}, "
+     "'strides': {'x': [1680, 1, 240, 40], 'weight': [1152, 1, 288, 72], 'out': [12096, 1, 864, "
+     "72]}}",
+     "wgmma"},
     {"matmul: conv, transposed to an odd size", "conv_transpose", "{'stride': 2}",
      "{'dtype': 'bf16', 'shapes': {'x': [3, 64, 17, 12], 'weight': [64, 24, 3, 3], 'bias': [24]}}",
      "pack"},

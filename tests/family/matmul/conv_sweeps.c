@@ -242,7 +242,7 @@ static void real_layers_get_the_expected_kernels(void **state) {
          false,
          "halo "},
         {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, false, "short_k "},
-        {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, true, "wgmma "},
+        {"conv", "{}", {128, 32, 112, 112}, {16, 32, 1, 1}, true, "pingpong "},
         {"conv", "{}", {128, 16, 28, 28}, {100, 16, 1, 1}, false, "wgmma "},
         {"conv", "{}", {128, 40, 28, 28}, {240, 40, 1, 1}, false, "wgmma "},
         {"conv_transpose", "{'stride': 2}", {32, 256, 32, 32}, {256, 128, 3, 3}, false, "wgmma "},

@@ -330,7 +330,7 @@ static bool try_mapped_weight(const char *kernel, uint64_t seed, bool run) {
                           .split = kernel[0] == 'w' && bits % 3 == 0,
                           .rank = halo ? 2 : 1 + (int)(bits >> 8 & 1),
                           .batch = 2,
-                          .groups = 1 + (bits >> 4 & 1)};
+                          .groups = bits >> 4 & 1 ? 2 : 1};
     layer.channels = layer.groups > 1 ? 64 : PICK(&seed, channels);
     layer.outputs = PICK(&seed, outputs);
     for (int i = 0; i < layer.rank; i++) {

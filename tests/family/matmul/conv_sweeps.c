@@ -301,6 +301,15 @@ static bool try_clipped_call(const char *kernel, uint64_t seed, bool run) {
     return try_layer(&layer, seed, run);
 }
 
+/* Gives a transposed layer axes whose phases are alike, and for halo whole patches. */
+static bool try_like_phases(random_layer *layer, int64_t longest, uint64_t seed, bool run) {
+    for (int i = 0; i < layer->rank; i++) {
+        layer->axes[i] = make_axis(true, false, longest, &seed);
+        if (layer->kernel[0] == 'h') fit_patches(&layer->axes[i], true, i == 0);
+    }
+    return try_layer(layer, seed, run);
+}
+
 static bool try_transposed_patches(const char *kernel, uint64_t seed, bool run) {
     static const int64_t outputs[] = {3, 16, 64}, channels[] = {32, 64, 72};
     random_layer layer = {
@@ -309,17 +318,12 @@ static bool try_transposed_patches(const char *kernel, uint64_t seed, bool run) 
     layer.groups = 1 + (random_next(&seed) % 4 == 0);
     layer.channels = layer.groups > 1 ? 64 : PICK(&seed, channels);
     layer.outputs = PICK(&seed, outputs);
-    for (int i = 0; i < layer.rank; i++) {
-        layer.axes[i] = make_axis(true, false, 1, &seed);
-        fit_patches(&layer.axes[i], true, i == 0);
-    }
-    return try_layer(&layer, seed, run);
+    return try_like_phases(&layer, 1, seed, run);
 }
 
 /* With whole vectors of output channels, TMA reads the weight where it is. */
 static bool try_mapped_weight(const char *kernel, uint64_t seed, bool run) {
     static const int64_t outputs[] = {8, 64, 72, 136}, channels[] = {32, 64, 72};
-    const bool halo = kernel[0] == 'h';
     const uint64_t bits = random_next(&seed);
     random_layer layer = {kernel,
                           "exact",
@@ -328,16 +332,12 @@ static bool try_mapped_weight(const char *kernel, uint64_t seed, bool run) {
                           .transposed = true,
                           .channels_last = true,
                           .split = kernel[0] == 'w' && bits % 3 == 0,
-                          .rank = halo ? 2 : 1 + (int)(bits >> 8 & 1),
+                          .rank = kernel[0] == 'h' ? 2 : 1 + (int)(bits >> 8 & 1),
                           .batch = 2,
                           .groups = bits >> 4 & 1 ? 2 : 1};
     layer.channels = layer.groups > 1 ? 64 : PICK(&seed, channels);
     layer.outputs = PICK(&seed, outputs);
-    for (int i = 0; i < layer.rank; i++) {
-        layer.axes[i] = make_axis(true, false, 9, &seed);
-        if (halo) fit_patches(&layer.axes[i], true, i == 0);
-    }
-    return try_layer(&layer, seed, run);
+    return try_like_phases(&layer, 9, seed, run);
 }
 
 static void a_transposed_layers_weight_is_read_in_place(void **state) {

@@ -36,7 +36,7 @@ typedef struct fitted_numbers {
     double idle_read_cost; /* added to the time of reading, for the share of the SMs that idle */
     /* What TMA takes to load one line of a tile, by the alignment of its rows: 16 to 128 bytes. */
     double line_cycles[4];
-    double straddling_load_share; /* of that time, added to a long run unless they are at 128 */
+    double straddling_load_share; /* of that time, added in a long run of unaligned rows */
     double multicast_line_cycles; /* for a line to arrive, whichever block asked for it */
     double zero_line_cycles;      /* to fill a line past the operand's edge with zeros */
     /* Blocks that multicast wait for each other at the start, and in each k-block that one

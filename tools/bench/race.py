@@ -4,6 +4,7 @@ import ctypes
 import importlib.metadata
 import json
 import math
+import random
 import statistics
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -190,13 +191,12 @@ def enter_rivals(row: Row, sets: Sequence[Inputs], result: Result) -> dict[str, 
 
 
 def median_microseconds(contenders: Mapping[str, Contender]) -> dict[str, float]:
-    """In rotating order, as the card slows when it warms. Nothing waits until the end, so the host
-    stays ahead of the GPU and no interval includes its time."""
-    names = list(contenders)
+    """Each lap has a new order: the card slows when it warms, and its clock depends on the power
+    that the contender before drew. Nothing waits until the end, so the host stays ahead of the GPU
+    and no interval includes its time."""
+    names, order = list(contenders), random.Random(0)
     laps = range(-WARM_LAPS, LAPS)
-    turns = [
-        (lap, names[(lap + place) % len(names)]) for lap in laps for place in range(len(names))
-    ]
+    turns = [(lap, name) for lap in laps for name in order.sample(names, len(names))]
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(len(turns) + 1)]
     marks[0].record()
     for (_, name), mark in zip(turns, marks[1:], strict=True):

@@ -177,6 +177,21 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
     *groups = (row_groups){THREADS, 1, group, 1, false, THREADS};
 }
 
+/* While all threads run at once, a call's time is that of one thread, so each takes few vectors.
+ * But barriers cost more than a third vector, and so does a very large block. 0 for many rows. */
+static int thin_unroll(const row_layout *layout) {
+    const int64_t vectors = layout->vectors, rows = layout->planned_groups;
+    const int in_one_warp = (int)divide_up(vectors, WARP_THREADS);
+    if (in_one_warp <= 3) {
+        for (int unroll = in_one_warp; unroll <= max_i64(in_one_warp, 2); unroll++)
+            if (rows <= unroll * (RESIDENT_THREADS / vectors)) return unroll;
+        return 0;
+    }
+    if (rows <= RESIDENT_THREADS * 3 / 10 / vectors) return 1;
+    if (rows > RESIDENT_THREADS * 3 / 2 / vectors) return 0;
+    return vectors <= ROOMY_BLOCK ? 2 : 3;
+}
+
 /* `most` vectors fit a thread's registers. */
 static int usual_unroll(const row_layout *layout, int64_t most, bool lean, bool brief,
                         bool invariant) {
@@ -185,21 +200,19 @@ static int usual_unroll(const row_layout *layout, int64_t most, bool lean, bool 
     if (layout->transposes) return transposed_unroll(layout, most);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
     if (row_is_tiny(layout)) return 1;
-    /* While all threads run at once, a call's time is that of one thread. A second warp
-     * costs a row its barriers, so it must be full. Two vectors also suit a batch of any size. */
-    for (int unroll = 1; unroll <= min_i64(most, 2) && !layout->ragged; unroll++)
-        if (vectors <= MAX_THREADS &&
-            (vectors <= unroll * (int64_t)WARP_THREADS || vectors >= 2L * WARP_THREADS) &&
-            (invariant ? unroll == 2 && vectors >= 4L * WARP_THREADS
-                       : layout->planned_groups <= unroll * (RESIDENT_THREADS / vectors)))
-            return unroll;
+    if (!layout->ragged && vectors <= MAX_THREADS) {
+        const int thin = !invariant                     ? thin_unroll(layout)
+                         : vectors >= 4L * WARP_THREADS ? 2 /* suits a batch of any size */
+                                                        : 0;
+        if (thin) return (int)min_i64(thin, most);
+    }
     if (brief && most >= 2 && layout->width == 8 && !layout->ragged &&
-        vectors >= 2L * SMALL_BLOCK && vectors <= MAX_THREADS)
+        vectors >= 2L * SMALL_BLOCK && vectors <= ROOMY_BLOCK)
         return 2;
     const int64_t thirds = power_of_two_up(divide_up(vectors, 3));
-    if (most >= 3 && vectors > 2 * thirds && thirds >= LINE_VECTORS && thirds <= WARP_THREADS &&
-        !layout->ragged)
-        return 3; /* which fills a warp, or a part of one */
+    if (most >= 3 && vectors > 2 * thirds && thirds >= LINE_VECTORS &&
+        thirds <= WARP_THREADS << brief && !layout->ragged)
+        return 3; /* which fills a warp or a part of one, or with one merge two warps */
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);

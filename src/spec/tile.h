@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "spec/json.h"
 
+#include <string.h>
+
 enum { MAX_TILE_PARAMETERS = 15, TILE_KEYS = 1 + MAX_TILE_PARAMETERS, MAX_TUNE_VALUES = 64 };
 
 /* Zero is "not chosen" throughout. A parameter that may be 0 holds this in its place. */
@@ -14,6 +16,10 @@ typedef struct tile {
     int32_t kernel; /* 1 + a position in the family's kernel names */
     int32_t values[MAX_TILE_PARAMETERS];
 } tile;
+
+static inline bool has_any_value(const int32_t *values) {
+    return memcmp(values, (tile){0}.values, sizeof((tile){0}.values)) != 0;
+}
 
 typedef struct tile_parameter {
     const char *name;

@@ -8,6 +8,7 @@ enum { KERNEL_MMA = GENERAL_KERNEL + 1, KERNEL_DECODE, KERNEL_WGMMA, KERNEL_LATE
 enum { AT_Q, AT_KV, AT_STAGES, AT_SPLITS }; /* a tile's values */
 
 enum { MOST_SPLITS = 256 };
+enum { STRIP_ROWS = 16, DECODE_ROWS = 2 * STRIP_ROWS }; /* of decode's two sizes of tile */
 
 /* A call, and how one kernel cuts it into tiles; templates/attention/params.h has the terms. */
 typedef struct layout {
@@ -70,6 +71,9 @@ static inline int64_t layout_partials(const layout *cut) {
     return most_chunks((int)min_i64(cut->n.keys, cut->n.window + cut->n.queries),
                        (int)layout_least_keys(cut));
 }
+
+/* The tile for a call with too little work to fill the GPU. Its kernel is 0 for any other. */
+tile attention_small_tile(const layout *cut, const arch_facts *arch);
 
 /* The inputs that staging.cu can copy, a bit for each. */
 uint32_t layout_stageable(const layout *cut);

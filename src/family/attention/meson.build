@@ -7,6 +7,7 @@ sources += files(
   'score.c',
   'sequences.c',
   'shapes.c',
+  'small_calls.c',
   'steps.c',
   'work_lists.c',
 )

@@ -1,7 +1,7 @@
 /* Chooses a kernel by the call's rows and layouts, and its tile by the head sizes. */
 #include "family/attention/kernels.h"
 
-enum { DECODE_ROWS = 32, LATENT_QUERIES = 8 /* of a sequence, in speculative decoding */ };
+enum { LATENT_QUERIES = 8 /* of a sequence, in speculative decoding */ };
 
 /* The limit that a tile breaks at this padded head size and size of an element, or NULL. Zeros
  * break none. */
@@ -184,7 +184,7 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
  * from the L2 cache more often. That pays where a tile's start and end take most of its time, and
  * where a staged bias does. The limits are about where the two break even on an H100. */
 static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch) {
-    enum { NARROW_KEYS = 384, WIDE_KEYS = 128 };
+    enum { NARROW_KEYS = 384, WIDE_KEYS = 128, FEW_TILES_KEYS = 512 };
     const spec *op = cut->call->spec;
     const attention_sizes *n = &cut->n;
     const int columns = cut->head + cut->head_v;
@@ -201,7 +201,14 @@ static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch)
     /* The large tiles of narrow heads waste about one more block of keys along the diagonal, and
      * otherwise the empty half of a last block. */
     const bool half_empty = !attention_is_scheduled(op) && divide_up(keys, 64) % 2;
-    const int64_t limit = narrow ? NARROW_KEYS + (hidden || half_empty ? 128 : 0) : WIDE_KEYS;
+    /* Those of wide heads do not repay their keys if they are few, or a quarter empty. */
+    const int64_t stack_tiles = divide_up(cut->queries * cut->pack, WGMMA_M);
+    const bool few = !attention_is_scheduled(op) &&
+                     (2 * cut->batch * n->heads / cut->pack * stack_tiles <= 5L * arch->sm_count ||
+                      stack_tiles == 1 || stack_tiles == 3);
+    const int64_t limit = narrow ? NARROW_KEYS + (hidden || half_empty ? 128 : 0)
+                          : few  ? FEW_TILES_KEYS
+                                 : WIDE_KEYS;
     return keys - hidden <= limit ? short_shapes : NULL;
 }
 
@@ -296,8 +303,10 @@ static int splits_for(const layout *cut, const target *gpu, const tile *chosen, 
     if (cut->call->spec->batch_invariant && chosen->kernel != KERNEL_WGMMA) return 1;
     if (keys <= 4 * (int64_t)chosen->values[AT_KV]) return 1; /* the merge would take longer */
     if (attention_is_scheduled(cut->call->spec)) return (int)worthwhile;
-    /* Decoding's blocks draw all of Hopper's bandwidth from half its SMs. */
-    if (chosen->kernel == KERNEL_DECODE && has_wgmma(gpu) &&
+    /* Decoding's blocks draw all of Hopper's bandwidth from half its SMs. In f32, products set the
+     * pace once the tiles are full. */
+    const bool multiplies = cut->sizes.q > 2 && cut->queries * cut->pack > STRIP_ROWS;
+    if (chosen->kernel == KERNEL_DECODE && has_wgmma(gpu) && !multiplies &&
         (double)tiles >= arch_facts_of(gpu->arch)->fitted->decode_sm_share * (double)places)
         return 1;
     /* A partial for each chunk may take twice the memory of the splits that fill the GPU. */
@@ -403,6 +412,10 @@ static const char *choose_kernel(layout *cut, const target *gpu, const tile *wan
     if (wanted->kernel) return choose_tile(cut, gpu, *wanted, wanted->kernel);
     if (max_i64(cut->n.d, cut->n.dv) > WIDEST_HEAD)
         return choose_tile(cut, gpu, *wanted, KERNEL_LATENT);
+    const tile small = has_any_value(wanted->values)
+                           ? (tile){0}
+                           : attention_small_tile(cut, arch_facts_of(gpu->arch));
+    if (small.kernel && !choose_tile(cut, gpu, small, small.kernel)) return NULL;
     const int64_t group = layout_group(cut), queries = cut->queries;
     const bool packs_poorly = 16 % group != 0 && queries * common_divisor(group, 16) <= DECODE_ROWS;
     const int first = cut->call->spec->batch_invariant ? KERNEL_WGMMA

@@ -38,28 +38,29 @@ static const kernel_case cases[] = {
     {"attention: mma, causal", "attention", IN("f16", CAUSAL ON("mma")), NULL, NULL},
     {"attention: mma in f32, causal, scored", "attention", IN("f32", CAUSAL SCORED ON("mma")), NULL,
      NULL},
-    {"attention: in f32, a score of -inf hides its key", "attention", NULL,
+    {"attention: in f32, a score of -inf hides its key", "attention", "{" ON("mma") "}",
      "{'dtype': 'f32', 'shapes': {'q': [1, 1, 40, 4], 'k': [1, 1, 70, 4], 'v': [1, 1, 70, 4]},"
      " 'values': {'q': [1, 0.3, 2], 'k': [1, 0.7, -2, 3, 1, '-inf', 0.1, 2, 1, -1, 2]}}",
      "mma"},
-    {"attention: in f32, the largest factor does not overflow", "attention", NULL,
+    {"attention: in f32, the largest factor does not overflow", "attention", "{" ON("mma") "}",
      "{'dtype': 'f32', 'shapes': {'q': [1, 1, 40, 4], 'k': [1, 1, 70, 4], 'v': [1, 1, 70, 4]},"
      " 'values': {'q': [3.4028234e38, 0, 1, 0], 'k': [2e-38, 3e-38, -4e-38]}}",
      "mma"},
-    {"attention: a padding mask for each sequence", "attention", NULL,
+    {"attention: a padding mask for each sequence", "attention", "{" ON("wgmma") "}",
      "{'dtype': 'bf16', 'shapes': {'q': [2, 2, 70, 16], 'k': [2, 1, 301, 16], 'v': [2, 1, 301, 16],"
      " 'mask': [2, 1, 1, 301]}, 'dtypes': {'mask': 'u8'}, 'values': {'mask': [" ZEROS_64 ZEROS_64
          ZEROS_64 "1, 128, 0, 2]}}",
      "wgmma"},
-    {"attention: packed heads with masks of their own", "attention", NULL,
+    {"attention: packed heads with masks of their own", "attention", "{" ON("wgmma") "}",
      "{'dtype': 'f16', 'shapes': {'q': [1, 2, 70, 16], 'k': [1, 1, 90, 16], 'v': [1, 1, 90, 16],"
      " 'mask': [2, 1, 90]}, 'dtypes': {'mask': 'u8'}}",
      "wgmma"},
-    {"attention: a staged bias and mask, in rows of any alignment", "attention", "{" BIASED "}",
-     ODD_ROWS, "wgmma"},
+    {"attention: a staged bias and mask, in rows of any alignment", "attention",
+     "{" BIASED ", " ON("wgmma") "}", ODD_ROWS, "wgmma"},
     {"attention: a staged bias and mask, on two consumers", "attention",
      "{" BIASED ", 'tile': {'q': 128}}", ODD_ROWS, "wgmma"},
-    {"attention: many short sequences, in blocks that share an SM", "attention", "{" BIASED "}",
+    {"attention: many short sequences, in blocks that share an SM", "attention",
+     "{" BIASED ", " ON("wgmma") "}",
      "{'dtype': 'f16', 'shapes': {'q': [20, 3, 49, 32], 'k': [20, 3, 77, 32], 'v': [20, 3, 77, 32],"
      " 'bias': [3, 49, 77]}}",
      "wgmma"},
@@ -67,14 +68,20 @@ static const kernel_case cases[] = {
      "{'dtype': 'f16', 'shapes': {'q': [1, 3, 1, 8], 'k': [1, 1, 8900, 8], 'v': [1, 1, 8900, 24],"
      " 'lse': [1, 3, 1]}}",
      "decode"},
+    {"attention: a small call with a bias and a mask", "attention", "{" BIASED "}", ODD_ROWS,
+     "decode"},
+    {"attention: a small call in f32, split", "attention", "{" CAUSAL "'window': 500}",
+     "{'dtype': 'f32', 'shapes': {'q': [1, 6, 23, 16], 'k': [1, 2, 600, 16], 'v': [1, 2, 600, 16],"
+     " 'lse': [1, 6, 23]}}",
+     "decode"},
     {"attention: a staged bias and mask on mma", "attention", "{" BIASED ", " ON("mma") "}",
      ODD_ROWS, "mma"},
-    {"attention: a staged mask that hides one key", "attention", NULL,
+    {"attention: a staged mask that hides one key", "attention", "{" ON("wgmma") "}",
      "{'dtype': 'f16', 'shapes': {'q': [1, 1, 70, 8], 'k': [1, 1, 261, 8], 'v': [1, 1, 261, 8],"
      " 'mask': [70, 261]}, 'dtypes': {'mask': 'u8'}, 'values': {'mask': [" ZEROS_64 ZEROS_64
          ZEROS_64 ZEROS_64 ZEROS_64 ZEROS_64 ZEROS_64 "0, 0, 0, 0, 0, 0, 1]}}",
      "wgmma"},
-    {"attention: a bias that starts off alignment", "attention", "{" BIASED "}",
+    {"attention: a bias that starts off alignment", "attention", "{" BIASED ", " ON("wgmma") "}",
      "{'dtype': 'f16', 'shapes': {'q': [1, 1, 70, 8], 'k': [1, 1, 50, 8], 'v': [1, 1, 50, 8],"
      " 'bias': [70, 50]}, 'offsets': {'bias': 3}}",
      "wgmma"},
@@ -85,14 +92,15 @@ static const kernel_case cases[] = {
      "wgmma"},
     {"attention: decode, top left", "attention", IN("bf16", TOP_LEFT ON("decode")), NULL, NULL},
     {"attention: wgmma, causal", "attention", IN("f16", CAUSAL ON("wgmma")), NULL, NULL},
+    {"attention: wgmma, scored", "attention", IN("bf16", SCORED ON("wgmma")), NULL, NULL},
     {"attention: scored, split", "attention", IN("bf16", CAUSAL SCORED "'tile': {'splits': 3}"),
      NULL, NULL},
     {"attention: a score that rounds a quotient down", "attention",
-     "{'score': 'where(floor(key / 41) == floor(query / 41), s, -inf)'}",
+     "{'score': 'where(floor(key / 41) == floor(query / 41), s, -inf)', " ON("wgmma") "}",
      "{'dtype': 'f16', 'shapes': {'q': [1, 1, 170, 8], 'k': [1, 1, 170, 8], 'v': [1, 1, 170, 8]}}",
      "wgmma"},
 
-    {"attention: a bias by relative position", "attention", IN("bf16", RELATIVE),
+    {"attention: a bias by relative position", "attention", IN("bf16", RELATIVE ", " ON("wgmma")),
      "{'shapes': {'q': [2, 2, 170, 16], 'k': [2, 1, 170, 16], 'v': [2, 1, 170, 16], 'bias': [2, "
      "64], 'gate': [2, 1, 1, 170]}}",
      "wgmma"},

@@ -127,7 +127,7 @@ def test_a_bad_field_is_refused(fails, fields, words):
         ("sm_90", np.float16, 512, 256, "wgmma"),
         ("sm_90", np.float16, 1, 128, "decode"),
         ("sm_90", np.float16, 1, 512, "latent"),
-        ("sm_90", np.float32, 512, 128, "mma"),
+        ("sm_90", np.float32, 4096, 128, "mma"),
         ("sm_86", np.float32, 1, 128, "decode"),
         ("sm_86", np.float16, 512, 256, "mma"),
         ("sm_86", np.float16, 1, 256, "decode"),
@@ -140,6 +140,27 @@ def test_each_architecture_gets_its_kernel_with_every_feature(arch, dtype, queri
         op = kiln.load("attention", context=context, causal=True, window=99, score="tanh(s)")
         steps = op.plan(q, k, k, np.zeros(999, bool), np.zeros(1, np.int32))
     assert steps[0].kernel == kernel
+
+
+@pytest.mark.parametrize(
+    ("dtype", "batch", "queries", "keys", "d", "tile"),
+    [
+        (np.float16, 1, 128, 128, 64, ("decode", 16)),
+        (np.float16, 1, 128, 8192, 64, ("wgmma", 128)),
+        (np.float16, 64, 128, 128, 64, ("wgmma", 64)),
+        (np.float16, 24, 49, 49, 32, ("mma", 64)),
+        (np.float16, 4, 256, 256, 128, ("wgmma", 64)),
+        (np.float16, 64, 256, 256, 128, ("wgmma", 128)),
+        (np.float32, 1, 128, 128, 64, ("decode", 16)),
+        (np.float32, 12, 128, 128, 64, ("decode", 32)),
+        (np.float32, 64, 128, 128, 64, ("mma", 64)),
+    ],
+)
+def test_a_small_call_is_cut_into_more_blocks(dtype, batch, queries, keys, d, tile):
+    q, k = np.zeros((batch, 8, queries, d), dtype), np.zeros((batch, 8, keys, d), dtype)
+    with kiln.Context("sm_90") as context:
+        step = kiln.load("attention", context=context).plan(q, k, k)[0]
+    assert (step.kernel, step.tile["q"]) == tile
 
 
 def test_scratch_memory_does_not_grow_with_the_scores():

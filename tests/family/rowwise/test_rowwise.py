@@ -121,3 +121,13 @@ def test_a_value_a_row_may_not_vary_along_an_axis_that_only_the_call_shows(fails
     assert_same(op(np.ones((1, 2, 3), np.float32)), floats([[[3], [4]]]))
     with fails("would vary along axis 1"):
         op(np.ones((2, 3), np.float32))
+
+
+@pytest.mark.parametrize("rows", [10, 1000, 3000, 20000])
+@pytest.mark.parametrize("length", [384, 512, 640, 768])
+def test_a_row_of_three_vectors_a_lane_needs_no_barrier(rows, length):
+    x = np.zeros((rows, length), np.float16)
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("rms_norm", context=context).plan(x, x[0])
+    assert step.kernel == "held"
+    assert step.tile["group"] <= 32

@@ -58,7 +58,13 @@ static int usual_unroll(const row_space *space, const row_layout *layout) {
     if (layout->across && layout->width > 1 && inputs == 1 && layout->vectors > 4 * group &&
         layout->vectors <= 8 * group && layout->planned_groups * group <= 2L * HALF_WAVE * THREADS)
         return 8;
-    return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 ? 2 : 4;
+    /* With two vectors each, the threads of a short row read whole cache lines, and few places are
+     * empty. Finding an index costs every thread too much for a larger group. */
+    const int64_t most_vectors =
+        finds_index(reduce_of(space->call->spec)->op) ? LINE_BYTES / VECTOR_BYTES : WARP_THREADS;
+    const bool is_short =
+        !layout->across && !layout->ragged && layout->width > 1 && layout->vectors <= most_vectors;
+    return row_is_tiny(layout) || inputs > 4 ? 1 : inputs > 2 || is_short ? 2 : 4;
 }
 
 /* A few rows that are too short to split have only their blocks' size to fill the GPU with. A row

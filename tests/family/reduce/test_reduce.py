@@ -178,3 +178,12 @@ def test_a_map_sees_the_inputs_coordinates(run):
     x = normal(5, 40)
     spec = {"extends": "sum", "map": "where(index(1) <= index(0), x, 0)"}
     assert_close(run(spec, x=x), np.tril(x).sum(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [20, 32, 48, 64, 96, 128])
+def test_most_of_a_short_rows_loads_are_inside_it(length):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("sum", context=context, axes=[1])
+        (step,) = op.plan(np.zeros((5000, length), np.float32))
+    loaded = 4 * step.tile["group"] * step.tile["unroll"]
+    assert length <= loaded < 2 * length

@@ -27,6 +27,14 @@ typedef struct fitted_numbers {
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
     /* What the whole GPU loads from the L2 cache: in clusters, and in lone blocks. */
     double cached_bytes_a_cycle, lone_cached_bytes_a_cycle;
+    /* Dense 16-bit products of few waves have a finer model. The cache sends so many bytes, and a
+     * line serves so many more requests for each further cluster that reads it. */
+    double dense_bytes_a_cycle, merged_request_share;
+    /* The share of a line's readers that cost nothing, because a neighbour asks for it too: in
+     * clusters, and in lone blocks. */
+    double neighbour_savings[2];
+    double load_crowding;   /* loads slow the multiplying from this share short of its time */
+    double few_stages_cost; /* added to a first wave, where four stages must hide memory's waits */
     double read_bytes_a_cycle; /* of operands from memory, by the whole GPU */
     double reread_share; /* of that time, added when twice as many clusters ask for each line */
     double exposed_read_share; /* of the time by which reading outlasts multiplying */

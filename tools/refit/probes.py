@@ -151,6 +151,55 @@ def cached_loads(gpu: Gpu) -> Probe:
     }
 
 
+def dense_loads(gpu: Gpu) -> Probe:
+    """Small tiles fill the GPU in grids of several shapes, alone and in pairs of splits. Every
+    combination of values is tried on the formula of dense_load_cycles in time_model.h."""
+    cases = [
+        (m, n, down, gpu.sm_count // (down * splits), splits)
+        for m, n in ((64, 64), (128, 64), (128, 128))
+        for down in (3, 6, 11)
+        for splits in (1, 2)
+    ]
+    blocks = [24, 72]
+    times = yield [
+        linear(down * m, across * n, splits * count * LINE, pinned(gpu, m, n, split_k=splits))
+        for m, n, down, across, splits in cases
+        for count in blocks
+    ]
+    shares = np.linspace(0, 0.7, 11)
+    axes = np.geomspace(1000, 16000, 41), shares / 5, shares, shares, shares + 0.05
+    rate, merged, in_clusters, alone, crowding = np.meshgrid(*axes, indexing="ij", sparse=True)
+    error = np.zeros([len(axis) for axis in axes])
+    for index, (m, n, down, across, splits) in enumerate(cases):
+        apart = 1 - (alone if splits == 1 else in_clusters)
+        share_a = (m / n) ** 3 * down * m > across * n
+        readers = across * (apart if share_a else 1), down * (1 if share_a else apart)
+        a, b = (np.maximum(r / (1 + (np.minimum(r, 24) - 1) * merged), 1) for r in readers)
+        loading = (down * m * a + across * n * b) * splits * LINE_BYTES / rate
+        multiplying = max(m * n / 32, 1.45 * (m + n))
+        near = np.maximum(crowding * multiplying - abs(multiplying - loading), 0)
+        expected = np.maximum(multiplying, loading) + near**2 / (4 * crowding * multiplying)
+        error += np.log(expected / fit([blocks], times[2 * index : 2 * index + 2])[0]) ** 2
+    places = np.unravel_index(error.argmin(), error.shape)
+    best = [float(axis[place]) for axis, place in zip(axes, places, strict=True)]
+    return {
+        "dense_bytes_a_cycle": best[:1],
+        "merged_request_share": best[1:2],
+        "neighbour_savings": best[2:4],
+        "load_crowding": best[4:],
+    }
+
+
+def few_stages(gpu: Gpu) -> Probe:
+    """One wave of tiles reads its factors from memory, through four stages and through six."""
+    down, across = gpu.grid(1)
+    few, many = yield [
+        linear(down * 128, across * 128, 64 * LINE, pinned(gpu, 128, 128, stages=stages), cold=1)
+        for stages in (4, 6)
+    ]
+    return {"few_stages_cost": [max(few / many - 1, 0)]}
+
+
 def reading(gpu: Gpu) -> Probe:
     """A wide weight is read by one row, which reaches the memory's own rate; by a tile of 64 rows;
     and by that tile from the L2 cache, which leaves only its multiplying."""
@@ -417,6 +466,8 @@ HOPPER_PROBES: list[Maker] = [
     cluster_sums,
     overlap,
     cached_loads,
+    dense_loads,
+    few_stages,
     rereading,
     unaligned_stores,
     streamed_weights,

@@ -240,16 +240,6 @@ static bool has_early_bias(const problem *work, const plan *made, bool transpose
            shared->inner.stride == 0;
 }
 
-/* Neighbouring SMs that ask for the same lines at about the same time are served as one. So they
- * should have in common the factor that each loads more of, once multicast has had its share. Where
- * that is close, they share the larger matrix, since more of its lines come from memory. */
-static bool walks_across(const problem *work, const tile_config *config) {
-    const double bits = (double)factor_bits(work, A) / factor_bits(work, B);
-    const double loads = bits * (config->m * config->cluster_m) / (config->n * config->cluster_n);
-    return !work->routing && !work->interleaved &&
-           loads * loads * loads * bits * (double)work->m > (double)work->n;
-}
-
 /* Blocks that start while the kernel before drains take SMs in the order in which those come free.
  * As a cluster, two blocks with neighbouring tiles still get neighbouring SMs. A block that is
  * added to complete a pair has no tile. */
@@ -290,7 +280,8 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
                              (work.routing || work.matrices[A].window || matrix_is_nested(out)) &&
                              matrix_has_vector_rows(out);
     tile_config ordered = *config;
-    ordered.walks_across = walks_across(&work, config);
+    ordered.walks_across =
+        hopper_walks_across(&work, config, (double)factor_bits(&work, A) / factor_bits(&work, B));
     step_add_problem(made, &work, &ordered, 2);
     step_add_matrices(made, &work, config);
     step_use_shared(made, config->shared_bytes + (cluster_k > 1) * CLUSTER_SUM_BYTES +

@@ -19,6 +19,17 @@ static inline int halo_stage_bytes(int m, int n, int filter_height) {
     return m / WGMMA_M * halo_patch_bytes(filter_height) + filter_height * n * LINE_BYTES;
 }
 
+/* Neighbouring SMs that ask for the same lines at about the same time are served as one. So they
+ * should have in common the factor that each loads more of, once multicast has had its share. Where
+ * that is close, they share the larger matrix, since more of its lines come from memory.
+ * `bits` is the width of A's elements over that of B's. */
+static inline bool hopper_walks_across(const problem *work, const tile_config *config,
+                                       double bits) {
+    const double loads = bits * (config->m * config->cluster_m) / (config->n * config->cluster_n);
+    return !work->routing && !work->interleaved &&
+           loads * loads * loads * bits * (double)work->m > (double)work->n;
+}
+
 /* What sets one wgmma kernel's step apart from another's. */
 typedef struct hopper_step {
     const strategy *kernel;

@@ -40,10 +40,6 @@ extern const char *const matmul_kernel_names[];
     }
 
 /* For the kernels that take none of a tile's values. */
-static inline bool has_any_value(const int32_t *values) {
-    return memcmp(values, (tile){0}.values, sizeof((tile){0}.values)) != 0;
-}
-
 struct schedule;
 
 typedef struct matmul_kernel {

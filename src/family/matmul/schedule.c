@@ -7,13 +7,16 @@ enum {
     MOST_WAVES_SPLIT = 2,
     MOST_SLOW_WAVES_SPLIT = 8,
     MOST_TAIL_SPLITS = 16,
-    MOST_MULTICAST = 4,                             /* blocks that share loads */
+    MIDDLING_WAVES = 2, /* in a longer run, power slows the SMs until loads seldom delay them */
+    MOST_MULTICAST = 4, /* blocks that share loads */
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
 
 /* Of the best time so far: the model cannot tell smaller gains. Where memory sets the pace, many
  * tiles come that near, so each that is tried there must promise more than the last. */
 #define WORTH_TRYING 0.985
+/* The same for a middling product, whose tiles' bounds leave out the L2 cache. */
+#define MIDDLING_WORTH 0.995
 /* Each shape of cluster is one more kernel to compile. So a shape that reaches across must come
  * under these shares: of the loads of the shape before it, and of the best time so far. */
 #define ACROSS_LOADS 0.985
@@ -41,6 +44,8 @@ static double cluster_loads(const model *of, int64_t blocks) {
     if (work->routing) return (double)(blocks * own_lines);
     const int64_t down = divide_up(work->m, (int64_t)config->m * config->cluster_m),
                   across = divide_up(work->n, (int64_t)config->n * config->cluster_n);
+    if (of->is_middling)
+        return dense_load_cycles(of, down, across, false) + rereading_cycles(of, down, across);
     return (double)work->m * rough_log2(across) + (double)work->n * rough_log2(down);
 }
 
@@ -59,6 +64,7 @@ static int64_t shape_cluster(model *of, int cluster) {
         const int across = cluster / down;
         if (config->m % (across * SWIZZLE_ROWS) != 0 || config->n % (down * SWIZZLE_ROWS) != 0)
             continue;
+        if (of->is_middling && down > of->tried->down && cluster <= of->tried->across) continue;
         config->cluster_m = down, config->cluster_n = across;
         const int64_t own = count_blocks(of, work->m, work->n);
         const int64_t rank = of->is_dense && own <= of->sm_count / 2
@@ -125,16 +131,20 @@ static void offer_tail(model *of, int64_t blocks, int side) {
     of->best->tail_in_clusters = sums_in_clusters(of, tail_blocks, splits);
 }
 
+static bool is_memory_bound(const model *of) { return of->reading_cycles > 0.7 * of->best->cycles; }
+
 static bool may_beat_best(model *of, double k_block_cycles, int cluster, int64_t blocks) {
     of->k_block_cycles = in_cluster(of, k_block_cycles, cluster, blocks);
-    return least_cycles(of, of->tried, blocks, of->k_block_cycles) + cluster_cycles(of) <
-           of->best->cycles;
+    return least_cycles(of, of->tried, blocks, of->k_block_cycles, of->loading_cycles) +
+               cluster_cycles(of) <
+           of->best->cycles * (of->is_middling && is_memory_bound(of) ? WORTH_TRYING : 1);
 }
 
 /* Those that one cluster adds up, from the most down. */
 static void offer_cluster_splits(model *of, int64_t blocks, int most) {
     for (int splits = most; splits > 1; splits--) {
-        const double least = least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles) +
+        const double least = least_split_cycles(of, of->tried, blocks, splits, of->k_block_cycles,
+                                                of->loading_cycles) +
                              cluster_cycles(of);
         if (least - overlapped_cycles(of, 2 * blocks) >= of->best->cycles) return;
         const double more_sums = of->half_sums_cycles * (splits - 2) / (double)(splits * blocks);
@@ -145,11 +155,11 @@ static void offer_cluster_splits(model *of, int64_t blocks, int most) {
 
 /* Those that fill whole waves, and are too many for a cluster. A second kernel adds them up. */
 static void offer_wave_splits(model *of, int64_t blocks, int most_in_cluster) {
-    if (of->most_waves_split * of->sm_count < 2 * blocks ||
-        spread_cycles(of, of->tried, blocks, of->k_block_cycles) + of->fitted->finish_cycles +
-                cluster_cycles(of) - of->overlap_cycles >
-            of->best->cycles)
-        return;
+    if (of->most_waves_split * of->sm_count < 2 * blocks) return;
+    const double least = spread_cycles(of, of->tried, blocks, of->k_block_cycles) +
+                         cluster_cycles(of) - of->overlap_cycles;
+    const int64_t outputs = of->work->batches * of->work->m * of->work->n;
+    if (least + summing_cycles(of, outputs, blocks, 2, false) > of->best->cycles) return;
     for (int waves = 1; waves <= of->most_waves_split; waves++)
         if (waves * of->sm_count / blocks > max_i64(most_in_cluster, 1))
             offer_split(of, blocks, waves * of->sm_count / blocks);
@@ -167,9 +177,10 @@ static bool offer_cluster(model *of, int cluster) {
     const bool long_run = is_long_run(of, blocks);
     const tile_config *config = &of->plain.config;
     const int64_t across = divide_up(work->n, (int64_t)config->n * config->cluster_n);
+    const int64_t down = divide_up(work->m, (int64_t)config->m * config->cluster_m);
     of->rereading_cycles =
-        rereading_cycles(of, divide_up(work->m, (int64_t)config->m * config->cluster_m), across) +
-        overflow_cycles(of, across * config->cluster_n);
+        rereading_cycles(of, down, across) + overflow_cycles(of, across * config->cluster_n);
+    if (of->is_middling) of->loading_cycles = dense_load_cycles(of, down, across, cluster == 1);
     of->k_block_cycles = of->tried->k_block_cycles;
     if (cluster > 1 && !may_beat_best(of, of->k_block_cycles, cluster, blocks))
         return long_run || of->tried->multicast_gain > 0;
@@ -191,7 +202,7 @@ static bool offer_cluster(model *of, int cluster) {
     if (!pinned && cluster < 4) offer_wave_splits(of, blocks, most_splits);
     for (int side = A; side <= B && of->may_have_tail && blocks > of->sm_count; side++)
         offer_tail(of, blocks, side);
-    return waits || long_run || of->tried->multicast_gain > 0 ||
+    return waits || long_run || of->is_middling || of->tried->multicast_gain > 0 ||
            cached_load_cycles(of, blocks * max_i64(most_splits, 1), most_splits > 1) >
                (double)divide_up(blocks, of->sm_count) * of->k_block_cycles;
 }
@@ -297,7 +308,7 @@ static double tighten_bound(const model *of, candidate *each) {
                     of->kernel->work_cycles(of->work, of->fitted, each->m, each->n, each->k));
     each->multicast_gain = greater(halved - of->fitted->multicast_start_cycles, 0);
     each->least_cycles =
-        least_cycles(of, each, each->blocks, each->k_block_cycles + of->multicast_cycles) +
+        least_cycles(of, each, each->blocks, each->k_block_cycles + of->multicast_cycles, 0) +
         rereading_cycles(of, each->down, each->across) - each->multicast_gain;
     return each->least_cycles;
 }
@@ -309,6 +320,14 @@ static double a_row_bytes(const problem *work) {
     return lesser(whole, input / (double)(work->batches * work->m));
 }
 
+/* The problem's size, in waves of the largest tiles. */
+static double count_waves(const model *of) {
+    const problem *work = of->work;
+    const tile_cost *largest = of->fitted->wgmma_tiles;
+    return (double)work->batches * (double)work->m * (double)work->n * of->sm_share /
+           (largest->m * largest->n);
+}
+
 /* Rows that straddle the cache's lines take two requests for one. Even where those do not set the
  * pace, they slow a run, and the more so the longer it is. Stages hide them in a short k. */
 static double straddling_load_share(const model *of) {
@@ -318,13 +337,9 @@ static double straddling_load_share(const model *of) {
         greater(hopper_line_cycles(&work->matrices[A], fitted),
                 hopper_line_cycles(&work->matrices[B], fitted)) <= fitted->multicast_line_cycles)
         return 0;
-    const double waves = (double)work->batches * (double)work->m * (double)work->n * of->sm_share /
-                         (fitted->wgmma_tiles[0].m * fitted->wgmma_tiles[0].n);
-    const double length = lesser(waves / fitted->long_run_waves, 1);
+    const double length = lesser(count_waves(of) / fitted->long_run_waves, 1);
     return fitted->straddling_load_share * length * length;
 }
-
-static bool is_memory_bound(const model *of) { return of->reading_cycles > 0.7 * of->best->cycles; }
 
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,
                             schedule *best) {
@@ -367,6 +382,10 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }
+    of.is_middling =
+        of.is_dense && size == 2 && work->m > WGMMA_M && count_waves(&of) < MIDDLING_WAVES;
+    of.row_load_cycles =
+        (double)(work->batches * work->k * size) / arch->fitted->dense_bytes_a_cycle;
     of.multicast_cycles = lesser(
         lesser(arch->fitted->long_multicast_cycles, arch->fitted->short_multicast_cycles), 0);
     of.half_sums_cycles = (double)(work->batches * work->m * work->n) * accumulator_size(work) /
@@ -388,6 +407,6 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         next->least_cycles = INFINITY;
         const char *reason = offer_tile(&of, next, wanted, size);
         if (next == list) obstacle = reason;
-        if (is_memory_bound(&of)) worth *= WORTH_TRYING;
+        worth *= is_memory_bound(&of) ? WORTH_TRYING : of.is_middling ? MIDDLING_WORTH : 1;
     }
 }

@@ -2,7 +2,7 @@
  * it is inlined into the search in schedule.c. plan/fitted.h explains its measured numbers. */
 #pragma once
 
-#include "family/matmul/kernels.h"
+#include "family/matmul/hopper.h"
 
 #include <math.h>
 
@@ -27,12 +27,14 @@ typedef struct model {
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
     bool is_dense;     /* on the plain wgmma kernel, with no routing and no windows */
+    bool is_middling;  /* dense, in 16 bits, of over 64 rows and few waves */
     bool fills_scales; /* consumers then hold their stages longer, and a cluster's wait for each
                           other */
     double sm_share;   /* 1 / sm_count */
     double idle_refund, idle_read_cost;
     double a_row_bytes;        /* of memory; windows overlap, and so take less than their k */
     double reading_cycles;     /* of the whole problem */
+    double row_load_cycles;    /* for the L2 cache to send one row of a factor, in every batch */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
     double multicast_cycles;   /* the least that multicast adds to a k-block: 0 or less */
     double overlap_cycles;     /* as the fitted number, but 0 unless the product is dense */
@@ -42,7 +44,8 @@ typedef struct model {
     /* The tile and cluster that are being tried. */
     const candidate *tried;
     double k_block_cycles, rereading_cycles;
-    schedule plain; /* with no split and no tail */
+    double loading_cycles; /* as dense_load_cycles with no split; 0 unless it is middling */
+    schedule plain;        /* with no split and no tail */
 
     const candidate *winner;
     schedule *best;
@@ -139,6 +142,39 @@ static inline double cached_load_cycles(const model *of, int64_t blocks, bool cl
             (1 - shared) * fitted->cached_bytes_a_cycle);
 }
 
+/* How often the L2 cache sends a line that so many clusters load with no multicast. The more of
+ * them run at once, the more of their requests it serves as one. */
+static inline double times_sent(const fitted_numbers *fitted, double readers) {
+    enum { MOST_AT_ONCE = 24 };
+    if (readers <= 1) return 1;
+    return readers / (1 + (lesser(readers, MOST_AT_ONCE) - 1) * fitted->merged_request_share);
+}
+
+/* For the L2 cache to send all that a middling product's clusters load. Those that follow each
+ * other have one factor in common, and most of all the lone blocks that launch in pairs. */
+static inline double dense_load_cycles(const model *of, int64_t down, int64_t across, bool lone) {
+    const problem *work = of->work;
+    const fitted_numbers *fitted = of->fitted;
+    const tile_config *config = &of->plain.config;
+    const bool share_a = hopper_walks_across(work, config, 1);
+    const double apart = 1 - fitted->neighbour_savings[lone];
+    const double a = config->cluster_n > 1
+                         ? (double)across
+                         : times_sent(fitted, (double)across * (share_a ? apart : 1));
+    const double b = config->cluster_m > 1
+                         ? (double)down
+                         : times_sent(fitted, (double)down * (share_a ? 1 : apart));
+    return ((double)work->m * a + (double)work->n * b) * of->row_load_cycles;
+}
+
+/* The longer of the two, and more where they come near each other: loads then arrive unevenly. */
+static inline double with_loading(const model *of, double multiplying, double loading) {
+    if (!of->is_middling) return greater(multiplying, loading);
+    const double width = of->fitted->load_crowding * multiplying;
+    const double near = width - fabs(multiplying - loading);
+    return greater(multiplying, loading) + (near > 0 ? near * near / (4 * width) : 0);
+}
+
 /* The power that idle SMs leave makes the others faster. */
 static inline double effective_waves(const model *of, int64_t blocks, int64_t waves) {
     return (double)waves - of->idle_refund * ((double)waves - (double)blocks * of->sm_share);
@@ -159,6 +195,20 @@ static inline double overlapped_cycles(const model *of, int64_t blocks) {
     return 2 * blocks <= of->sm_count ? of->overlap_cycles : 0;
 }
 
+/* However little it multiplies, in a product that is not middling. */
+static inline double least_k_block_cycles(const model *of, int64_t blocks, int64_t splits,
+                                          bool in_clusters) {
+    const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
+    if (!of->kernel->load_cycles)
+        return of->plain.tile.kernel == KERNEL_CORES ? of->fitted->lone_cores_cycles
+               : of->kernel == &f64_mma_kernel       ? of->fitted->lone_f64_mma_cycles
+                                                     : 0;
+    /* In a long run, power slows the SMs until the L2 cache keeps up with blocks that multicast.
+     * The bound stays for the other kernels, which have larger tiles to turn to. */
+    if (multicasts && of->kernel == &pingpong_kernel && is_long_run(of, blocks)) return 0;
+    return cached_load_cycles(of, blocks * splits, in_clusters || multicasts);
+}
+
 /* For an m by n part of the problem, which has so many blocks in each split. */
 static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t blocks,
                                   int64_t splits) {
@@ -168,26 +218,25 @@ static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t
         divide_up(blocks * splits, blocks_at_once(of, of->plain.tile.values[AT_CLUSTER]));
     const int64_t k_blocks =
         splits == 1 ? of->tried->k_blocks : divide_up(of->tried->k_blocks, splits);
-    const double lone = of->plain.tile.kernel == KERNEL_CORES ? fitted->lone_cores_cycles
-                        : of->kernel == &f64_mma_kernel       ? fitted->lone_f64_mma_cycles
-                                                              : 0;
     const bool in_clusters = sums_in_clusters(of, blocks, splits);
     const bool multicasts = of->plain.tile.values[AT_CLUSTER] > 1;
-    /* In a long run, power slows the SMs until the L2 cache keeps up with blocks that multicast.
-     * The bound stays for the other kernels, which have larger tiles to turn to. */
-    const bool keeps_up = multicasts && of->kernel == &pingpong_kernel && is_long_run(of, blocks);
-    const double least = !of->kernel->load_cycles ? lone
-                         : keeps_up
-                             ? 0
-                             : cached_load_cycles(of, blocks * splits, in_clusters || multicasts);
-    const double k_block = effective_waves(of, blocks * splits, waves) * of->k_block_cycles;
-    const double busy =
-        (double)k_blocks * greater(k_block, least) + (double)waves * of->tried->tile_cycles;
     const bool whole = m == work->m && n == work->n;
+    const double part = whole ? 1 : (double)(m * n) / (double)(work->m * work->n);
+    const double loading =
+        !of->is_middling ? (double)k_blocks * least_k_block_cycles(of, blocks, splits, in_clusters)
+        : in_clusters && !multicasts
+            ? part * dense_load_cycles(of, of->tried->down, of->tried->across, false)
+            : part * of->loading_cycles;
+    const double stalls =
+        of->is_middling && of->plain.config.stages <= 4 ? fitted->few_stages_cost : 0;
+    const double multiplying =
+        (double)k_blocks *
+        ((effective_waves(of, blocks * splits, waves) + stalls) * of->k_block_cycles);
+    const double busy =
+        with_loading(of, multiplying, loading) + (double)waves * of->tried->tile_cycles;
     const double reading = (whole ? of->reading_cycles : reading_cycles(of, m, n)) *
                            idle_read_factor(of, blocks * splits, waves);
-    return with_reading(of, of->tried, busy, reading) +
-           of->rereading_cycles * (whole ? 1 : (double)(m * n) / (double)(work->m * work->n)) +
+    return with_reading(of, of->tried, busy, reading) + of->rereading_cycles * part +
            summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
            (multicasts ? fitted->multicast_start_cycles : 0) -
            (whole ? overlapped_cycles(of, blocks * splits) : 0);
@@ -199,12 +248,13 @@ static inline double cluster_cycles(const model *of) {
            (of->plain.tile.values[AT_CLUSTER] > 1 ? of->fitted->multicast_start_cycles : 0);
 }
 
-/* For splits that are one wave of clusters. Fewer splits take no less. */
+/* For splits that are one wave of clusters. Fewer splits take no less. `loading` is as in the
+ * model, or 0. */
 static inline double least_split_cycles(const model *of, const candidate *each, int64_t blocks,
-                                        int splits, double k_block_cycles) {
-    const double busy =
-        effective_waves(of, blocks * splits, 1) * (double)each->k_blocks / splits * k_block_cycles +
-        each->tile_cycles;
+                                        int splits, double k_block_cycles, double loading) {
+    const double multiplying =
+        effective_waves(of, blocks * splits, 1) * (double)each->k_blocks / splits * k_block_cycles;
+    const double busy = with_loading(of, multiplying, loading) + each->tile_cycles;
     return with_reading(of, each, busy,
                         of->reading_cycles * idle_read_factor(of, blocks * splits, 1)) +
            of->fitted->cluster_sum_cycles + of->half_sums_cycles / (double)blocks;
@@ -225,11 +275,13 @@ static inline double spread_cycles(const model *of, const candidate *each, int64
  * the search, and this spares it most tiles and clusters. Unsplit, the blocks take whole waves.
  * With a second kernel, their work is at best spread evenly. */
 __attribute__((always_inline)) static inline double
-least_cycles(const model *of, const candidate *each, int64_t blocks, double k_block_cycles) {
+least_cycles(const model *of, const candidate *each, int64_t blocks, double k_block_cycles,
+             double loading) {
     const double share = (double)blocks * of->sm_share, k_blocks = (double)each->k_blocks;
     const int64_t waves = blocks <= of->sm_count ? 1 : divide_up(blocks, of->sm_count);
-    const double unsplit = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles +
-                           (double)waves * each->tile_cycles;
+    const double multiplying = effective_waves(of, blocks, waves) * k_blocks * k_block_cycles;
+    const double unsplit =
+        with_loading(of, multiplying, loading) + (double)waves * each->tile_cycles;
     const double spread = spread_cycles(of, each, blocks, k_block_cycles);
     double least =
         with_reading(of, each, unsplit, of->reading_cycles * idle_read_factor(of, blocks, waves));
@@ -243,7 +295,7 @@ least_cycles(const model *of, const candidate *each, int64_t blocks, double k_bl
         least =
             lesser(least, least_split_cycles(of, each, blocks,
                                              (int)min_i64(of->sm_count / blocks, PORTABLE_CLUSTER),
-                                             k_block_cycles) -
+                                             k_block_cycles, loading) -
                               overlapped_cycles(of, 2 * blocks));
     if (of->may_have_tail && waves > 1)
         least = lesser(least, (spread + of->fitted->kernel_cycles) * of->fitted->tail_wave_factor);

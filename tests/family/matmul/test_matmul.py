@@ -128,6 +128,14 @@ def test_a_long_run_of_pingpong_tiles_multicasts(n, k):
     assert step.tile["cluster"] == 2
 
 
+@pytest.mark.parametrize(("m", "n", "k"), [(392, 768, 3072), (1024, 768, 2560), (1082, 1152, 5120)])
+def test_small_tiles_that_would_wait_for_the_l2_cache_multicast(m, n, k):
+    x, weight = np.empty((m, k), np.float16), np.empty((n, k), np.float16)
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("linear", context=context).plan(x, weight)
+    assert step.tile["cluster"] == 4
+
+
 def hopper_steps(name, *shapes, **more):
     with kiln.Context("sm_90") as context:
         op = kiln.load(name, context=context)

@@ -102,4 +102,5 @@ ROWS = [
 LAUNCHES = [
     Launch("linear", "linear", lambda m: {"x": [m, 2048], "weight": [4096, 2048]}, 1024),
     Launch("linear, split-K", "linear", lambda n: {"x": [64, 8192], "weight": [8 * n, 8192]}, 128),
+    Launch("linear, one wave", "linear", lambda m: {"x": [m, 3072], "weight": [768, 3072]}, 1024),
 ]

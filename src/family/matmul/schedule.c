@@ -59,7 +59,8 @@ static int64_t shape_cluster(model *of, int cluster) {
     const bool two_down = work->matrices[A].gathered || (work->routing && cluster > 2);
     int64_t blocks = 0, least_rank = INT64_MAX;
     double least_loads = 0;
-    int best = cluster == 1 ? 1 : 2;
+    const bool halves_m = two_down || config->m % (2 * SWIZZLE_ROWS) == 0;
+    int best = cluster > 2 && halves_m ? 2 : cluster; /* if no shape below will do */
     for (int down = cluster; down > 0 && cluster > 1 && !two_down; down /= 2) {
         const int across = cluster / down;
         if (config->m % (across * SWIZZLE_ROWS) != 0 || config->n % (down * SWIZZLE_ROWS) != 0)

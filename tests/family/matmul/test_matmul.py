@@ -1,5 +1,7 @@
 """Matmul against NumPy in float64, and the calls and specs that it refuses."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -134,6 +136,19 @@ def test_small_tiles_that_would_wait_for_the_l2_cache_multicast(m, n, k):
     with kiln.Context("sm_90") as context:
         (step,) = kiln.load("linear", context=context).plan(x, weight)
     assert step.tile["cluster"] == 4
+
+
+def test_each_block_of_a_cluster_loads_whole_swizzle_patterns():
+    """A kernel whose blocks do not would fail to compile."""
+    drawn = np.random.default_rng(0).integers((65, 64, 64), (700, 1024, 1024), (2000, 3))
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("linear", context=context)
+        for m, n, k in [(264, 5264, 4296), *(drawn * (1, 8, 8)).tolist()]:
+            step = op.plan(np.empty((m, k), np.float16), np.empty((n, k), np.float16))[0]
+            found = re.findall(r"constexpr int ((?:TILE|CLUSTER)_[MN]) = (\d+);", step.source)
+            sizes = {name: int(value) for name, value in found}
+            assert sizes["TILE_M"] % (8 * sizes["CLUSTER_N"]) == 0, (m, n, k)
+            assert sizes["TILE_N"] % (8 * sizes["CLUSTER_M"]) == 0, (m, n, k)
 
 
 def hopper_steps(name, *shapes, **more):

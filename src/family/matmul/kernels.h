@@ -39,7 +39,6 @@ extern const char *const matmul_kernel_names[];
         [AT_SPLIT_K] = {"split_k", 1, MOST_SPLITS, 1},                                             \
     }
 
-/* For the kernels that take none of a tile's values. */
 struct schedule;
 
 typedef struct matmul_kernel {

@@ -130,11 +130,15 @@ def test_a_long_run_of_pingpong_tiles_multicasts(n, k):
     assert step.tile["cluster"] == 2
 
 
+def hopper_steps(name, *shapes, **more):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load(name, context=context)
+        return op.plan(*(np.zeros(shape, np.float16) for shape in shapes), **more)
+
+
 @pytest.mark.parametrize(("m", "n", "k"), [(392, 768, 3072), (1024, 768, 2560), (1082, 1152, 5120)])
 def test_small_tiles_that_would_wait_for_the_l2_cache_multicast(m, n, k):
-    x, weight = np.empty((m, k), np.float16), np.empty((n, k), np.float16)
-    with kiln.Context("sm_90") as context:
-        (step,) = kiln.load("linear", context=context).plan(x, weight)
+    (step,) = hopper_steps("linear", (m, k), (n, k))
     assert step.tile["cluster"] == 4
 
 
@@ -149,12 +153,6 @@ def test_each_block_of_a_cluster_loads_whole_swizzle_patterns():
             sizes = {name: int(value) for name, value in found}
             assert sizes["TILE_M"] % (8 * sizes["CLUSTER_N"]) == 0, (m, n, k)
             assert sizes["TILE_N"] % (8 * sizes["CLUSTER_M"]) == 0, (m, n, k)
-
-
-def hopper_steps(name, *shapes, **more):
-    with kiln.Context("sm_90") as context:
-        op = kiln.load(name, context=context)
-        return op.plan(*(np.zeros(shape, np.float16) for shape in shapes), **more)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,15 @@ template <class Body> DEVICE void for_each_staged(const Body &body) {
     });
 }
 
+// Where the sequences share a short mask or bias, every SM keeps asking for the same few lines, and
+// would queue for them in the L2 cache. Taller tiles leave the L1 cache too small to help.
+DEVICE void copy_chunk(void *to, const void *from, bool inside) {
+    if constexpr (TILE_Q <= 64)
+        cp_async_cached(to, from, inside);
+    else
+        cp_async(to, from, inside);
+}
+
 // One row's line, for the block that starts at `key`.
 struct StagedLine {
     char *line;
@@ -64,11 +73,11 @@ struct StagedLine {
 #pragma unroll
         for (int at = 0; at < BYTES; at += APART)
             if (at + APART <= BYTES || at + own < BYTES)
-                cp_async(part<I>() + own + at, from + own + at,
-                         own + at + VECTOR_BYTES > row_start);
+                copy_chunk(part<I>() + own + at, from + own + at,
+                           own + at + VECTOR_BYTES > row_start);
         const char *const end = (const char *)p.arguments[I].data + p.strides[I].end;
         const bool whole = from + BYTES + VECTOR_BYTES <= end;
-        if (own == 0 && whole) cp_async(part<I>() + BYTES, from + BYTES, skew<I>() != 0);
+        if (own == 0 && whole) copy_chunk(part<I>() + BYTES, from + BYTES, skew<I>() != 0);
         if (own == 0 && !whole) {
             char *to = part<I>() + BYTES;
 #pragma unroll 1

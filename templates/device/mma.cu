@@ -18,6 +18,13 @@ DEVICE void cp_async(void *to, const void *from, bool inside) {
                  "l"(from), "r"(u32(inside))
                  : "memory");
 }
+// The same, through the L1 cache.
+DEVICE void cp_async_cached(void *to, const void *from, bool inside) {
+    asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0;\n\t"
+                 "cp.async.ca.shared.global [%0], [%1], 16, outside; }" ::"r"(shared_address(to)),
+                 "l"(from), "r"(u32(inside))
+                 : "memory");
+}
 // Copies the first 0 to 4 bytes of an aligned word, and writes zeros for the rest. Unless that is
 // 0, the whole word must lie in the tensor.
 DEVICE void cp_async_word(void *to, const void *from, u32 bytes) {

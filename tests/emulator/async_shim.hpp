@@ -110,6 +110,7 @@ inline void cp_async(void *to, const void *from, bool inside) {
     __builtin_memset(to, 0x7b, 16);
     Copies::own().add(copy);
 }
+inline void cp_async_cached(void *to, const void *from, bool inside) { cp_async(to, from, inside); }
 // However few bytes it copies, it reaches the whole word, as compute-sanitizer counts it.
 inline void cp_async_word(void *to, const void *from, unsigned bytes) {
     Copy copy = {to, {}, 4};

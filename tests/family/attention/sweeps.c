@@ -188,6 +188,39 @@ static void random_calls_match_the_reference(void **state) {
     check_random_calls(try_random_call, kernels, COUNT_OF(kernels), on_gpu || full ? 240 : 30, 66);
 }
 
+/* With the planner's own tile: a few queries for `decode`, and many sequences for `mma`. */
+static bool try_short_call(const char *kernel, uint64_t seed, bool run) {
+    static const int64_t many_keys[] = {65, 129, 192, 200, 385, 512}, few_keys[] = {49, 77, 97};
+    const bool decodes = kernel[0] == 'd';
+    const uint64_t bits = random_next(&seed);
+    attention_sizes n = {.batch = 2, .heads = 4, .kv_heads = 2, .queries = bits & 1 ? 1 : 3};
+    n.keys = PICK(&seed, many_keys), n.d = n.dv = bits & 2 ? 64 : 128;
+    if (!decodes)
+        n = (attention_sizes){.batch = 40,
+                              .heads = 2,
+                              .kv_heads = 2,
+                              .queries = 49,
+                              .keys = PICK(&seed, few_keys),
+                              .d = 32,
+                              .dv = 32};
+    text fields = {0};
+    text_format(&fields, "{'causal': %s, 'inputs': [{'name': 'bias'}], 'score': 's + bias'}",
+                bits & 4 ? "true" : "false");
+    kiln_op *op = load_op(context, "attention", fields.data);
+    workload sample;
+    shape_call(&sample, op->spec, bits & 8 ? KILN_BF16 : KILN_F16, n);
+    workload_shape(&sample, op->spec, FIRST_EXTRA, 3, (int64_t[]){n.heads, n.queries, n.keys});
+    if (bits & 32)
+        workload_shape(&sample, op->spec, MASK, 2, (int64_t[]){n.queries, n.keys})->dtype = KILN_U8;
+    return finish_random_call(op, &fields, &sample, kernel, seed, run);
+}
+
+static void short_calls_match_the_reference(void **state) {
+    (void)state;
+    static const char *const kernels[] = {"decode", "decode", "mma"};
+    check_random_calls(try_short_call, kernels, COUNT_OF(kernels), on_gpu || full ? 48 : 6, 100);
+}
+
 static const char *shapes_for(const tile *wanted) {
     (void)wanted;
     return "{'q': [1, 2, 100, 128], 'k': [1, 1, 400, 128], 'v': [1, 1, 400, 64]}";
@@ -210,6 +243,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(halves_near_their_limit_stay_finite),
         cmocka_unit_test(the_first_and_last_blocks_may_be_hidden),
         cmocka_unit_test(random_calls_match_the_reference),
+        cmocka_unit_test(short_calls_match_the_reference),
         cmocka_unit_test(each_tile_is_right_or_refused_in_f32),
         cmocka_unit_test(each_tile_is_right_or_refused),
     };

@@ -147,3 +147,6 @@ void expr_mark_sources(const expr_program *program, bool through_rows, bool *mar
 bool expr_is_condition(const expr_node *call, int argument);
 /* The type in which a call computes: it picks the function's integer form, real form, or both. */
 expr_type expr_working_type(const expr_program *program, const expr_node *call, bool integer_call);
+
+/* The costly functions are those not correctly rounded, such as gelu and exp. */
+int expr_costly_calls(const expr_program *program);

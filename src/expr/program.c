@@ -142,3 +142,11 @@ void expr_free(expr_program *program) {
     free(program->names);
     *program = (expr_program){0};
 }
+
+int expr_costly_calls(const expr_program *program) {
+    int count = 0;
+    for (const expr_node *node = program->nodes; node < program->nodes + program->node_count;
+         node++)
+        count += node->kind == NODE_CALL && node->function->real.accuracy.ulps > 0;
+    return count;
+}

@@ -1,7 +1,7 @@
 // Walks the outputs in the order of their memory. A block owns THREADS * UNROLL neighbouring
 // vectors of WIDTH elements. A thread owns UNROLL of them, THREADS apart, and asks for all its
-// inputs before it uses any. Block 0 also takes the head and the tail: the elements before and
-// after the vectors.
+// inputs before it uses any. The head and the tail are the elements before and after the
+// vectors. The last block's last threads take them, since those have the fewest vectors.
 #pragma slot constants
 
 #include "device/space.cu"
@@ -57,7 +57,7 @@ DEVICE void write_outputs(const Parameters &p, Index index, Values<N> &values) {
 // A template, so that a kernel with no head or tail spends no time compiling it.
 template <int N> DEVICE void take_head_tail(const Parameters &p) {
 #pragma unroll 1
-    for (int i = threadIdx.x; i < int(p.head_tail); i += THREADS) {
+    for (int i = THREADS - 1 - threadIdx.x; i < int(p.head_tail); i += THREADS) {
         const Index index = Index(i < p.head ? i : i + p.vectors * WIDTH);
         Values<N> one;
         read_inputs(p, index, one);
@@ -101,5 +101,5 @@ KERNEL(THREADS) elementwise_stream(const __grid_constant__ Parameters p) {
         }
     }
     if constexpr (HEAD_TAIL)
-        if (blockIdx.x == 0) take_head_tail<1>(p);
+        if (blockIdx.x == gridDim.x - 1) take_head_tail<1>(p);
 }

@@ -109,6 +109,8 @@ void elementwise_usual(sampler *from) {
         return;
     }
     offer_flat(from, (1 << 20) + 1);
+    offer_flat(from, 4096);
+    offer_flat(from, 4097);
     offer_misaligned(from, 1 << 20, 1, 0, 0);
     offer_bent(from, 2, square, inputs - 1, bend_transpose);
     if (inputs < 2) return;

@@ -65,13 +65,24 @@ static vector_tile usual_tile(const walk *space, int width) {
     return (vector_tile){256, width, width > 1 ? 1 + casts : elements};
 }
 
+/* A call that leaves SMs idle takes as long as one thread does, so costly functions want shorter
+ * vectors. Each layout would be one more kernel to precompile, so only the plain one has them. */
+static int usual_width(const call *bound, const walk *space, const layout *chosen) {
+    enum { FEW_ELEMENTS = 1 << 17, FEW_LANES = 4 };
+    if (space->count > FEW_ELEMENTS || chosen->width <= FEW_LANES) return chosen->width;
+    for (int i = 0; i < space->tensors; i++)
+        if (chosen->access[i] != ACCESS_DENSE) return chosen->width;
+    return expr_costly_calls(&bound->spec->program) ? FEW_LANES : chosen->width;
+}
+
 bool elementwise_plan_stream(const call *bound, const walk *space, bool interleaves, plan *made) {
     const int lead = bound->spec->input_count;
     layout chosen;
     if (!choose_layout(space, lead, full_width(space), &chosen))
         choose_layout(space, lead, 1, &chosen);
     made->tile.kernel = KERNEL_STREAM;
-    vector_tile split = vector_tile_complete(&made->tile, usual_tile(space, chosen.width));
+    vector_tile split =
+        vector_tile_complete(&made->tile, usual_tile(space, usual_width(bound, space, &chosen)));
     if (split.width != chosen.width && !choose_layout(space, lead, split.width, &chosen)) {
         choose_layout(space, lead, 1, &chosen);
         split = (vector_tile){split.threads, 1, split.unroll * split.width};
@@ -82,7 +93,8 @@ bool elementwise_plan_stream(const call *bound, const walk *space, bool interlea
     const int64_t whole = (space->count - head) >> __builtin_ctz((unsigned)split.width);
     const int64_t vectors = max_i64(whole - chosen.shifted, 0);
     const int64_t head_tail = space->count - vectors * split.width;
-    const int64_t blocks = max_i64(divide_up(vectors, (int64_t)split.threads * split.unroll), 1);
+    const int64_t blocks =
+        divide_up(vectors + (head_tail ? WARP_THREADS : 0), (int64_t)split.threads * split.unroll);
     if (blocks > MAX_BLOCKS) return plan_pass_over(made, TOO_MANY_BLOCKS);
 
     const bool wide = needs_wide_index(bound, space->count);

@@ -18,13 +18,15 @@ typedef struct fitted_numbers {
     tile_cost wide_few_rows_tiles[4]; /* few_rows in f32 and f64, on the CUDA cores */
 
     /* The rest of matmul's model of time. */
-    double kernel_cycles;  /* for one more launch */
-    double overlap_cycles; /* of that, saved where the next kernel finds idle SMs to start on */
-    double finish_cycles;  /* for the launch that adds split-K partials */
+    double kernel_cycles;      /* for one more launch */
+    double overlap_cycles;     /* of that, saved where the next kernel finds idle SMs to start on */
+    double light_weight_bytes; /* past which reading it for few rows needs those SMs */
+    double finish_cycles;      /* for the launch that adds split-K partials */
     double partial_bytes_a_cycle; /* of those partials, written and read back by the whole GPU */
     /* A cluster adds up its own splits in this time, and one more cycle for so many bytes that a
      * block sends. */
     double cluster_sum_cycles, cluster_sum_bytes_a_cycle;
+    double cluster_split_cycles; /* for each split past two, whose sums a warp adds in turn */
     /* What the whole GPU loads from the L2 cache: in clusters, and in lone blocks. */
     double cached_bytes_a_cycle, lone_cached_bytes_a_cycle;
     /* Dense 16-bit products of few waves have a finer model. The cache sends so many bytes, and a

@@ -127,6 +127,22 @@ def cluster_sums(gpu: Gpu) -> Probe:
     return {"cluster_sum_cycles": [constant], "cluster_sum_bytes_a_cycle": [0.5 / each_byte]}
 
 
+def cluster_splits(gpu: Gpu) -> Probe:
+    """Few rows leave few sums to send, and each split has one k-block."""
+    counts = [2, 4, 6, 8]
+    times = yield [linear(8, 256, s * LINE, pinned(gpu, 64, 64, split_k=s)) for s in counts]
+    return {"cluster_split_cycles": fit([counts], times)[:1]}
+
+
+def light_weights(gpu: Gpu) -> Probe:
+    """Half of the SMs read the weight, and then all of them."""
+    n, depths = gpu.sm_count // 2 * 64, [256 * each for each in (1, 2, 3, 4, 6, 8, 12)]
+    times = yield [
+        linear(4, n, k, pinned(gpu, 64, 64, split_k=s), cold=1) for k in depths for s in (1, 2)
+    ]
+    return {"light_weight_bytes": [2 * n * crossing(depths, times[::2], times[1::2])]}
+
+
 def overlap(gpu: Gpu) -> Probe:
     """The same tiles take just under half of the SMs, and then just over half."""
     under = gpu.sm_count // 4
@@ -464,6 +480,8 @@ HOPPER_PROBES: list[Maker] = [
     short_multicast,
     clusters_of_four,
     cluster_sums,
+    cluster_splits,
+    light_weights,
     overlap,
     cached_loads,
     dense_loads,

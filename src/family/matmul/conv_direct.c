@@ -224,7 +224,8 @@ static bool has_whole_filters(const convolution *conv, int width) {
            (across->size == 1 || of.spatial[2] == 1) && offset % width == 0;
 }
 
-/* A small call takes one channel a thread, which needs no launch to pack the weight. */
+/* A small call takes one channel a thread. So does a somewhat larger one, to spare a launch that
+ * would pack the weight. */
 static void plan_runs(const convolution *conv, problem *work, plan *made) {
     const window_axis *last = &conv->window.axes[MAX_SPATIAL - 1];
     const bool channels_last = has_channels_last(conv, A),
@@ -235,6 +236,11 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
            (last->size * width * words > MOST_HELD_TAPS || !has_channel_vectors(conv, A, width)))
         width /= 2;
     const bool whole = width > 1 && has_whole_filters(conv, width);
+    const bool spares_packing = !whole && width > 1 && !has_channel_vectors(conv, B, width) &&
+                                count_outputs(conv) <= 5L * FEW_OUTPUTS;
+    if (spares_packing) width = 1;
+    const bool unrolls = conv_taps(conv) <= MOST_UNROLLED_TAPS &&
+                         count_outputs(conv) <= (spares_packing ? 2L : 1L) * FEW_OUTPUTS;
     if (whole && call_element_size(conv->call, A) == 4) width = 2;
     /* Strided windows share few inputs, so a long run would only leave fewer threads. */
     const int run = whole && last->stride > 1 ? RUN / 4 : choose_run(conv, channels_last);
@@ -256,10 +262,7 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
                                    : depthwise_out_width(run, work->matrices[work->out].size));
     STEP_CONSTANTS(made, DEPTHWISE_CONSTANTS, .CHANNELS_LAST = channels_last, .CHANNELS = width,
                    .COLUMNS = columns, .LEAD = (int32_t)(-last->before & (columns - 1)),
-                   .WHOLE_FILTERS = whole,
-                   .HEIGHT = whole || (is_small && conv_taps(conv) <= MOST_UNROLLED_TAPS)
-                                 ? (int32_t)last[-1].size
-                                 : 0,
+                   .WHOLE_FILTERS = whole, .HEIGHT = whole || unrolls ? (int32_t)last[-1].size : 0,
                    .RUN = run, .TAPS = (int32_t)last->size, .STRIDE = (int32_t)last->stride,
                    .DILATION = (int32_t)last->dilation);
     STEP_COPY_PARAMS(made, DirectParams, &params);

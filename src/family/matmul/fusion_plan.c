@@ -115,8 +115,8 @@ static bool may_normalize(const problem *work, const target *gpu) {
     enum { LAUNCHES = 16 };
     if (has_quantized_factor(work->call->spec)) return work->m == 1 || suits_row_by_row(work);
     const fitted_numbers *fitted = arch_facts_of(gpu->arch)->fitted;
-    const double bytes = (double)work->n * (double)work->k * work->matrices[B].size;
-    return bytes / fitted->read_bytes_a_cycle < LAUNCHES * fitted->kernel_cycles;
+    return problem_weight_bytes(work) / fitted->read_bytes_a_cycle <
+           LAUNCHES * fitted->kernel_cycles;
 }
 
 static bool has_room_for_row(const problem *work, const tile *chosen) {

@@ -119,14 +119,17 @@ static int stages_in(int bytes, int m, int stage, int buffers) {
     return (bytes - wgmma_shared_bytes(m, stage, 0, buffers)) / wgmma_shared_bytes(m, stage, 1, 0);
 }
 
+static int stages_in_half(int shared_limit, int m, int stage) {
+    return stages_in(shared_limit / 2 - RESERVED_SHARED_BYTES, m, stage, 2);
+}
+
 /* A short product leaves half the memory free, where the next kernel's block can start early. There
  * is a second buffer for the output, unless it would cost a stage. */
 int hopper_complete(int32_t *values, const problem *work, int stage, int shared_limit) {
-    enum { FEW_K_BLOCKS = 10 };
     const int m = wgmma_rows(values[AT_M], values[AT_N]);
     if (!values[AT_STAGES]) {
-        const int in_half = stages_in(shared_limit / 2 - RESERVED_SHARED_BYTES, m, stage, 2);
-        const bool brief = in_half >= 4 && work->k <= (int64_t)FEW_K_BLOCKS * values[AT_K];
+        const int in_half = stages_in_half(shared_limit, m, stage);
+        const bool brief = in_half >= 4 && hopper_has_short_k(work, values[AT_K]);
         const int fit = brief ? in_half : stages_in(shared_limit, m, stage, 1);
         values[AT_STAGES] = (int32_t)max_i64(min_i64(fit, 8), 2);
     }
@@ -134,8 +137,19 @@ int hopper_complete(int32_t *values, const problem *work, int stage, int shared_
     return roomy <= shared_limit ? roomy : wgmma_shared_bytes(m, stage, values[AT_STAGES], 1);
 }
 
+/* A block with one tile has no use for more stages than k-blocks. */
 static int complete(int32_t *values, const problem *work, int shared_limit) {
-    return hopper_complete(values, work, tile_stage_bytes(values, work), shared_limit);
+    enum { HOPPER = 90 };
+    const int stage = tile_stage_bytes(values, work);
+    if (!values[AT_STAGES] && !work->routing && hopper_has_short_k(work, values[AT_K])) {
+        const int few = stages_in_half(shared_limit, wgmma_rows(values[AT_M], values[AT_N]), stage);
+        const int64_t tiles =
+            work->batches * divide_up(work->m, values[AT_M]) * divide_up(work->n, values[AT_N]);
+        if (few >= 2 && work->k <= (int64_t)few * values[AT_K] &&
+            tiles <= arch_facts_of(HOPPER)->sm_count)
+            values[AT_STAGES] = few;
+    }
+    return hopper_complete(values, work, stage, shared_limit);
 }
 
 /* Makes a box take its rows from the two halves of the matrix in turn. */
@@ -296,10 +310,10 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
     STEP_CONSTANTS(made, WGMMA_CONSTANTS, .STAGES = config->stages, .CLUSTER_M = config->cluster_m,
                    .CLUSTER_N = config->cluster_n, .CLUSTER_K = cluster_k,
                    .DYNAMIC = config->dynamic, .TRANSPOSED = config->transposed,
-                   .COSTLY = count_costly_calls(&work) > 0, .BUFFERS = two_buffers ? 2 : 1,
-                   .TMA_OUT = tma_out, .VECTORS_OUT = vectors_out, .PINGPONG = config->pingpong,
-                   .ROW_SCALES = row_scales, .COLUMN_SCALES = column_scales,
-                   .EARLY_BIAS = early_bias, .CLIPPED = clipped);
+                   .COSTLY = expr_costly_calls(&work.call->spec->program) > 0,
+                   .BUFFERS = two_buffers ? 2 : 1, .TMA_OUT = tma_out, .VECTORS_OUT = vectors_out,
+                   .PINGPONG = config->pingpong, .ROW_SCALES = row_scales,
+                   .COLUMN_SCALES = column_scales, .EARLY_BIAS = early_bias, .CLIPPED = clipped);
 }
 
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,

@@ -30,6 +30,11 @@ static inline bool hopper_walks_across(const problem *work, const tile_config *c
            loads * loads * loads * bits * (double)work->m > (double)work->n;
 }
 
+static inline bool hopper_has_short_k(const problem *work, int tile_k) {
+    enum { FEW_K_BLOCKS = 10 };
+    return work->k <= (int64_t)FEW_K_BLOCKS * tile_k;
+}
+
 /* What sets one wgmma kernel's step apart from another's. */
 typedef struct hopper_step {
     const strategy *kernel;

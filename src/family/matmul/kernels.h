@@ -166,8 +166,6 @@ bool plan_gemv(problem *work, const target *gpu, plan *made);
 bool plan_ordered_gemv(const problem *work, const target *gpu, plan *made);
 void hopper_add_plain_step(plan *made, const problem *work, const tile_config *config,
                            const target *gpu, const strategy *kernel);
-/* In the epilogue. The costly functions are those not correctly rounded, such as gelu and exp. */
-int count_costly_calls(const problem *work);
 /* A wgmma has 64 rows, and nearly any count of columns. So a tile whose m is no multiple of 64 runs
  * with its factors swapped. It leaves no partials. */
 static inline bool wgmma_swaps(int m) { return m % WGMMA_M != 0; }

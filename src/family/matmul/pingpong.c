@@ -1,10 +1,12 @@
 /* The wgmma kernel with a tile for each consumer warpgroup. They take turns on the tensor cores,
  * so one's epilogue runs while another multiplies. Its smaller tiles need more loads, so it pays
- * only for a costly epilogue, or where the tiles are small anyway. */
+ * only for a costly epilogue, or a k so short that the stores take most of the time. */
 #include <math.h>
 
 #include "family/matmul/hopper.h"
 #include "family/matmul/schedule.h"
+
+enum { TALL = 2 * WGMMA_M };
 
 /* Three, where their accumulators leave them registers to work in. */
 static int count_consumers(int m, int n) { return m * n <= 96 * WARPGROUP_THREADS ? 3 : 2; }
@@ -58,15 +60,6 @@ const matmul_kernel pingpong_kernel = {.tiles = tiles,
                                        .load_cycles = load_cycles,
                                        .obstacle = obstacle};
 
-int count_costly_calls(const problem *work) {
-    const expr_program *epilogue = &work->call->spec->program;
-    int count = 0;
-    for (const expr_node *node = epilogue->nodes; node < epilogue->nodes + epilogue->node_count;
-         node++)
-        count += node->kind == NODE_CALL && node->function->real.accuracy.ulps > 0;
-    return count;
-}
-
 /* An SM runs all its main loops and then the last epilogue, unless one consumer's own main loops
  * and epilogues take longer. */
 static double add_epilogues(const problem *work, const arch_facts *arch, const schedule *loops,
@@ -84,22 +77,50 @@ static double add_epilogues(const problem *work, const arch_facts *arch, const s
     return fmax(loops->cycles + epilogue, own);
 }
 
+/* Whether the epilogue has an input with an element for each output. */
+static bool reads_residual(const problem *work) {
+    for (const matrix *each = &work->matrices[FACTORS]; each < &work->matrices[work->out]; each++)
+        if (!each->is_inner && each->rows.inner.stride != 0 && each->columns.inner.stride != 0)
+            return true;
+    return false;
+}
+
+/* With a few k-blocks, small tiles start their stores sooner. That pays from the third wave on,
+ * until outputs that pass the L2 cache make memory set the pace and favour wide tiles. It does not
+ * where loads take longer: of a residual, or of rows that are no whole sectors. The limits are
+ * about where the gains end on an H100. Gives the tile's n, or 0. */
+static int short_k_columns(const problem *work, const arch_facts *arch) {
+    enum { SECTOR_K = 16, LEAST_K = 3 * SECTOR_K, MOST_K = 320, MOST_WAVES = 7 };
+    if (work->k > MOST_K || work->k < LEAST_K || work->k % SECTOR_K != 0 || work->m <= WGMMA_M ||
+        work->matrices[A].size != 2 || !problem_can_transpose(work) || reads_residual(work))
+        return 0;
+    const int64_t down = work->batches * divide_up(work->m, TALL);
+    const int64_t waves = divide_up(down * divide_up(work->n, WGMMA_M), arch->sm_count),
+                  wide_waves = divide_up(down * divide_up(work->n, TALL), arch->sm_count);
+    if (work->n <= WGMMA_M) return waves > 1 ? WGMMA_M : 0;
+    if (waves <= 2 || waves > MOST_WAVES) return 0;
+    return 2 * wide_waves <= waves + (wide_waves > 3) ? TALL : WGMMA_M;
+}
+
 /* A lone warpgroup spends longer on storing a tile than on one k-block, and nothing hides that. */
-static bool waits_for_stores(const problem *work, const arch_facts *arch, const schedule *plain) {
-    const tile_config *config = &plain->config;
-    return config->m == WGMMA_M && work->k <= config->k && !work->routing &&
-           config_tiles(config, work) >
-               (int64_t)count_consumers(config->m, config->n) * arch->sm_count;
+static bool waits_for_stores(const problem *work, const arch_facts *arch,
+                             const tile_config *plain) {
+    return plain->m == WGMMA_M && work->k <= plain->k && !work->routing &&
+           config_tiles(plain, work) >
+               (int64_t)count_consumers(plain->m, plain->n) * arch->sm_count;
 }
 
 void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
-    const int calls = count_costly_calls(work);
+    const int calls = expr_costly_calls(&work->call->spec->program);
     const arch_facts *arch = arch_facts_of(gpu->arch);
-    if (best->config.splits > 1) return;
-    if (waits_for_stores(work, arch, best)) {
-        const tile same = {KERNEL_PINGPONG, {best->config.m, best->config.n, best->config.k}};
+    const tile_config *plain = &best->config;
+    if (plain->splits > 1) return;
+    const int columns = calls ? 0 : short_k_columns(work, arch);
+    if (columns || waits_for_stores(work, arch, plain)) {
+        const tile small = {KERNEL_PINGPONG, {TALL, columns, WGMMA_M, [AT_CLUSTER] = 1}},
+                   same = {KERNEL_PINGPONG, {plain->m, plain->n, plain->k}};
         schedule other;
-        if (!schedule_choose(work, gpu, &same, &other)) *best = other;
+        if (!schedule_choose(work, gpu, columns ? &small : &same, &other)) *best = other;
     }
     if (calls == 0) return;
     for (const tile_cost *each = arch->fitted->pingpong_tiles; each->m; each++) {

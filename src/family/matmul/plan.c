@@ -1,4 +1,5 @@
 /* Chooses a kernel by the call's types and layouts, and then its tile by a model of the time. */
+#include "family/matmul/hopper.h"
 #include "family/matmul/peeling.h"
 
 enum { FEW_ROWS = 16 };
@@ -118,9 +119,24 @@ static const char *window_obstacle(const matrix *x, int kernel) {
     return reach * x->size / VECTOR_BYTES > INT32_MAX ? TOO_LARGE : NULL;
 }
 
-/* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. TMA is
- * slower to start, but then reads a large weight faster. On the CUDA cores, few_rows may beat the
- * general tiles up to 32 rows, but k must be long enough to give each warp some. */
+/* In 16 bits, few_rows starts sooner than wgmma, which decides a product of one k-block on part of
+ * the GPU. But wgmma splits k with no second launch, fetches a light weight while the kernel before
+ * drains, and reads a very large one faster. */
+static bool beats_wgmma(const problem *work, const arch_facts *arch) {
+    enum { TILE_N = 16, DEEPEST_K = 1024 };
+    const double bytes = problem_weight_bytes(work);
+    if (!work->matrices[B].constant && bytes >= arch->fitted->streamed_weight_bytes) return false;
+    if (work->batches > 1 || work->swapped || !wgmma_reads(&work->matrices[A])) return true;
+    const double blocks_an_sm = (double)divide_up(work->n, TILE_N) / arch->sm_count;
+    if (work->k > DEEPEST_K) return blocks_an_sm > 1.1 && bytes > arch->fitted->light_weight_bytes;
+    const bool overlaps =
+        2 * divide_up(work->n, WGMMA_M) <= arch->sm_count || hopper_has_short_k(work, WGMMA_M);
+    return 3 * blocks_an_sm <= 2 || !overlaps;
+}
+
+/* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. On the
+ * CUDA cores, few_rows may beat the general tiles up to 32 rows, but k must be long enough to give
+ * each warp some. */
 static bool has_few_rows(const problem *work, const target *gpu) {
     const int size = work->matrices[B].size;
     const int64_t rows = problem_height(work);
@@ -130,10 +146,7 @@ static bool has_few_rows(const problem *work, const target *gpu) {
         return rows <= FEW_ROWS;
     /* Some experts have far more rows than the average, and few_rows would read those again. */
     if (work->routing) return rows <= FEW_ROWS / 2 && (size > 2 || work->m <= FEW_ROWS * 2);
-    const bool streams = !work->matrices[B].constant && size == 2 &&
-                         (double)work->n * (double)work->k * size >=
-                             arch_facts_of(gpu->arch)->fitted->streamed_weight_bytes;
-    return rows <= FEW_ROWS / 2 && !streams;
+    return rows <= FEW_ROWS / 2 && (size > 2 || beats_wgmma(work, arch_facts_of(gpu->arch)));
 }
 
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {
@@ -228,6 +241,23 @@ static void spare_tf32_copy(problem *work, const target *gpu, int kernel) {
     if (!stores_well) problem_transpose(work);
 }
 
+/* TMA cannot load a box across a gap in A's rows, as between the items of a sliced batch. Giving
+ * each item its own tiles leaves more rows of them empty, but spares a copy. */
+static void spare_gap_copy(problem *work, const target *gpu, const tile *wanted, schedule *best) {
+    if (work->matrices[A].rows.count == 1 || work->matrices[A].tiled ||
+        reads_in_place(KERNEL_WGMMA, work, A))
+        return;
+    const fitted_numbers *fitted = arch_facts_of(gpu->arch)->fitted;
+    const double bytes = (double)work->m * (double)work->k * work->matrices[A].size;
+    const double copy_cycles = fitted->kernel_cycles + 2 * bytes / fitted->read_bytes_a_cycle;
+    problem batched = *work;
+    schedule other;
+    if (problem_unfold_rows(&batched) && reads_in_place(KERNEL_WGMMA, &batched, A) &&
+        !choose_tile(&batched, gpu, wanted, best->tile.kernel, &other) &&
+        other.cycles < best->cycles + copy_cycles)
+        *work = batched, *best = other;
+}
+
 static void add_product(const problem *work, const target *gpu, const schedule *how, plan *made) {
     tile_config config = how->config;
     const int64_t partials = config.splits * work->batches * work->m * partials_pitch(work->n);
@@ -273,6 +303,7 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
     schedule best = {0};
     made->passed_over = choose_kernel(work, gpu, &wanted, &best);
     if (made->passed_over) return false;
+    if (is_wgmma(best.tile.kernel)) spare_gap_copy(work, gpu, &wanted, &best);
     if (best.tile.kernel == KERNEL_WGMMA && tile_is_empty(&wanted))
         offer_pingpong(work, gpu, &best);
     made->tile = best.tile;

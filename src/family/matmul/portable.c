@@ -188,13 +188,14 @@ static void few_rows_add_step(plan *made, const problem *work, const tile_config
 
 /* Deeper k-blocks put more loads in flight, which pays at one block an SM. Only three such blocks
  * fit an SM, which also spreads two to three each evenly. A constant weight, whose loads start
- * early, gains by them only along a long k. */
+ * early, gains by them only along a long k, or where one holds all of k. */
 static int few_rows_depth(const problem *work, const arch_facts *arch) {
     const int64_t places = arch->sm_count;
     const int64_t blocks = work->batches * problem_used_groups(work) * divide_up(work->n, 16);
     if (problem_height(work) > 8 || work->matrices[B].size > 2) return 1;
-    if (work->matrices[B].constant)
-        return blocks <= places && (double)work->k >= arch->fitted->deep_few_rows_k ? 2 : 1;
+    const bool gains =
+        (double)work->k >= arch->fitted->deep_few_rows_k || divide_up(work->k, 512) == 2;
+    if (work->matrices[B].constant) return blocks <= places && gains ? 2 : 1;
     const bool suits = 2 * blocks <= 3 * places || (blocks > 2 * places && blocks <= 3 * places);
     return suits && work->k > 512 ? 2 : 1;
 }

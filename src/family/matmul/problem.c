@@ -189,6 +189,28 @@ static void fold_batches(problem *work) {
     work->batches = 1;
 }
 
+bool problem_unfold_rows(problem *work) {
+    const int64_t run = work->matrices[A].rows.inner.extent;
+    if (work->batches > 1 || run == work->m || !problem_can_transpose(work)) return false;
+    for (int i = 0; i <= work->last; i++)
+        if (i != B && work->matrices[i].rows.inner.extent % run != 0) return false;
+    work->batches = work->m / run;
+    work->m = run;
+    work->matrices[B].batch = layout_of(work->batches, 0);
+    for (int i = 0; i <= work->last; i++) {
+        matrix *each = &work->matrices[i];
+        if (i == B) continue;
+        const layout rows = each->rows;
+        each->rows = layout_of(run, rows.inner.stride);
+        each->batch = layout_of(rows.inner.extent / run, run * rows.inner.stride);
+        for (int d = 1; d < rows.count; d++) {
+            const Mode outer = layout_mode(&rows, d);
+            layout_append(work->pool, &each->batch, outer.extent, outer.stride);
+        }
+    }
+    return true;
+}
+
 void problem_build(problem *work, mode_pool *pool, const call *bound) {
     const matmul_settings *settings = matmul_of(bound->spec);
     const bool linear = settings->linear;

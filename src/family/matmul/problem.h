@@ -76,6 +76,10 @@ static inline bool problem_can_transpose(const problem *work) {
 /* Swaps A and B, and transposes the rest. */
 void problem_transpose(problem *work);
 
+/* Makes a batch of each run of A's evenly spaced rows. False, with no change, where there is one
+ * run or another matrix's rows do not divide that way. No factor may be quantised. */
+bool problem_unfold_rows(problem *work);
+
 /* Whether a part of the output may be written twice: not if an input may be its memory. */
 bool problem_can_repeat(const problem *work);
 bool problem_can_narrow(const problem *work);
@@ -113,6 +117,9 @@ static inline const quantization *problem_quantization(const problem *work, int 
 /* Of one value of A or B. */
 static inline int factor_bits(const problem *work, int side) {
     return 8 * work->matrices[side].size / codes_a_byte(problem_quantization(work, side));
+}
+static inline double problem_weight_bytes(const problem *work) {
+    return (double)work->n * (double)work->k * work->matrices[B].size;
 }
 /* 0, or the spatial axes over which TMA loads its windows. */
 static inline int matrix_im2col_axes(const matrix *which) {

@@ -197,9 +197,10 @@ static void routed_usual(sampler *from) {
 
 void matmul_usual(sampler *from) {
     /* With one row, the depth of a k-block depends on n and k. Narrow products split k. */
-    static const int64_t sizes[][3] = {{1, 2048, 4096},   {1, 2048, 8192},   {1, 16384, 4096},
-                                       {4, 512, 16384},   {32, 256, 4096},   {16, 4096, 4096},
-                                       {128, 4096, 4096}, {512, 4096, 4096}, {4096, 4096, 4096}};
+    static const int64_t sizes[][3] = {{1, 512, 512},     {1, 4096, 4096},   {1, 3072, 4096},
+                                       {1, 2048, 8192},   {1, 16384, 4096},  {4, 512, 16384},
+                                       {32, 256, 4096},   {16, 4096, 4096},  {128, 4096, 4096},
+                                       {512, 4096, 4096}, {4096, 4096, 4096}};
     if (matmul_of(from->spec)->routing) {
         routed_usual(from);
         return;

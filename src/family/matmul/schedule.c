@@ -148,7 +148,8 @@ static void offer_cluster_splits(model *of, int64_t blocks, int most) {
                                                 of->loading_cycles) +
                              cluster_cycles(of);
         if (least - overlapped_cycles(of, 2 * blocks) >= of->best->cycles) return;
-        const double more_sums = of->half_sums_cycles * (splits - 2) / (double)(splits * blocks);
+        const double more_sums =
+            (splits - 2) * (of->split_cycles + of->half_sums_cycles / (double)(splits * blocks));
         if (least + more_sums - overlapped_cycles(of, splits * blocks) < of->best->cycles)
             offer_split(of, blocks, splits);
     }
@@ -267,7 +268,8 @@ static int list_candidates(const model *of, const tile *wanted, int size, candid
     const fitted_numbers *fitted = of->fitted;
     const arch_facts *arch = of->arch;
     const int depth = of->kernel->depth ? of->kernel->depth(work, arch) : 1;
-    const int calls = wanted->kernel == KERNEL_WGMMA ? count_costly_calls(work) : 0;
+    const int calls =
+        wanted->kernel == KERNEL_WGMMA ? expr_costly_calls(&work->call->spec->program) : 0;
     const int size_bits = __builtin_ctz((unsigned)size);
     const tile_cost *costs = of->kernel->tiles(fitted, work->matrices[A].size);
     const bool pins = has_any_value(wanted->values), thins = costs == fitted->wgmma_tiles && !pins;
@@ -374,11 +376,14 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                       has_inner_scale(problem_quantization(work, B));
     of.a_row_bytes = a_row_bytes(work);
     of.reading_cycles = reading_cycles(&of, work->m, work->n);
-    of.is_dense = kernel == &wgmma_kernel && !work->routing && !work->matrices[A].window;
+    of.is_dense = (kernel == &wgmma_kernel || kernel == &pingpong_kernel) && !work->routing &&
+                  !work->matrices[A].window;
     if (of.is_dense) {
         const double share = arch->fitted->reread_share;
-        /* With fewer rows, reading the weight needs the SMs. */
-        if (work->m >= WGMMA_M) of.overlap_cycles = arch->fitted->overlap_cycles;
+        if (work->m >= WGMMA_M || problem_weight_bytes(work) <= arch->fitted->light_weight_bytes)
+            of.overlap_cycles = arch->fitted->overlap_cycles;
+        of.overlap_blocks = of.sm_count / (hopper_has_short_k(work, LINE_BYTES / size) ? 1 : 2);
+        of.split_cycles = arch->fitted->cluster_split_cycles;
         of.load_share = straddling_load_share(&of);
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);

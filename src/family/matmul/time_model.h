@@ -24,9 +24,10 @@ typedef struct model {
     const arch_facts *arch;
     const fitted_numbers *fitted;
     int64_t sm_count, pinned_splits;
+    int64_t overlap_blocks; /* the most that may leave room for the next kernel's */
     int shared_limit, cluster_limit, most_waves_split;
     bool may_have_tail, may_swap;
-    bool is_dense;     /* on the plain wgmma kernel, with no routing and no windows */
+    bool is_dense;     /* on wgmma or pingpong, with no quantisation, routing or windows */
     bool is_middling;  /* dense, in 16 bits, of over 64 rows and few waves */
     bool fills_scales; /* consumers then hold their stages longer, and a cluster's wait for each
                           other */
@@ -37,7 +38,8 @@ typedef struct model {
     double row_load_cycles;    /* for the L2 cache to send one row of a factor, in every batch */
     double doubling_cycles[2]; /* by factor, for twice as many clusters that read each line */
     double multicast_cycles;   /* the least that multicast adds to a k-block: 0 or less */
-    double overlap_cycles;     /* as the fitted number, but 0 unless the product is dense */
+    double overlap_cycles;     /* saved by a grid that leaves SMs idle; 0 unless it is dense */
+    double split_cycles;       /* as cluster_split_cycles; 0 unless it is dense */
     double load_share;         /* of the time of a k-block's loads, which adds to its own */
     double half_sums_cycles;   /* for one block to send half of all its sums */
 
@@ -75,9 +77,9 @@ static inline double summing_cycles(const model *of, int64_t outputs, int64_t bl
     const double each = accumulator_size(of->work);
     if (splits == 1) return 0;
     if (in_clusters)
-        return fitted->cluster_sum_cycles + each * (double)(outputs * (splits - 1)) /
-                                                (double)(blocks * splits) /
-                                                fitted->cluster_sum_bytes_a_cycle;
+        return fitted->cluster_sum_cycles + of->split_cycles * (double)(splits - 2) +
+               each * (double)(outputs * (splits - 1)) / (double)(blocks * splits) /
+                   fitted->cluster_sum_bytes_a_cycle;
     if (is_swapped(of, of->plain.config.m)) return INFINITY;
     return fitted->finish_cycles +
            each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
@@ -190,9 +192,15 @@ static inline bool is_long_run(const model *of, int64_t blocks) {
     return !of->work->routing && (double)blocks > of->fitted->long_run_waves * (double)of->sm_count;
 }
 
-/* Where a grid leaves half of the SMs idle, the next kernel's blocks start up beside it. */
+/* The most that any tile saves by overlap. */
 static inline double overlapped_cycles(const model *of, int64_t blocks) {
-    return 2 * blocks <= of->sm_count ? of->overlap_cycles : 0;
+    return blocks <= of->overlap_blocks ? of->overlap_cycles : 0;
+}
+
+/* Where a grid leaves half of the SMs idle, or half of each one's shared memory, the next kernel's
+ * blocks start up beside it. */
+static inline bool leaves_room(const model *of, int64_t blocks) {
+    return 2 * blocks <= of->sm_count || 2 * of->plain.config.shared_bytes <= of->shared_limit;
 }
 
 /* However little it multiplies, in a product that is not middling. */
@@ -239,7 +247,7 @@ static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t
     return with_reading(of, of->tried, busy, reading) + of->rereading_cycles * part +
            summing_cycles(of, work->batches * m * n, blocks, splits, in_clusters) +
            (multicasts ? fitted->multicast_start_cycles : 0) -
-           (whole ? overlapped_cycles(of, blocks * splits) : 0);
+           (whole && leaves_room(of, blocks * splits) ? overlapped_cycles(of, blocks * splits) : 0);
 }
 
 /* What the cluster that is being tried adds to any of its schedules. */

@@ -272,7 +272,23 @@ static const kernel_case cases[] = {
      " 'strides': {'x': [2048, 64, 1]}}",
      "mma"},
     {"matmul: one row", "linear", NULL,
-     "{'dtype': 'bf16', 'shapes': {'x': [2056], 'weight': [50, 2056], 'bias': []}}", "few_rows"},
+     "{'dtype': 'bf16', 'shapes': {'x': [1016], 'weight': [50, 1016], 'bias': []}}", "few_rows"},
+    {"matmul: one row by a light weight, split in a cluster", "linear", NULL,
+     "{'dtype': 'bf16', 'shapes': {'x': [2056], 'weight': [50, 2056], 'bias': []}}", "wgmma"},
+    {"matmul: gaps between the items of a batch", "linear",
+     "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip'}",
+     "{'dtype': 'bf16', 'shapes': {'x': [3, 77, 200], 'weight': [136, 200], 'bias': [], 'skip': "
+     "[77, 136]}, 'strides': {'x': [16000, 200, 1]}}",
+     "wgmma"},
+    {"matmul: gaps along two batch axes", "linear", NULL,
+     "{'dtype': 'f16', 'shapes': {'x': [2, 2, 50, 264], 'weight': [88, 264]}, 'strides': {'x': "
+     "[40000, 13464, 264, 1]}}",
+     "wgmma"},
+    {"matmul: gaps that an epilogue's input does not share", "linear",
+     "{'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip'}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 5, 21, 200], 'weight': [136, 200], 'skip': [21, 136]}, "
+     "'strides': {'x': [24000, 4200, 200, 1]}}",
+     "pack"},
     {"matmul: a batch of single rows", "matmul", NULL,
      "{'dtype': 'f16', 'shapes': {'a': [7, 1, 256], 'b': [256, 40]}, 'strides': {'b': [1, 256]}}",
      "few_rows"},
@@ -382,9 +398,13 @@ static const kernel_case cases[] = {
      "2048, 64]}}",
      "depthwise"},
     {"matmul: conv, depthwise over packed taps", "conv", IN("f32", "'groups': 48, 'padding': 1"),
-     "{'shapes': {'x': [4, 48, 27, 27], 'weight': [48, 1, 4, 3]}, 'strides': {'x': [34992, 1, "
+     "{'shapes': {'x': [20, 48, 27, 27], 'weight': [48, 1, 4, 3]}, 'strides': {'x': [34992, 1, "
      "1296, 48]}}",
      "pack"},
+    {"matmul: conv, depthwise, too small to pack", "conv", IN("f32", "'groups': 48, 'padding': 1"),
+     "{'shapes': {'x': [4, 48, 27, 27], 'weight': [48, 1, 4, 3]}, 'strides': {'x': [34992, 1, "
+     "1296, 48]}}",
+     "depthwise"},
     {"matmul: conv, depthwise with whole filters", "conv", IN("f32", "'groups': 48, 'padding': 1"),
      "{'shapes': {'x': [4, 48, 26, 27], 'weight': [48, 1, 3, 3]}, 'strides': {'x': [33696, 1, "
      "1296, 48]}}",

@@ -177,7 +177,7 @@ static void real_layers_get_the_expected_kernels(void **state) {
     static const layer layers[] = {
         {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, false, "halo "},
         {"conv", "{'padding': 1}", {128, 64, 56, 56}, {64, 64, 3, 3}, true, "pack pack halo "},
-        {"conv", "{}", {128, 256, 56, 56}, {64, 256, 1, 1}, false, "wgmma "},
+        {"conv", "{}", {128, 256, 56, 56}, {64, 256, 1, 1}, false, "pingpong "},
         {"conv", "{}", {128, 256, 56, 56}, {64, 256, 1, 1}, true, "wgmma "},
         {"conv",
          "{'padding': 3, 'stride': 2}",

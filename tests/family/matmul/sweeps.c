@@ -249,6 +249,39 @@ static bool try_random_wgmma_tile(const char *kernel, uint64_t seed, bool run) {
     return !steps.passed_over;
 }
 
+/* x is a slice of each item of a batch, as where a model drops a class token. */
+static bool try_sliced_batch(const char *kernel, uint64_t seed, bool run) {
+    static const int64_t rows[] = {9, 33, 64, 77, 130}, gaps[] = {1, 2, 64}, columns[] = {72, 136};
+    static const char *const forms[] = {"", "", "'batch_invariant': true, ",
+                                        "'precision': 'tf32', "};
+    const int64_t m = PICK(&seed, rows), n = PICK(&seed, columns), k = 328;
+    const int64_t items = 2 + 200 / m, pitch = (m + PICK(&seed, gaps)) * k;
+    const char *const form = PICK(&seed, forms);
+    const uint64_t bits = random_next(&seed);
+    text fields = {0};
+    text_format(&fields, "{%s'inputs': [{'name': 'skip'}], 'epilogue': '%s'%s}", form,
+                bits & 1 ? "acc + skip" : "silu(acc) * skip",
+                bits & 6 ? "" : ", 'tile': {'kernel': 'pingpong'}");
+    kiln_op *op = load_op(context, "linear", fields.data);
+    workload sample;
+    workload_start(&sample, op->spec, strstr(form, "tf32") ? KILN_F32 : KILN_BF16);
+    workload_shape(&sample, op->spec, 0, 3, (int64_t[]){items, m, k})->strides[0] = pitch;
+    workload_shape(&sample, op->spec, 1, 2, (int64_t[]){n, k});
+    if (bits & 8) workload_shape(&sample, op->spec, 2, 1, &n);
+    workload_shape(&sample, op->spec, 3, 3,
+                   (int64_t[]){bits & 16 ? items : 1, bits & 32 ? m : 1, n});
+    kiln_tensor *out = workload_shape(&sample, op->spec, 4, 3, (int64_t[]){items, m, n});
+    if (bits & 64) out->strides[0] += n;
+    const bool copies = plans_kernel(op, &sample, kernel);
+    finish_random_call(op, &fields, &sample, kernel, seed, run);
+    return !copies;
+}
+
+static void a_sliced_batch_is_mostly_read_in_place(void **state) {
+    (void)state;
+    check_random_calls(try_sliced_batch, (const char *[]){"pack"}, 1, on_gpu || full ? 60 : 12, 50);
+}
+
 static bool try_tf32_layouts(const char *kernel, uint64_t seed, bool run) {
     static const int tiles[][2] = {{64, 64},   {128, 96},  {128, 128}, {64, 192},
                                    {256, 160}, {192, 192}, {128, 256}};
@@ -422,6 +455,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(random_calls_match_the_reference),
         cmocka_unit_test(random_wgmma_tiles_match_the_reference),
         cmocka_unit_test(tf32_reads_a_factor_that_is_not_k_major_in_place),
+        cmocka_unit_test(a_sliced_batch_is_mostly_read_in_place),
         cmocka_unit_test(unaligned_rows_are_peeled),
         cmocka_unit_test(each_kernel_takes_a_batch_past_65535),
         cmocka_unit_test(a_tile_too_small_for_a_warpgroup_is_passed_over),

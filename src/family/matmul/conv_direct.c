@@ -236,8 +236,8 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
            (last->size * width * words > MOST_HELD_TAPS || !has_channel_vectors(conv, A, width)))
         width /= 2;
     const bool whole = width > 1 && has_whole_filters(conv, width);
-    const bool spares_packing = !whole && width > 1 && !has_channel_vectors(conv, B, width) &&
-                                count_outputs(conv) <= 5L * FEW_OUTPUTS;
+    const bool scattered = !whole && width > 1 && !has_channel_vectors(conv, B, width);
+    const bool spares_packing = scattered && count_outputs(conv) <= 5L * FEW_OUTPUTS;
     if (spares_packing) width = 1;
     const bool unrolls = conv_taps(conv) <= MOST_UNROLLED_TAPS &&
                          count_outputs(conv) <= (spares_packing ? 2L : 1L) * FEW_OUTPUTS;
@@ -245,9 +245,8 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
     /* Strided windows share few inputs, so a long run would only leave fewer threads. */
     const int run = whole && last->stride > 1 ? RUN / 4 : choose_run(conv, channels_last);
     const int columns = channels_last ? 1 : load_columns(conv, run);
-    const conv_strides weight = !whole && width > 1 && !has_channel_vectors(conv, B, width)
-                                    ? pack_taps(conv, work, made)
-                                    : conv_strides_of(conv, B);
+    const conv_strides weight =
+        scattered && !spares_packing ? pack_taps(conv, work, made) : conv_strides_of(conv, B);
 
     const int64_t runs = divide_up(last->output, run);
     DirectParams params = describe(conv, &weight, false);

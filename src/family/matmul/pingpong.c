@@ -13,7 +13,7 @@ static int count_consumers(int m, int n) { return m * n <= 96 * WARPGROUP_THREAD
 
 static const char *limit(const int32_t *values, int size) {
     const int m = values[AT_M];
-    if (m % WGMMA_M != 0 || m > 2 * WGMMA_M || (m == 2 * WGMMA_M && values[AT_N] > 160))
+    if (m % WGMMA_M != 0 || m > TALL || (m == TALL && values[AT_N] > 160))
         return "for pingpong, m is 64, or 128 with an n of at most 160";
     if (values[AT_SPLIT_K] > 1) return "pingpong does not split k";
     return wgmma_kernel.limit(values, size);

@@ -390,8 +390,9 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
     }
     of.is_middling =
         of.is_dense && size == 2 && work->m > WGMMA_M && count_waves(&of) < MIDDLING_WAVES;
-    of.row_load_cycles =
-        (double)(work->batches * work->k * size) / arch->fitted->dense_bytes_a_cycle;
+    if (of.is_middling)
+        of.row_load_cycles =
+            (double)(work->batches * work->k * size) / arch->fitted->dense_bytes_a_cycle;
     of.multicast_cycles = lesser(
         lesser(arch->fitted->long_multicast_cycles, arch->fitted->short_multicast_cycles), 0);
     of.half_sums_cycles = (double)(work->batches * work->m * work->n) * accumulator_size(work) /

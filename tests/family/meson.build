@@ -5,7 +5,7 @@
 #   meson.build           optional: any other programs, and additions to `emulated_tests`
 #   beyond_a_schema.txt   optional: patterns of the refusals that only the loader can make
 #   test_NAME.py          its comparison with NumPy; any other test_*.py there runs with it
-emulated_tests = files('test_invariance.py', 'test_small_calls.py')
+emulated_tests = files('test_invariance.py')
 # Shard 0 has matmul's largest product, whose reference is slow under a sanitizer.
 sweep_shard = sanitized ? ['1', '4'] : []
 foreach name : families

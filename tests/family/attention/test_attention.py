@@ -163,6 +163,14 @@ def test_a_small_call_is_cut_into_more_blocks(dtype, batch, queries, keys, d, ti
     assert (step.kernel, step.tile["q"]) == tile
 
 
+@pytest.mark.parametrize(("keys", "kv"), [(100, 128), (150, 192), (250, 128), (340, 192)])
+def test_a_short_decode_takes_a_few_long_steps_and_no_merge(keys, kv):
+    q, k = np.zeros((1, 32, 1, 128), np.float16), np.zeros((1, 8, keys, 128), np.float16)
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("attention", context=context).plan(q, k, k)
+    assert (step.kernel, step.tile["kv"]) == ("decode", kv)
+
+
 def test_scratch_memory_does_not_grow_with_the_scores():
     with kiln.Context("sm_90") as context:
         op = kiln.load("attention", context=context)

@@ -247,3 +247,12 @@ def test_every_elementwise_builtin_has_a_rule():
     indexed = {"dropout", "gather", "pad", "rotary", "rotary_interleaved"}  # in test_indexing.py
     indexed |= {path.stem for path in specs.glob("unpack_*.json")}  # in test_checkpoints.py
     assert {path.stem for path in specs.glob("*.json")} == {*RULES, *indexed} <= {*kiln.builtins()}
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "lanes"), [("gelu", 5000, 4), ("gelu", 1 << 20, 8), ("relu", 5000, 8)]
+)
+def test_only_a_small_costly_call_has_short_vectors(op, size, lanes):
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load(op, context=context).plan(np.zeros(size, np.float16))
+    assert step.tile["size"] == lanes * step.threads

@@ -273,6 +273,8 @@ static const kernel_case cases[] = {
      "mma"},
     {"matmul: one row", "linear", NULL,
      "{'dtype': 'bf16', 'shapes': {'x': [1016], 'weight': [50, 1016], 'bias': []}}", "few_rows"},
+    {"matmul: one row of several k-blocks", "linear", "{" ON("few_rows") "}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2056], 'weight': [50, 2056], 'bias': []}}", "few_rows"},
     {"matmul: one row by a light weight, split in a cluster", "linear", NULL,
      "{'dtype': 'bf16', 'shapes': {'x': [2056], 'weight': [50, 2056], 'bias': []}}", "wgmma"},
     {"matmul: gaps between the items of a batch", "linear",

@@ -142,6 +142,36 @@ def test_small_tiles_that_would_wait_for_the_l2_cache_multicast(m, n, k):
     assert step.tile["cluster"] == 4
 
 
+@pytest.mark.parametrize("constant", [False, True])
+def test_few_rows_by_a_small_weight_take_one_launch(constant):
+    draw = np.random.default_rng(0)
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("linear", context=context, constant_weight=constant)
+        for _ in range(300):
+            m, (n, k) = draw.integers(1, 9), 64 * draw.integers(4, 65, 2)
+            steps = op.plan(np.empty((m, k), np.float16), np.empty((n, k), np.float16))
+            assert len(steps) == 1, (m, n, k)
+
+
+@pytest.mark.parametrize(
+    ("n", "k", "kernel"),
+    [(512, 768, "few_rows"), (512, 3072, "wgmma"), (3072, 768, "wgmma"), (4096, 4096, "few_rows")],
+)
+def test_a_light_weight_goes_to_wgmma_unless_it_is_tiny(n, k, kernel):
+    assert [step.kernel for step in hopper_steps("linear", (4, k), (n, k))] == [kernel]
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(700, 640, 384), (300, 2400, 128), (2, 6000, 384)])
+def test_one_wave_of_a_short_k_leaves_room_for_the_next_kernel(m, n, k):
+    (step,) = hopper_steps("linear", (m, k), (n, k))
+    assert step.shared_bytes <= 113 * 1024
+
+
+@pytest.mark.parametrize(("k", "kernel"), [(64, "pingpong"), (192, "pingpong"), (1024, "wgmma")])
+def test_a_short_k_stores_while_it_multiplies(k, kernel):
+    assert [step.kernel for step in hopper_steps("linear", (9000, k), (384, k))] == [kernel]
+
+
 def test_each_block_of_a_cluster_loads_whole_swizzle_patterns():
     """A kernel whose blocks do not would fail to compile."""
     drawn = np.random.default_rng(0).integers((65, 64, 64), (700, 1024, 1024), (2000, 3))

@@ -52,18 +52,23 @@ template <class T> DEVICE T gelu(T x) {
     return gated(x, T(0.5) * erfc(x * T(-0.70710678118654752)));
 }
 
-// In a third of erfc's instructions. With a = |x|, gelu is max(x, 0) less a times the normal
-// distribution's tail. That tail is exp(-a^2 / 2) times a smooth function of t = 1 / (1 + 5a / 16),
-// which a minimax polynomial gives to an ulp. From a = 15 on, the tail is 0 in f32.
-DEVICE f32 gelu(f32 x) {
-    const f32 coefficients[] = {0.0326068066f, -0.124047861f, 0.11934036f,  0.0155463414f,
-                                0.0944084302f, 0.113105044f,  0.124341741f, 0.12469919f};
-    const f32 a = fmin(fabs(x), 15.0f), t = reciprocal(fma(a, 0.3125f, 1.0f));
+// Its coefficients start with that of the highest power.
+template <int N> DEVICE f32 polynomial(const f32 (&coefficients)[N], f32 x) {
     f32 sum = coefficients[0];
 #pragma unroll
-    for (int i = 1; i < 8; i++) sum = fma(sum, t, coefficients[i]);
-    const f32 root = ex2_approx(a * a * -0.360673760f); // its square may be subnormal
-    return fma(-a * (t * sum) * root, root, maximum(x, -0.0f));
+    for (int i = 1; i < N; i++) sum = fma(sum, x, coefficients[i]);
+    return sum;
+}
+
+// In 15 instructions. With a = |x|, gelu is max(x, 0) less a times the normal distribution's tail.
+// That tail is 4^(a P(a)) / Q(a) to two ulps, by a minimax fit that allows more where the tail is
+// steep. From a = 15 on, it is 0 in f32. At infinity, the ratio is NaN, which saturates to 0.
+DEVICE f32 gelu(f32 x) {
+    const f32 P[] = {-5.22726714e-6f, 0.000402987964f, -0.375521362f, 0.396178991f};
+    const f32 Q[] = {0.00386500568f, 0.0375485905f, 0.343922853f, 1.4101193f, 2.69420624f, 2};
+    const f32 a = fabs(x), ratio = fmin(fmax(a * reciprocal(polynomial(Q, a)), 0.0f), 1.0f);
+    const f32 root = ex2_approx(a * polynomial(P, a)); // its square may be subnormal
+    return fma(-ratio * root, root, maximum(x, -0.0f));
 }
 
 // (1 + tanh(u)) / 2 is sigmoid(2u); the constants are 2 sqrt(2 / pi), and that times 0.044715.

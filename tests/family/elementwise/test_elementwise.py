@@ -230,6 +230,27 @@ def test_a_gate_of_minus_infinity_is_minus_zero(name, device):
     assert out.tobytes() == np.float32(-0.0).tobytes()
 
 
+@pytest.mark.gpu
+def test_gelu_keeps_its_stated_error_on_every_f32():
+    torch = pytest.importorskip("torch")
+    op, limits, chunk = kiln.load("gelu"), np.finfo(np.float32), 1 << 24
+    eps, least = float(limits.eps), float(limits.smallest_subnormal)
+    infinity = 0x7F800000  # its bits, which follow those of every finite number
+
+    def exact(x):
+        return x * torch.special.erfc(-x / math.sqrt(2)) / 2
+
+    for first, sign in itertools.product(range(0, infinity, chunk), (1, -1)):
+        bits = torch.arange(first, min(first + chunk, infinity), dtype=torch.int32, device="cuda")
+        x = sign * bits.view(torch.float32)
+        got, x = op(x).double(), x.double()
+        true = exact(x)
+        allowed = 7 * (true.abs() * eps).clamp(min=least) + 128 * least
+        allowed += (exact(x * (1 + 2 * eps)) - true).abs()
+        right = (got - true).abs() <= allowed
+        assert right.all(), x[~right][:5]
+
+
 @pytest.mark.parametrize("weight", [0, 1])
 def test_lerp_gives_its_ends_exactly(weight, device):
     op = kiln.load("lerp")

@@ -9,5 +9,6 @@ endif
 if not wheel and (get_option('tests').enabled() or not meson.is_subproject())
   subdir('examples')
   subdir('bench')
+  subdir('refit')
   subdir('schema')
 endif

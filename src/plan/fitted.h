@@ -9,6 +9,63 @@ typedef struct tile_cost {
     int k_block_cycles, tile_cycles;
 } tile_cost;
 
+/* The numbers of the `_limits` structs mostly say where one choice gives way to another. The script
+ * finds each by trying other values, on seeded calls whose plans it decides. */
+
+/* A head is narrow up to 64 columns, and tiny up to 32. Counts of tiles are for each SM, and a tile
+ * is here a strip of 16 rows. */
+typedef struct attention_limits {
+    double strip_keys[2];      /* that a lone strip takes unsplit: narrow heads, and wide ones */
+    double small_call_keys[2]; /* up to which `decode` takes many rows: in 16 bits, and in f32 */
+    /* Up to which it takes them in strips: wide heads, narrow ones, and those in one step. */
+    double strip_tiles[3];
+    double f32_strip_tiles[2];  /* the same in f32: narrow heads, and wide ones */
+    double f32_decode_tiles[2]; /* or in pairs of strips: most calls, and tiny heads in one step */
+    double short_bias_keys[2];  /* up to which `mma` takes tiny heads: at all, and in half steps */
+    double mma_key_elements, mma_query_columns; /* keys, and tiles, times the head: its most */
+    /* Up to which wgmma takes small blocks: narrow heads, those where large blocks would be partly
+     * empty, wide heads, and those with at most `few_small_blocks` for each SM. */
+    double small_block_keys[4], few_small_blocks;
+    double brief_keys;    /* up to which decoding of narrow heads takes small blocks */
+    double start_keys[2]; /* starting a block of keys costs as so many more: plain, and staged */
+} attention_limits;
+
+typedef struct matmul_limits {
+    double pingpong_k[2], pingpong_waves; /* its least and most k, and most waves, if not costly */
+    /* Up to `few_rows_k`, few_rows beats wgmma on at most the first count of its blocks for each
+     * SM. Past that k, it needs more than the second. */
+    double few_rows_k, few_rows_blocks[2];
+    double few_k_blocks; /* up to which a product leaves shared memory to the next kernel */
+    /* From so many waves on, power slows the SMs until loads seldom delay them. */
+    double middling_waves;
+    double merged_readers; /* of one line, past which merged_request_share adds no more */
+    /* In exact f32, an SM's blocks hide each other's waits, but for this share of one block's time.
+     * They hide most of the time for storing split-K partials too. */
+    double exact_stall_share, exact_partial_bytes_a_cycle;
+    double exact_finish_cycles[2]; /* to add those up: for the launch, and for each split */
+    double tma_weight_rows;        /* of a quantised tile, from which TMA is faster than cp.async */
+} matmul_limits;
+
+/* In outputs. */
+typedef struct depthwise_limits {
+    double few_outputs; /* they leave most of the GPU idle, so only a thread's latency counts */
+    /* Up to which a thread takes one channel rather than have the weight packed, and unrolls the
+     * filter's rows as well. */
+    double unpacked_outputs, unrolled_outputs;
+} depthwise_limits;
+
+typedef struct elementwise_limits {
+    double few_elements;           /* up to which costly functions take half a vector */
+    double few_turned_elements[2]; /* up to which a transpose has small tiles: 16 bits, and more */
+} elementwise_limits;
+
+/* For whole rows. They count threads if each took one vector. */
+typedef struct row_limits {
+    double part_warp_threads[2]; /* up to which each does: in groups of up to 8, and larger ones */
+    double warp_threads;         /* for each vector that a thread of a one-warp row takes */
+    double block_threads[2];     /* of longer rows: for one vector each, and for two or three */
+} row_limits;
+
 typedef struct fitted_numbers {
     /* Matmul's tiles, by kernel. Each list ends with an m of 0, and earlier rows win ties. */
     tile_cost wgmma_tiles[52], mma_tiles[4], cores_tiles[12], few_rows_tiles[4];
@@ -74,6 +131,14 @@ typedef struct fitted_numbers {
     double decode_sm_share; /* of the SMs, from which unsplit decoding draws all the bandwidth */
     /* What stays in the L2 cache while all SMs come back to it, as they do to K and V. */
     double reused_bytes;
+    double prefetched_bytes; /* that may be on their way to the L2 cache, ahead of their use */
+
+    attention_limits attention;
+    matmul_limits matmul;
+    depthwise_limits depthwise;
+    elementwise_limits elementwise;
+    row_limits rows;
 } fitted_numbers;
 
-extern const fitted_numbers fitted_sm_90;
+/* Only tools/refit writes to a table, in a library of its own. */
+extern fitted_numbers fitted_sm_90;

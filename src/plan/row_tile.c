@@ -49,7 +49,7 @@ const tile_form whole_row_tiles = {
                SEARCH_VALUES(ROW_TILE_SPLITS, 1, 2, 4, 8)},
 };
 
-enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32, RESIDENT_THREADS = 200000 };
+enum { SMALL_BLOCK = 128, CLUSTER_BLOCK = 256, ROWS_ACROSS = 32 };
 /* The largest block leaves a thread 64 registers, of which half may hold the row. A block of 768
  * leaves it 80, and the leanest kernels hold twice as much in those. */
 enum { ROW_REGISTERS = 32, LEAN_BLOCK = 768, ROOMY_BLOCK = 512, FEW_ROWS = 128 };
@@ -178,30 +178,35 @@ static void choose_general(const row_space *space, plan *made, row_layout *layou
 }
 
 /* While all threads run at once, a call's time is that of one thread, so each takes few vectors.
- * But barriers cost more than a third vector, and so does a very large block. 0 for many rows. */
-static int thin_unroll(const row_layout *layout) {
-    const int64_t vectors = layout->vectors, rows = layout->planned_groups;
+ * But barriers cost more than a third vector, and so does a very large block. 0 for many rows,
+ * unless they are so short that more vectors a thread would be empty. */
+static int thin_unroll(const row_layout *layout, const row_limits *most) {
+    const int64_t vectors = layout->vectors;
+    const double threads = (double)layout->planned_groups * (double)vectors;
     const int in_one_warp = (int)divide_up(vectors, WARP_THREADS);
+    if (in_one_warp == 1 && threads <= most->part_warp_threads[vectors > LINE_VECTORS]) return 1;
+    if (in_one_warp == 1 && vectors > LINE_VECTORS && 4 * vectors <= 3 * power_of_two_up(vectors))
+        return 3; /* which leaves fewer places empty than 2 would */
+    if (in_one_warp == 1 && vectors <= LINE_VECTORS) return 2;
     if (in_one_warp <= 3) {
-        for (int unroll = in_one_warp; unroll <= max_i64(in_one_warp, 2); unroll++)
-            if (rows <= unroll * (RESIDENT_THREADS / vectors)) return unroll;
-        return 0;
+        const int unroll = (int)max_i64(in_one_warp, 2);
+        return threads <= unroll * most->warp_threads ? unroll : 0;
     }
-    if (rows <= RESIDENT_THREADS * 3 / 10 / vectors) return 1;
-    if (rows > RESIDENT_THREADS * 3 / 2 / vectors) return 0;
+    if (threads <= most->block_threads[0]) return 1;
+    if (threads > most->block_threads[1]) return 0;
     return vectors <= ROOMY_BLOCK ? 2 : 3;
 }
 
 /* `most` vectors fit a thread's registers. */
-static int usual_unroll(const row_layout *layout, int64_t most, bool lean, bool brief,
-                        bool invariant) {
+static int usual_unroll(const row_layout *layout, const row_limits *limits, int64_t most, bool lean,
+                        bool brief, bool invariant) {
     const int64_t vectors = layout->vectors;
     if (layout->across) return (int)min_i64(most, MAX_UNROLL);
     if (layout->transposes) return transposed_unroll(layout, most);
     if (layout->width == 1) return (int)min_i64(most, vectors <= 4 ? 4 : 8);
     if (row_is_tiny(layout)) return 1;
     if (!layout->ragged && vectors <= MAX_THREADS) {
-        const int thin = !invariant                     ? thin_unroll(layout)
+        const int thin = !invariant                     ? thin_unroll(layout, limits)
                          : vectors >= 4L * WARP_THREADS ? 2 /* suits a batch of any size */
                                                         : 0;
         if (thin) return (int)min_i64(thin, most);
@@ -258,7 +263,8 @@ bool whole_rows_choose(const row_space *space, const target *gpu, row_load load,
     const bool lean = load.lean && clusters && layout->width == 8 && !layout->ragged && !gathered &&
                       !layout->transposes && (invariant || space->outer.rank == 1);
     const int64_t most = min_i64(ROW_REGISTERS / registers, load.busy && layout->ragged ? 7 : 32);
-    const int usual = usual_unroll(layout, max_i64(most, 1), lean, load.brief, invariant);
+    const int usual = usual_unroll(layout, &arch_facts_of(gpu->arch)->fitted->rows,
+                                   max_i64(most, 1), lean, load.brief, invariant);
     groups->unroll = row_tile_value(chosen, ROW_TILE_UNROLL, usual);
     groups->most_threads = groups->unroll * registers <= ROW_REGISTERS ? MAX_THREADS
                            : lean && groups->unroll == 8               ? LEAN_BLOCK

@@ -36,7 +36,8 @@ python_runner = files('run.py')
 # For the tests with many cases, which take far longer under a sanitizer.
 sample_if_sanitized = sanitized ? '--one-in=2' : []
 python_needs = [libkiln, native, kiln_cli, embed_example, llama_example, llama_emulated,
-                resnet_example, resnet_emulated, emulated_library, multiply_example]
+                resnet_example, resnet_emulated, emulated_library, multiply_example,
+                refit_library]
 python_tests = {'gpu': ['-m', 'gpu', meson.current_source_dir(),
                         meson.project_source_root() / 'tests' / 'family']}
 binding_tests = ['autograd', 'binding', 'distributed', 'dlpack', 'encoder', 'extension', 'fit',
@@ -52,6 +53,9 @@ foreach name, selection : python_tests
   if name.startswith('llama') or name == 'refit'
     env.set('MALLOC_PERTURB_', no_scribbling)
     selection += sample_if_sanitized
+  endif
+  if name == 'refit'
+    env.set('KILN_LIBRARY', refit_library.full_path())
   endif
   test('python-' + name, python, args: [python_runner, selection], env: env,
        depends: python_needs + fakes, suite: 'python', timeout: 300)

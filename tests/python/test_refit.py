@@ -1,5 +1,7 @@
-"""tools/refit: its table, and its probes on a made-up GPU whose costs are known."""
+"""tools/refit: its table, and its probes and limits on a made-up GPU whose costs are known."""
 
+import functools
+import itertools
 import json
 import math
 import re
@@ -7,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-import calls
 import gpu_timer
 import kiln
+import limits
+import pools
 import probes
 from fitted_table import Table
 
@@ -40,14 +43,57 @@ def test_the_table_is_written_as_it_was_read():
     assert Table.parse(SOURCE).source() == SOURCE
 
 
-def test_every_number_of_the_header_is_measured():
+def declared_numbers(struct="fitted_numbers"):
     header = re.sub(r"/\*.*?\*/", "", (PLAN / "fitted.h").read_text("utf-8"), flags=re.DOTALL)
-    declared = re.findall(r"double ([^;]+);", header)
-    names = {re.sub(r"\[.*", "", name.strip()) for line in declared for name in line.split(",")}
+    body = re.search(rf"struct {struct} {{(.*?)}}", header, re.DOTALL)[1]
+    for kind, names in re.findall(r"(double|\w+_limits) ([^;]+);", body):
+        if kind == "double":
+            yield from re.findall(r"[a-z]\w*", names)
+        else:
+            yield from (f"{names}.{each}" for each in declared_numbers(kind))
+
+
+def test_the_table_has_the_numbers_of_the_header_in_their_places():
+    numbers = Table.parse(SOURCE).numbers
+    assert list(numbers) == list(declared_numbers())
+    values = [value for own in numbers.values() for value in own]
+    assert gpu_timer.table_values("sm_90")[: len(values)] == values
+
+
+def test_every_number_of_the_models_has_a_probe():
     start = Table.parse(SOURCE)
-    assert set(start.numbers) == names
     start.numbers = {}
-    assert set(refitted(start).numbers) == names
+    assert set(refitted(start).numbers) == {name for name in declared_numbers() if "." not in name}
+
+
+@pytest.fixture
+def plan():
+    with kiln.Context("sm_90", cache_dir="") as context:
+        yield functools.partial(gpu_timer.launches, context=context)
+
+
+@pytest.mark.parametrize(
+    "limit", limits.limits_of(Table.parse(SOURCE)), ids=lambda own: f"{own.name}-{own.element}"
+)
+def test_every_limit_decides_calls_of_its_pool(limit, plan):
+    assert len(list(itertools.islice(limits.decided_calls(limit, plan, seed=1), 2))) == 2
+    assert gpu_timer.table_values("sm_90")[limit.place] == limit.value
+
+
+@pytest.mark.parametrize(("gain", "factor"), [(1.5, 2), (1.001, 1)])
+def test_a_limit_moves_to_where_a_made_up_gpu_has_it_unless_the_gain_is_noise(plan, gain, factor):
+    table, name = Table.parse(SOURCE), "elementwise.few_elements"
+    (start,) = table.numbers[name]
+    table.numbers = {
+        each if each == name else each.replace(".", "_"): values
+        for each, values in table.numbers.items()
+    }
+
+    def time(call):
+        count = math.prod(call.operands[0].shape)
+        return 1 if (count <= call.number[1]) == (count <= 2 * start) else gain
+
+    assert limits.refit(table, plan, lambda asked: [*map(time, asked)]) == {name: [factor * start]}
 
 
 def test_the_probes_find_the_costs_of_a_made_up_gpu():
@@ -55,7 +101,8 @@ def test_the_probes_find_the_costs_of_a_made_up_gpu():
     for row in table.tiles["wgmma"] + table.tiles["mma"]:
         assert row.k_block_cycles == pytest.approx(row.m * row.n * row.k_bytes / 4096, abs=1)
         assert row.tile_cycles == 900
-    assert table.numbers["finish_cycles"] == pytest.approx([3000])
+    assert table.numbers["kernel_cycles"] == pytest.approx([3000])
+    assert table.numbers["finish_cycles"] == pytest.approx([3000 + 4 * 16 * 8 * 64 / 500])
     assert table.numbers["partial_bytes_a_cycle"] == pytest.approx([500])
     assert table.numbers["exposed_issue_share"] == pytest.approx([0], abs=1e-6)
     assert table.numbers["crowded_sums_factor"] == pytest.approx([1])
@@ -86,4 +133,4 @@ def test_the_planner_takes_every_pinned_tile_and_no_probe_is_held_out():
         for call in asked:
             gpu_timer.plan(call, context)
     shapes = {call.operands for call in asked}
-    assert not any(call.operands in shapes for call in calls.held_out(1, 80))
+    assert not any(call.operands in shapes for call in pools.held_out(1, 160))

@@ -13,6 +13,7 @@ class Operand(NamedTuple):
     shape: tuple[int, ...]
     padding: int = 0  # elements after each row
     dtype: str = ""  # where it is not the call's
+    axes: tuple[int, ...] = ()  # the order in which the op sees them, where it is not as stored
 
     def stored_shape(self) -> tuple[int, ...]:
         return (*self.shape[:-1], self.shape[-1] + self.padding)
@@ -24,6 +25,7 @@ class Call(NamedTuple):
     dtype: str
     operands: tuple[Operand, ...]
     cold: bool = False  # its operands come from memory, and not from the L2 cache
+    number: tuple[int, float] | None = None  # a place in the table, and the value to plan with
 
     def bytes(self) -> int:
         return sum(
@@ -33,6 +35,10 @@ class Call(NamedTuple):
 
     def with_fields(self, **fields: object) -> "Call":
         return self._replace(fields=json.dumps(json.loads(self.fields) | fields))
+
+
+def plain(op: str, dtype: str, operands: tuple[Operand, ...]) -> Call:
+    return Call(op, "{}", dtype, operands, cold=True)
 
 
 def linear(
@@ -77,19 +83,6 @@ def attention(
     return Call("attention", json.dumps(fields), "bf16", operands, cold=True)
 
 
-def held_out(seed: int, count: int) -> list[Call]:
-    """Calls with the planner's own tiles, on shapes that no probe has."""
-    draw = random.Random(seed)
-
-    def extent(low: int, high: int, multiple: int = 1) -> int:
-        return round(math.exp(draw.uniform(math.log(low), math.log(high))) / multiple) * multiple
-
-    def one(index: int) -> Call:
-        if index % 4 < 3:
-            return linear(extent(1, 8192), extent(256, 16384, 8), extent(256, 8192, 8), {}, cold=1)
-        keys, d = extent(256, 8192), draw.choice([64, 128])
-        if index % 8 == 3:
-            return attention(extent(1, 64), (32, 8), 1, keys, d)
-        return attention(extent(1, 4), (16, 16), keys, keys, d, causal=draw.random() < 0.5)
-
-    return [one(index) for index in range(count)]
+def draw_extent(draw: random.Random, low: int, high: int, multiple: int = 1) -> int:
+    """Its logarithm is uniform."""
+    return round(math.exp(draw.uniform(math.log(low), math.log(high))) / multiple) * multiple

@@ -31,7 +31,7 @@ class Table:
         }
         numbers = {
             name: [float(value) for value in values.split(",")]
-            for name, values in re.findall(r"^    \.(\w+) = {?([-\d., ]+?)}?,$", source, re.M)
+            for name, values in re.findall(r"^    \.([\w.]+) = {?([-\d., ]+?)}?,$", source, re.M)
         }
         return cls(head[2], head[1], tiles, numbers)
 
@@ -40,7 +40,7 @@ class Table:
             f"/* Measured on an {self.gpu}. fitted.h says what each number means. */",
             '#include "plan/fitted.h"\n',
             "/* clang-format off */",
-            f"const fitted_numbers fitted_{self.arch} = {{",
+            f"fitted_numbers fitted_{self.arch} = {{",
         ]
         for kernel, rows in self.tiles.items():
             lines.append(f"    .{kernel}_tiles = {{")

@@ -1,4 +1,4 @@
-"""How each fitted number is measured. A probe pins tiles so that one effect decides the time.
+"""Measures the numbers of the models of time. A probe pins tiles so that one effect decides.
 
 A probe is a generator. It yields its calls, is sent their times in cycles, and returns the numbers
 that follow from them. src/plan/fitted.h says what each number means.
@@ -60,21 +60,31 @@ def pinned(gpu: Gpu, m: int, n: int, **more: int) -> dict[str, int | str]:
     return {"kernel": gpu.kernel, "m": m, "n": n, "k": LINE, "cluster": 1, "split_k": 1, **more}
 
 
-def tile_cost(gpu: Gpu, kernel: str, row: TileCost) -> Probe:
-    """A launch takes a constant, and in each wave so much for each k-block and for the tile."""
+def tile_cost(gpu: Gpu, kernel: str, row: TileCost, least: TileCost) -> Probe:
+    """A long run gives the time of a k-block. It hides much of the rest of a tile's, so that comes
+    from one short wave, less a launch of just one of the kernel's `least` tiles."""
     product = matmul if kernel == "across_few_rows" else linear
     kernel, dtype = WIDE_TABLES.get(kernel, (kernel, "bf16"))
-    k = row.k_bytes // ELEMENT_BYTES[dtype]
-    tile = pinned(gpu._replace(kernel=kernel), row.m, row.n, k=k)
     few = kernel == "few_rows"  # one row of tiles, whose time goes into reading the weight
+
+    def run(own: TileCost, waves: int, blocks: int) -> Call:
+        k = own.k_bytes // ELEMENT_BYTES[dtype]
+        tile = pinned(gpu._replace(kernel=kernel), own.m, own.n, k=k)
+        down, across = (
+            (1, 1) if not waves else (1, waves * gpu.sm_count) if few else gpu.grid(waves)
+        )
+        return product(down * own.m, across * own.n, blocks * k, tile, dtype, cold=few)
+
     points = [(w, b) for w in ((8, 16) if few else (2, 4)) for b in ((2, 8) if few else (12, 36))]
-    grids = [(1, waves * gpu.sm_count) if few else gpu.grid(waves) for waves, _ in points]
-    times = yield [
-        product(down * row.m, across * row.n, blocks * k, tile, dtype, cold=few)
-        for (down, across), (_, blocks) in zip(grids, points, strict=True)
+    short = 4  # k-blocks
+    launch, wave, *times = yield [
+        run(least, 0, 1),
+        run(row, 1, short),
+        *(run(row, *each) for each in points),
     ]
     each_block, each_tile, _ = fit([[w * b for w, b in points], [w for w, _ in points]], times)
-    return {"k_block_cycles": [each_block], "tile_cycles": [max(each_tile, 0)]}
+    exposed = 0 if few else wave - launch - short * each_block
+    return {"k_block_cycles": [each_block], "tile_cycles": [max(each_tile, exposed, 0)]}
 
 
 def lone_tile(gpu: Gpu, name: str, n: int, k: int) -> Probe:
@@ -95,7 +105,7 @@ def lone_f64_mma(gpu: Gpu) -> Probe:
 def _split_cost(gpu: Gpu, cluster: int) -> Generator[list[Call], list[float], list[float]]:
     """The same blocks run as two splits of one product, and unsplit as more rows. It gives the
     cycles for each byte of one block's sums, and a constant."""
-    k, edges = 16 * LINE, [(64, 64), (128, 128), (128, 256)]
+    k, edges = 4 * LINE, [(64, 64), (128, 128), (128, 256)]
     down, across = gpu.grid(1)
     times = yield [
         linear(
@@ -114,11 +124,15 @@ def _split_cost(gpu: Gpu, cluster: int) -> Generator[list[Call], list[float], li
 def split_k(gpu: Gpu) -> Probe:
     """A whole wave of blocks that multicast is too many to add up its own splits."""
     each_byte, constant = yield from _split_cost(gpu, 2 if gpu.kernel == "wgmma" else 1)
-    return {
-        "finish_cycles": [constant],
-        "kernel_cycles": [constant],
-        "partial_bytes_a_cycle": [gpu.sm_count / each_byte],
-    }
+    return {"kernel_cycles": [constant], "partial_bytes_a_cycle": [gpu.sm_count / each_byte]}
+
+
+def finish(gpu: Gpu) -> Probe:
+    """One tile has too many splits for a cluster, as most products have that need the launch."""
+    many, one = yield [
+        linear(8, 64, splits * 4 * LINE, pinned(gpu, 64, 64, split_k=splits)) for splits in (16, 1)
+    ]
+    return {"finish_cycles": [many - one]}
 
 
 def cluster_sums(gpu: Gpu) -> Probe:
@@ -173,8 +187,7 @@ def dense_loads(gpu: Gpu) -> Probe:
     cases = [
         (m, n, down, gpu.sm_count // (down * splits), splits)
         for m, n in ((64, 64), (128, 64), (128, 128))
-        for down in (3, 6, 11)
-        for splits in (1, 2)
+        for down, splits in ((3, 2), (6, 1), (6, 2), (11, 1), (11, 2))
     ]
     blocks = [24, 72]
     times = yield [
@@ -190,7 +203,7 @@ def dense_loads(gpu: Gpu) -> Probe:
         apart = 1 - (alone if splits == 1 else in_clusters)
         share_a = (m / n) ** 3 * down * m > across * n
         readers = across * (apart if share_a else 1), down * (1 if share_a else apart)
-        a, b = (np.maximum(r / (1 + (np.minimum(r, 24) - 1) * merged), 1) for r in readers)
+        a, b = (np.maximum(r / (1 + (r - 1) * merged), 1) for r in readers)
         loading = (down * m * a + across * n * b) * splits * LINE_BYTES / rate
         multiplying = max(m * n / 32, 1.45 * (m + n))
         near = np.maximum(crowding * multiplying - abs(multiplying - loading), 0)
@@ -454,15 +467,16 @@ def decoding(gpu: Gpu) -> Probe:
 
 
 def cached_keys(gpu: Gpu) -> Probe:
-    """No tile pins the order of tiles, so this number follows from the L2 cache's size. Each half
-    of that cache keeps its own copy of what all SMs read."""
+    """No tile pins the order of tiles, or how far prefetches run ahead, so these numbers follow
+    from the L2 cache's size. Each half of that cache keeps its own copy of what all SMs read."""
     yield []
-    return {"reused_bytes": [0.46 * gpu.l2_bytes]}
+    return {"reused_bytes": [0.46 * gpu.l2_bytes], "prefetched_bytes": [0.08 * gpu.l2_bytes]}
 
 
 Maker = Callable[[Gpu], Probe]
 TENSOR_CORE_PROBES: list[Maker] = [
     split_k,
+    finish,
     reading,
     last_wave,
     deep_few_rows,
@@ -506,8 +520,11 @@ KERNELS = {
 def refit(table: Table, gpu: Gpu, time: Callable[[list[Call]], list[float]]) -> Table:
     """`time` gives microseconds. What this GPU has no kernel for stays as it was."""
     rows = [(kernel, row) for kernel in KERNELS[gpu.kernel] for row in table.tiles[kernel]]
+    least = {
+        k: min(own, key=lambda row: row.m * row.n * row.k_bytes) for k, own in table.tiles.items()
+    }
     makers = TENSOR_CORE_PROBES * (gpu.kernel != "cores") + HOPPER_PROBES * (gpu.kernel == "wgmma")
-    probes = [tile_cost(gpu, *each) for each in rows]
+    probes = [tile_cost(gpu, kernel, row, least[kernel]) for kernel, row in rows]
     probes += [make(gpu) for make in (lone_cores, *makers)]
     asked = [next(probe) for probe in probes]
     calls = list(dict.fromkeys(call for each in asked for call in each))
@@ -521,7 +538,7 @@ def refit(table: Table, gpu: Gpu, time: Callable[[list[Call]], list[float]]) -> 
         raise RuntimeError("a probe yields its calls once")
 
     # The clock changes with the load, so the first tile's k-block stays the measure of a cycle.
-    anchor = tile_cost(gpu, *rows[0])
+    anchor = tile_cost(gpu, *rows[0], least[rows[0][0]])
     clock = rows[0][1].k_block_cycles / solve(anchor, next(anchor), 1)["k_block_cycles"][0]
     results = [solve(probe, own, clock) for probe, own in zip(probes, asked, strict=True)]
 

@@ -182,9 +182,9 @@ static const char *find_obstacle(const layout *cut, const target *gpu, int kerne
 
 /* Small blocks of wgmma that share an SM hide each other's waits, at the price of reading K and V
  * from the L2 cache more often. That pays where a tile's start and end take most of its time, and
- * where a staged bias does. The limits are about where the two break even on an H100. */
+ * where a staged bias does. */
 static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch) {
-    enum { NARROW_KEYS = 384, WIDE_KEYS = 128, FEW_TILES_KEYS = 512 };
+    const attention_limits *most = &arch->fitted->attention;
     const spec *op = cut->call->spec;
     const attention_sizes *n = &cut->n;
     const int columns = cut->head + cut->head_v;
@@ -203,24 +203,22 @@ static const tile_shape *small_shapes(const layout *cut, const arch_facts *arch)
     const bool half_empty = !attention_is_scheduled(op) && divide_up(keys, 64) % 2;
     /* Those of wide heads do not repay their keys if they are few, or a quarter empty. */
     const int64_t stack_tiles = divide_up(cut->queries * cut->pack, WGMMA_M);
-    const bool few = !attention_is_scheduled(op) &&
-                     (2 * cut->batch * n->heads / cut->pack * stack_tiles <= 5L * arch->sm_count ||
-                      stack_tiles == 1 || stack_tiles == 3);
-    const int64_t limit = narrow ? NARROW_KEYS + (hidden || half_empty ? 128 : 0)
-                          : few  ? FEW_TILES_KEYS
-                                 : WIDE_KEYS;
-    return keys - hidden <= limit ? short_shapes : NULL;
+    const int64_t tiles = cut->batch * n->heads / cut->pack * stack_tiles;
+    const bool few =
+        !attention_is_scheduled(op) && ((double)tiles <= most->few_small_blocks * arch->sm_count ||
+                                        stack_tiles == 1 || stack_tiles == 3);
+    const double limit = most->small_block_keys[narrow ? hidden || half_empty : 2 + few];
+    return (double)(keys - hidden) <= limit ? short_shapes : NULL;
 }
 
 /* With narrow heads, more blocks on an SM are worth more than their stages: where a few keys would
  * leave those empty, and where blocks outnumber the SMs. NULL for any other call. */
 static const tile_shape *light_decode_shapes(const layout *cut, const arch_facts *arch) {
-    enum { BRIEF_KEYS = 256 };
     const spec *op = cut->call->spec;
     if (cut->sizes.q != 2 || cut->head + cut->head_v > 2 * SLAB_COLUMNS || op->batch_invariant ||
         attention_is_scheduled(op))
         return NULL;
-    if (cut->n.keys <= BRIEF_KEYS) return brief_decode_shapes;
+    if ((double)cut->n.keys <= arch->fitted->attention.brief_keys) return brief_decode_shapes;
     const bool crowded = arch->wgmma && cut->batch * cut->n.heads / cut->pack > arch->sm_count;
     return crowded ? crowded_decode_shapes : NULL;
 }
@@ -235,7 +233,7 @@ static bool is_better(const layout *cut, const arch_facts *arch, const tile *lat
     for (int i = 0; i < 2; i++) tiles[i] = stacks * divide_up(cut->queries * cut->pack, q[i]);
     if (later->kernel == KERNEL_WGMMA && q[0] == q[1] &&
         later->values[AT_KV] > held->values[AT_KV]) {
-        const int64_t start = cut->staged ? 48 : 16; /* of a block, in keys; timed on an H100 */
+        const int64_t start = (int64_t)arch->fitted->attention.start_keys[cut->staged != 0];
         const int64_t kv[] = {later->values[AT_KV], held->values[AT_KV]};
         return !attention_is_scheduled(cut->call->spec) &&
                divide_up(cut->n.keys, kv[0]) * (kv[0] + start) <

@@ -67,12 +67,15 @@ static vector_tile usual_tile(const walk *space, int width) {
 
 /* A call that leaves SMs idle takes as long as one thread does, so costly functions want shorter
  * vectors. Each layout would be one more kernel to precompile, so only the plain one has them. */
-static int usual_width(const call *bound, const walk *space, const layout *chosen) {
-    enum { FEW_ELEMENTS = 1 << 17, FEW_LANES = 4 };
-    if (space->count > FEW_ELEMENTS || chosen->width <= FEW_LANES) return chosen->width;
+static int usual_width(const call *bound, const walk *space, const layout *chosen, int arch) {
+    enum { FEW_LANES = 4 };
+    if ((double)space->count > arch_facts_of(arch)->fitted->elementwise.few_elements ||
+        chosen->width < FEW_LANES)
+        return chosen->width;
     for (int i = 0; i < space->tensors; i++)
         if (chosen->access[i] != ACCESS_DENSE) return chosen->width;
-    return expr_costly_calls(&bound->spec->program) ? FEW_LANES : chosen->width;
+    return expr_costly_calls(&bound->spec->program) ? (int)min_i64(chosen->width / 2, FEW_LANES)
+                                                    : chosen->width;
 }
 
 bool elementwise_plan_stream(const call *bound, const walk *space, bool interleaves, plan *made) {
@@ -81,8 +84,8 @@ bool elementwise_plan_stream(const call *bound, const walk *space, bool interlea
     if (!choose_layout(space, lead, full_width(space), &chosen))
         choose_layout(space, lead, 1, &chosen);
     made->tile.kernel = KERNEL_STREAM;
-    vector_tile split =
-        vector_tile_complete(&made->tile, usual_tile(space, usual_width(bound, space, &chosen)));
+    vector_tile split = vector_tile_complete(
+        &made->tile, usual_tile(space, usual_width(bound, space, &chosen, made->arch)));
     if (split.width != chosen.width && !choose_layout(space, lead, split.width, &chosen)) {
         choose_layout(space, lead, 1, &chosen);
         split = (vector_tile){split.threads, 1, split.unroll * split.width};

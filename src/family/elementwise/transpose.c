@@ -76,6 +76,16 @@ static bool suits_width(const walk *space, int lead, const uint8_t *access, int 
     return true;
 }
 
+/* Small tiles spread a small call over more SMs. The largest pay only where none is partly empty.
+ */
+static int usual_unroll(const walk *space, int lead, int arch) {
+    enum { LARGEST_EDGE = 64 };
+    const double *few = arch_facts_of(arch)->fitted->elementwise.few_turned_elements;
+    if (space->tensors > 4 || (double)space->count <= few[space->sizes[lead] > 2]) return 4;
+    const bool fills = (space->axes[0].extent | space->axes[1].extent) % LARGEST_EDGE == 0;
+    return fills || space->sizes[lead] == 1 ? 16 : 8;
+}
+
 bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, plan *made) {
     const int lead = bound->spec->input_count;
     for (int a = crossing; a > 1; a--) walk_swap_axes(space, a, a - 1);
@@ -83,7 +93,7 @@ bool elementwise_plan_transpose(const call *bound, walk *space, int crossing, pl
     for (int i = 0; i < lead; i++)
         if (runs_along(space, i, 1)) access[i] = ACCESS_STAGED;
 
-    vector_tile usual = {256, 1, space->tensors > 4 ? 4 : 16};
+    vector_tile usual = {256, 1, usual_unroll(space, lead, made->arch)};
     const int threads = made->tile.values[TILE_THREADS] ? made->tile.values[TILE_THREADS] : 256;
     while (usual.unroll > 1 && is_power_of_two(threads) &&
            shared_bytes(space, access, choose_edges(space, threads * usual.unroll)) >

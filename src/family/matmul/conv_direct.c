@@ -96,8 +96,6 @@ enum {
     MOST_HELD_TAPS = 32,     /* of 4 bytes, in all of a thread's channels */
     MOST_REACH = 128,        /* which the kernel unrolls */
     MOST_UNROLLED_TAPS = 49, /* of a filter whose rows are unrolled too */
-    FEW_OUTPUTS =
-        1 << 17, /* they leave most of a large GPU idle, so only a thread's latency counts */
 };
 
 static const char *depthwise_limit(const int32_t *values, int size) {
@@ -175,8 +173,7 @@ static bool suits_patches(const convolution *conv) {
             return false;
     return deep->size == 1 && deep->output == 1 && !deep->before &&
            call_element_size(conv->call, A) == 2 &&
-           has_channel_vectors(conv, A, VECTOR_BYTES / 2) && count_outputs(conv) > FEW_OUTPUTS &&
-           2 * padded <= 3 * count_outputs(conv);
+           has_channel_vectors(conv, A, VECTOR_BYTES / 2) && 2 * padded <= 3 * count_outputs(conv);
 }
 
 static void plan_patches(const convolution *conv, const problem *work, plan *made) {
@@ -203,10 +200,10 @@ static void plan_patches(const convolution *conv, const problem *work, plan *mad
 }
 
 /* Along a long row, a longer run spreads the cost of finding it. */
-static int choose_run(const convolution *conv, bool channels_last) {
+static int choose_run(const convolution *conv, bool channels_last, bool is_small) {
     enum { LONG_ROW = 16 * RUN };
     const window_axis *last = &conv->window.axes[MAX_SPATIAL - 1];
-    if (count_outputs(conv) <= FEW_OUTPUTS) return RUN / 2;
+    if (is_small) return RUN / 2;
     if (channels_last) return image_run(last);
     return last->output >= LONG_ROW && last->stride == 1 && window_span(last) <= RUN ? 2 * RUN
                                                                                      : RUN;
@@ -226,10 +223,11 @@ static bool has_whole_filters(const convolution *conv, int width) {
 
 /* A small call takes one channel a thread. So does a somewhat larger one, to spare a launch that
  * would pack the weight. */
-static void plan_runs(const convolution *conv, problem *work, plan *made) {
+static void plan_runs(const convolution *conv, const depthwise_limits *most, problem *work,
+                      plan *made) {
     const window_axis *last = &conv->window.axes[MAX_SPATIAL - 1];
-    const bool channels_last = has_channels_last(conv, A),
-               is_small = count_outputs(conv) <= FEW_OUTPUTS;
+    const double outputs = (double)count_outputs(conv);
+    const bool channels_last = has_channels_last(conv, A), is_small = outputs <= most->few_outputs;
     const int words = accumulator_size(work) / 4;
     int width = channels_last && !is_small ? 4 / words : 1;
     while (width > 1 &&
@@ -237,13 +235,13 @@ static void plan_runs(const convolution *conv, problem *work, plan *made) {
         width /= 2;
     const bool whole = width > 1 && has_whole_filters(conv, width);
     const bool scattered = !whole && width > 1 && !has_channel_vectors(conv, B, width);
-    const bool spares_packing = scattered && count_outputs(conv) <= 5L * FEW_OUTPUTS;
+    const bool spares_packing = scattered && outputs <= most->unpacked_outputs;
     if (spares_packing) width = 1;
     const bool unrolls = conv_taps(conv) <= MOST_UNROLLED_TAPS &&
-                         count_outputs(conv) <= (spares_packing ? 2L : 1L) * FEW_OUTPUTS;
+                         (is_small || (spares_packing && outputs <= most->unrolled_outputs));
     if (whole && call_element_size(conv->call, A) == 4) width = 2;
     /* Strided windows share few inputs, so a long run would only leave fewer threads. */
-    const int run = whole && last->stride > 1 ? RUN / 4 : choose_run(conv, channels_last);
+    const int run = whole && last->stride > 1 ? RUN / 4 : choose_run(conv, channels_last, is_small);
     const int columns = channels_last ? 1 : load_columns(conv, run);
     const conv_strides weight =
         scattered && !spares_packing ? pack_taps(conv, work, made) : conv_strides_of(conv, B);
@@ -276,9 +274,12 @@ bool plan_depthwise(const convolution *conv, const target *gpu, plan *made) {
     problem work;
     build_outputs(conv, has_channels_last(conv, A), &pool, &work);
     made->tile = (tile){.kernel = KERNEL_DEPTHWISE};
-    if (arch_facts_of(gpu->arch)->mma && accumulator_size(&work) == 4 && suits_patches(conv))
+    const arch_facts *arch = arch_facts_of(gpu->arch);
+    const depthwise_limits *most = &arch->fitted->depthwise;
+    if (arch->mma && accumulator_size(&work) == 4 &&
+        (double)count_outputs(conv) > most->few_outputs && suits_patches(conv))
         plan_patches(conv, &work, made);
     else
-        plan_runs(conv, &work, made);
+        plan_runs(conv, most, &work, made);
     return true;
 }

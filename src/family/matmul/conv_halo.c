@@ -37,7 +37,7 @@ static tile_config choose_tile(const problem *work, int height, const arch_facts
         int32_t values[AT_SPLIT_K + 1] = {m, n, [AT_STAGES] = wanted[AT_STAGES]};
         const int stage = halo_stage_bytes(m, n, height);
         tile_config each = plain_config(m, n, height * LINE_BYTES / work->matrices[A].size);
-        each.shared_bytes = hopper_complete(values, work, stage, arch->shared_bytes);
+        each.shared_bytes = hopper_complete(values, work, stage, arch);
         each.stages = values[AT_STAGES], each.halo = height;
         const int64_t bytes = divide_up(config_tiles(&each, work), arch->sm_count) * stage;
         if ((wanted[AT_M] ? m == wanted[AT_M] : each.stages >= LEAST_STAGES || wanted[AT_STAGES]) &&

@@ -75,11 +75,13 @@ static const char *obstacle(const problem *work, const int32_t *values) {
 
 /* Three blocks share an SM where the registers allow it, and hide each other's epilogues. A k
  * too short to fill the stages leaves their room to more blocks. */
-static int complete(int32_t *values, const problem *work, int shared_limit) {
-    const int stage = tile_stage_bytes(values, work), room = shared_limit / 3;
-    if (!values[AT_STAGES] && work->k <= 2L * values[AT_K]) values[AT_STAGES] = 2;
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
+    const int stage = tile_stage_bytes(values, work), room = arch->shared_bytes / 3;
+    if (!values[AT_STAGES] && work->k <= 2L * values[AT_K])
+        values[AT_STAGES] = work->k <= values[AT_K] ? 2 : 3;
     if (!values[AT_STAGES])
-        values[AT_STAGES] = (int32_t)min_i64((3 * stage <= room ? room : shared_limit) / stage, 4);
+        values[AT_STAGES] =
+            (int32_t)min_i64((3 * stage <= room ? room : arch->shared_bytes) / stage, 4);
     return values[AT_STAGES] * stage;
 }
 

@@ -66,9 +66,9 @@ static const char *across_limit(const int32_t *values, int size) {
     return few_rows_kernel.limit(others, size);
 }
 
-static int across_complete(int32_t *values, const problem *work, int shared_limit) {
+static int across_complete(int32_t *values, const problem *work, const arch_facts *arch) {
     values[AT_STAGES] = 1;
-    (void)shared_limit;
+    (void)arch;
     return few_rows_shared_bytes(values[AT_M], values[AT_N], accumulator_size(work));
 }
 

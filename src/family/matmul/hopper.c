@@ -125,11 +125,11 @@ static int stages_in_half(int shared_limit, int m, int stage) {
 
 /* A short product leaves half the memory free, where the next kernel's block can start early. There
  * is a second buffer for the output, unless it would cost a stage. */
-int hopper_complete(int32_t *values, const problem *work, int stage, int shared_limit) {
-    const int m = wgmma_rows(values[AT_M], values[AT_N]);
+int hopper_complete(int32_t *values, const problem *work, int stage, const arch_facts *arch) {
+    const int m = wgmma_rows(values[AT_M], values[AT_N]), shared_limit = arch->shared_bytes;
     if (!values[AT_STAGES]) {
         const int in_half = stages_in_half(shared_limit, m, stage);
-        const bool brief = in_half >= 4 && hopper_has_short_k(work, values[AT_K]);
+        const bool brief = in_half >= 4 && hopper_has_short_k(work, arch, values[AT_K]);
         const int fit = brief ? in_half : stages_in(shared_limit, m, stage, 1);
         values[AT_STAGES] = (int32_t)max_i64(min_i64(fit, 8), 2);
     }
@@ -138,18 +138,17 @@ int hopper_complete(int32_t *values, const problem *work, int stage, int shared_
 }
 
 /* A block with one tile has no use for more stages than k-blocks. */
-static int complete(int32_t *values, const problem *work, int shared_limit) {
-    enum { HOPPER = 90 };
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
     const int stage = tile_stage_bytes(values, work);
-    if (!values[AT_STAGES] && !work->routing && hopper_has_short_k(work, values[AT_K])) {
-        const int few = stages_in_half(shared_limit, wgmma_rows(values[AT_M], values[AT_N]), stage);
+    if (!values[AT_STAGES] && !work->routing && hopper_has_short_k(work, arch, values[AT_K])) {
+        const int few =
+            stages_in_half(arch->shared_bytes, wgmma_rows(values[AT_M], values[AT_N]), stage);
         const int64_t tiles =
             work->batches * divide_up(work->m, values[AT_M]) * divide_up(work->n, values[AT_N]);
-        if (few >= 2 && work->k <= (int64_t)few * values[AT_K] &&
-            tiles <= arch_facts_of(HOPPER)->sm_count)
+        if (few >= 2 && work->k <= (int64_t)few * values[AT_K] && tiles <= arch->sm_count)
             values[AT_STAGES] = few;
     }
-    return hopper_complete(values, work, stage, shared_limit);
+    return hopper_complete(values, work, stage, arch);
 }
 
 /* Makes a box take its rows from the two halves of the matrix in turn. */

@@ -13,7 +13,7 @@ extern const matmul_kernel scaled_wgmma_kernel, mixed_wgmma_kernel;
 
 /* Chooses the stages of a kernel with TMA stores, if they are 0. Each takes `stage` bytes. Gives
  * the bytes of shared memory. */
-int hopper_complete(int32_t *values, const problem *work, int stage, int shared_limit);
+int hopper_complete(int32_t *values, const problem *work, int stage, const arch_facts *arch);
 
 static inline int halo_stage_bytes(int m, int n, int filter_height) {
     return m / WGMMA_M * halo_patch_bytes(filter_height) + filter_height * n * LINE_BYTES;
@@ -30,9 +30,8 @@ static inline bool hopper_walks_across(const problem *work, const tile_config *c
            loads * loads * loads * bits * (double)work->m > (double)work->n;
 }
 
-static inline bool hopper_has_short_k(const problem *work, int tile_k) {
-    enum { FEW_K_BLOCKS = 10 };
-    return work->k <= (int64_t)FEW_K_BLOCKS * tile_k;
+static inline bool hopper_has_short_k(const problem *work, const arch_facts *arch, int tile_k) {
+    return (double)work->k <= arch->fitted->matmul.few_k_blocks * tile_k;
 }
 
 /* What sets one wgmma kernel's step apart from another's. */

@@ -58,7 +58,7 @@ static const char *obstacle(const problem *work, const int32_t *values) {
                : NULL;
 }
 
-static int complete(int32_t *values, const problem *work, int shared_limit) {
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
     const int n = values[AT_N], k = values[AT_K];
     const scaling how = scaling_of(work, k);
     const int stage = values[AT_M] * k * work->matrices[A].size + n * code_row_bytes(work, k) +
@@ -66,7 +66,7 @@ static int complete(int32_t *values, const problem *work, int shared_limit) {
                                         1 + how.has_zeros + how.has_offsets) +
                       PIPELINE_STAGE_BYTES + (how.group_k ? SCALE_BARRIER_BYTES : 0);
     if (!values[AT_STAGES])
-        values[AT_STAGES] = (int32_t)max_i64(min_i64(shared_limit / stage, MAX_STAGES), 2);
+        values[AT_STAGES] = (int32_t)max_i64(min_i64(arch->shared_bytes / stage, MAX_STAGES), 2);
     return values[AT_STAGES] * stage;
 }
 

@@ -80,8 +80,8 @@ static const char *obstacle(const problem *work, const int32_t *values) {
     return kernel_for(work)->obstacle(work, values);
 }
 
-static int complete(int32_t *values, const problem *work, int shared_limit) {
-    return kernel_for(work)->complete(values, work, shared_limit);
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
+    return kernel_for(work)->complete(values, work, arch);
 }
 
 static void add_step(plan *made, const problem *work, const tile_config *config,

@@ -64,9 +64,9 @@ static const char *obstacle(const problem *work, const int32_t *values) {
     return wgmma_kernel.obstacle(work, values);
 }
 
-static int complete(int32_t *values, const problem *work, int shared_limit) {
-    return hopper_complete(
-        values, work, bytes_a_stage(work, values[AT_M], values[AT_N], values[AT_K]), shared_limit);
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
+    return hopper_complete(values, work,
+                           bytes_a_stage(work, values[AT_M], values[AT_N], values[AT_K]), arch);
 }
 
 static void add_step(plan *made, const problem *work, const tile_config *config,

@@ -47,7 +47,7 @@ typedef struct matmul_kernel {
     /* The limit that a tile breaks with elements of this size, or NULL. Zeros break none. */
     const char *(*limit)(const int32_t *values, int size);
     /* Chooses the stages, if they are 0. Gives the bytes of shared memory. */
-    int (*complete)(int32_t *values, const problem *work, int shared_limit);
+    int (*complete)(int32_t *values, const problem *work, const arch_facts *arch);
     void (*add_step)(plan *made, const problem *work, const tile_config *config, const target *gpu);
 
     /* These may be NULL. */

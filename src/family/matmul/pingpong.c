@@ -26,10 +26,10 @@ static const char *obstacle(const problem *work, const int32_t *values) {
     return wgmma_kernel.obstacle(work, values);
 }
 
-static int complete(int32_t *values, const problem *work, int shared_limit) {
+static int complete(int32_t *values, const problem *work, const arch_facts *arch) {
     const int m = values[AT_M], stage = tile_stage_bytes(values, work);
     values[AT_M] = count_consumers(m, values[AT_N]) * WGMMA_M; /* which has as many buffers */
-    const int bytes = hopper_complete(values, work, stage, shared_limit);
+    const int bytes = hopper_complete(values, work, stage, arch);
     values[AT_M] = m, values[AT_SPLIT_K] = 1;
     return bytes;
 }
@@ -87,18 +87,20 @@ static bool reads_residual(const problem *work) {
 
 /* With a few k-blocks, small tiles start their stores sooner. That pays from the third wave on,
  * until outputs that pass the L2 cache make memory set the pace and favour wide tiles. It does not
- * where loads take longer: of a residual, or of rows that are no whole sectors. The limits are
- * about where the gains end on an H100. Gives the tile's n, or 0. */
+ * where loads take longer: of a residual, or of rows that are no whole sectors. Gives the tile's n,
+ * or 0. */
 static int short_k_columns(const problem *work, const arch_facts *arch) {
-    enum { SECTOR_K = 16, LEAST_K = 3 * SECTOR_K, MOST_K = 320, MOST_WAVES = 7 };
-    if (work->k > MOST_K || work->k < LEAST_K || work->k % SECTOR_K != 0 || work->m <= WGMMA_M ||
-        work->matrices[A].size != 2 || !problem_can_transpose(work) || reads_residual(work))
+    enum { SECTOR_K = 16 };
+    const matmul_limits *limits = &arch->fitted->matmul;
+    if ((double)work->k > limits->pingpong_k[1] || (double)work->k < limits->pingpong_k[0] ||
+        work->k % SECTOR_K != 0 || work->m <= WGMMA_M || work->matrices[A].size != 2 ||
+        !problem_can_transpose(work) || reads_residual(work))
         return 0;
     const int64_t down = work->batches * divide_up(work->m, TALL);
     const int64_t waves = divide_up(down * divide_up(work->n, WGMMA_M), arch->sm_count),
                   wide_waves = divide_up(down * divide_up(work->n, TALL), arch->sm_count);
     if (work->n <= WGMMA_M) return waves > 1 ? WGMMA_M : 0;
-    if (waves <= 2 || waves > MOST_WAVES) return 0;
+    if (waves <= 2 || (double)waves > limits->pingpong_waves) return 0;
     return 2 * wide_waves <= waves + (wide_waves > 3) ? TALL : WGMMA_M;
 }
 

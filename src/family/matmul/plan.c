@@ -123,15 +123,18 @@ static const char *window_obstacle(const matrix *x, int kernel) {
  * the GPU. But wgmma splits k with no second launch, fetches a light weight while the kernel before
  * drains, and reads a very large one faster. */
 static bool beats_wgmma(const problem *work, const arch_facts *arch) {
-    enum { TILE_N = 16, DEEPEST_K = 1024 };
+    enum { TILE_N = 16 };
+    const matmul_limits *limits = &arch->fitted->matmul;
     const double bytes = problem_weight_bytes(work);
     if (!work->matrices[B].constant && bytes >= arch->fitted->streamed_weight_bytes) return false;
     if (work->batches > 1 || work->swapped || !wgmma_reads(&work->matrices[A])) return true;
     const double blocks_an_sm = (double)divide_up(work->n, TILE_N) / arch->sm_count;
-    if (work->k > DEEPEST_K) return blocks_an_sm > 1.1 && bytes > arch->fitted->light_weight_bytes;
-    const bool overlaps =
-        2 * divide_up(work->n, WGMMA_M) <= arch->sm_count || hopper_has_short_k(work, WGMMA_M);
-    return 3 * blocks_an_sm <= 2 || !overlaps;
+    if ((double)work->k > limits->few_rows_k)
+        return blocks_an_sm > limits->few_rows_blocks[1] &&
+               bytes > arch->fitted->light_weight_bytes;
+    const bool overlaps = 2 * divide_up(work->n, WGMMA_M) <= arch->sm_count ||
+                          hopper_has_short_k(work, arch, WGMMA_M);
+    return blocks_an_sm <= limits->few_rows_blocks[0] || !overlaps;
 }
 
 /* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. On the

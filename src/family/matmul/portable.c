@@ -23,8 +23,8 @@ static const char *cores_limit(const int32_t *values, int size) {
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
 
-static int cores_complete(int32_t *values, const problem *work, int shared_limit) {
-    (void)shared_limit;
+static int cores_complete(int32_t *values, const problem *work, const arch_facts *arch) {
+    (void)arch;
     values[AT_STAGES] = CORES_STAGES;
     return cores_shared_bytes(values[AT_M], values[AT_N], values[AT_K], accumulator_size(work));
 }
@@ -118,9 +118,9 @@ static const char *mma_limit(const int32_t *values, int size) {
 }
 
 /* No more than every GPU with these tensor cores has, so that one kernel serves them all. */
-static int mma_complete(int32_t *values, const problem *work, int shared_limit) {
+static int mma_complete(int32_t *values, const problem *work, const arch_facts *arch) {
     enum { LEAST_SHARED = 99 * 1024 };
-    (void)shared_limit;
+    (void)arch;
     const int stage = tile_stage_bytes(values, work);
     if (!values[AT_STAGES])
         values[AT_STAGES] = (int32_t)max_i64(min_i64(LEAST_SHARED / stage, 4), 2);
@@ -170,8 +170,8 @@ static const char *few_rows_limit(const int32_t *values, int size) {
     return values[AT_CLUSTER] > 1 ? "only the wgmma kernel has clusters" : NULL;
 }
 
-static int few_rows_complete(int32_t *values, const problem *work, int shared_limit) {
-    (void)shared_limit;
+static int few_rows_complete(int32_t *values, const problem *work, const arch_facts *arch) {
+    (void)arch;
     values[AT_STAGES] = 1;
     return few_rows_shared_bytes(values[AT_M], values[AT_N], accumulator_size(work));
 }

@@ -9,7 +9,6 @@ enum {
     MOST_REGISTERS = 255,
     MOST_WARPS = 16,
     LOADER_WARPS = 4,
-    LEAST_TMA_ROWS = 64, /* on an H200, boxes of 32 were slower than cp.async, and of 112 faster */
     MOST_STAGES = 8,
     LONG_SLICE_K = 128,
     STEP_K = 32, /* the k that instructions are counted over */
@@ -310,8 +309,8 @@ static const char *offer_tile(model *of, const target *gpu, const tile *wanted, 
     const int splits = wanted->values[AT_SPLIT_K], cluster = wanted->values[AT_CLUSTER];
     config.splits = splits ? splits : 1;
     config.cluster_k = cluster ? cluster : 1;
-    config.tma_codes =
-        of->suits_tma && config.n >= LEAST_TMA_ROWS && config.k * of->bits[B] >= 8 * LINE_BYTES;
+    config.tma_codes = of->suits_tma && config.n >= of->arch->fitted->matmul.tma_weight_rows &&
+                       config.k * of->bits[B] >= 8 * LINE_BYTES;
     const char *obstacle = offer_config(of, wanted, config, best);
     const int64_t filling = of->arch->sm_count / of->blocks;
     if (obstacle || filling < 2) return obstacle;

@@ -7,8 +7,7 @@ enum {
     MOST_WAVES_SPLIT = 2,
     MOST_SLOW_WAVES_SPLIT = 8,
     MOST_TAIL_SPLITS = 16,
-    MIDDLING_WAVES = 2, /* in a longer run, power slows the SMs until loads seldom delay them */
-    MOST_MULTICAST = 4, /* blocks that share loads */
+    MOST_MULTICAST = 4,                             /* blocks that share loads */
     MOST_TILES = COUNT_OF(fitted_sm_90.wgmma_tiles) /* in any kernel's table */
 };
 
@@ -220,7 +219,7 @@ static const char *offer_tile(model *of, const candidate *each, const tile *want
     if (broken) return broken;
 
     of->plain.config = plain_config(each->m, each->n, each->k);
-    of->plain.config.shared_bytes = kernel->complete(values, of->work, of->shared_limit);
+    of->plain.config.shared_bytes = kernel->complete(values, of->work, of->arch);
     if (of->plain.config.shared_bytes > of->shared_limit)
         return "its stages pass this GPU's shared memory";
     of->plain.config.stages = values[AT_STAGES];
@@ -344,6 +343,14 @@ static double straddling_load_share(const model *of) {
     return fitted->straddling_load_share * length * length;
 }
 
+static void model_exact_f32(model *of) {
+    const matmul_limits *own = &of->fitted->matmul;
+    of->stall_share = own->exact_stall_share;
+    of->partial_bytes_a_cycle = own->exact_partial_bytes_a_cycle;
+    of->finish_cycles = own->exact_finish_cycles[0];
+    of->finish_split_cycles = own->exact_finish_cycles[1];
+}
+
 const char *schedule_choose(const problem *work, const target *gpu, const tile *wanted,
                             schedule *best) {
     if (work->routing && wanted->values[AT_SPLIT_K] > 1) return NOT_SPLIT;
@@ -368,7 +375,10 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                 .idle_refund = kernel->load_cycles ? arch->fitted->idle_sm_refund : 0,
                 .idle_read_cost =
                     kernel->load_cycles && !work->routing ? arch->fitted->idle_read_cost : 0,
+                .finish_cycles = arch->fitted->finish_cycles,
+                .partial_bytes_a_cycle = arch->fitted->partial_bytes_a_cycle,
                 .best = best};
+    if (kernel == &f64_mma_kernel && size == 4) model_exact_f32(&of);
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
     of.may_swap = kernel == &wgmma_kernel && wgmma_can_swap(work);
@@ -382,14 +392,15 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         const double share = arch->fitted->reread_share;
         if (work->m >= WGMMA_M || problem_weight_bytes(work) <= arch->fitted->light_weight_bytes)
             of.overlap_cycles = arch->fitted->overlap_cycles;
-        of.overlap_blocks = of.sm_count / (hopper_has_short_k(work, LINE_BYTES / size) ? 1 : 2);
+        of.overlap_blocks =
+            of.sm_count / (hopper_has_short_k(work, arch, LINE_BYTES / size) ? 1 : 2);
         of.split_cycles = arch->fitted->cluster_split_cycles;
         of.load_share = straddling_load_share(&of);
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }
-    of.is_middling =
-        of.is_dense && size == 2 && work->m > WGMMA_M && count_waves(&of) < MIDDLING_WAVES;
+    of.is_middling = of.is_dense && size == 2 && work->m > WGMMA_M &&
+                     count_waves(&of) < arch->fitted->matmul.middling_waves;
     if (of.is_middling)
         of.row_load_cycles =
             (double)(work->batches * work->k * size) / arch->fitted->dense_bytes_a_cycle;

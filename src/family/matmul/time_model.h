@@ -41,7 +41,9 @@ typedef struct model {
     double overlap_cycles;     /* saved by a grid that leaves SMs idle; 0 unless it is dense */
     double split_cycles;       /* as cluster_split_cycles; 0 unless it is dense */
     double load_share;         /* of the time of a k-block's loads, which adds to its own */
-    double half_sums_cycles;   /* for one block to send half of all its sums */
+    double stall_share; /* of one block's multiplying, which adds to that of an SM's blocks */
+    double finish_cycles, finish_split_cycles, partial_bytes_a_cycle; /* for this kernel */
+    double half_sums_cycles; /* for one block to send half of all its sums */
 
     /* The tile and cluster that are being tried. */
     const candidate *tried;
@@ -81,8 +83,8 @@ static inline double summing_cycles(const model *of, int64_t outputs, int64_t bl
                each * (double)(outputs * (splits - 1)) / (double)(blocks * splits) /
                    fitted->cluster_sum_bytes_a_cycle;
     if (is_swapped(of, of->plain.config.m)) return INFINITY;
-    return fitted->finish_cycles +
-           each * (double)splits * (double)outputs / fitted->partial_bytes_a_cycle;
+    return of->finish_cycles + of->finish_split_cycles * (double)splits +
+           each * (double)splits * (double)outputs / of->partial_bytes_a_cycle;
 }
 
 /* Of an m by n part of the problem's factors. */
@@ -147,9 +149,9 @@ static inline double cached_load_cycles(const model *of, int64_t blocks, bool cl
 /* How often the L2 cache sends a line that so many clusters load with no multicast. The more of
  * them run at once, the more of their requests it serves as one. */
 static inline double times_sent(const fitted_numbers *fitted, double readers) {
-    enum { MOST_AT_ONCE = 24 };
     if (readers <= 1) return 1;
-    return readers / (1 + (lesser(readers, MOST_AT_ONCE) - 1) * fitted->merged_request_share);
+    const double at_once = lesser(readers, fitted->matmul.merged_readers);
+    return readers / (1 + (at_once - 1) * fitted->merged_request_share);
 }
 
 /* For the L2 cache to send all that a middling product's clusters load. Those that follow each
@@ -236,7 +238,7 @@ static inline double count_cycles(const model *of, int64_t m, int64_t n, int64_t
             ? part * dense_load_cycles(of, of->tried->down, of->tried->across, false)
             : part * of->loading_cycles;
     const double stalls =
-        of->is_middling && of->plain.config.stages <= 4 ? fitted->few_stages_cost : 0;
+        of->is_middling && of->plain.config.stages <= 4 ? fitted->few_stages_cost : of->stall_share;
     const double multiplying =
         (double)k_blocks *
         ((effective_waves(of, blocks * splits, waves) + stalls) * of->k_block_cycles);
@@ -298,7 +300,7 @@ least_cycles(const model *of, const candidate *each, int64_t blocks, double k_bl
     if (of->pinned_splits)
         return (of->pinned_splits > 1 ? lesser(least, spread - overlapped) : least) - 1;
     if (2 * share <= of->most_waves_split)
-        least = lesser(least, spread + of->fitted->finish_cycles - overlapped);
+        least = lesser(least, spread + of->finish_cycles - overlapped);
     if (2 * blocks <= of->sm_count && of->kernel->can_sum_in_cluster)
         least =
             lesser(least, least_split_cycles(of, each, blocks,

@@ -36,7 +36,6 @@ enum {
     MOST_CHUNKS = 256, /* that one block takes in turn, which bounds a running sum's error */
     MOST_SHARED_BYTES = 48 << 10,
     LONG_SCAN = 1 << 21, /* vectors, which fill the GPU several times over in the largest chunks */
-    PREFETCHED_BYTES = 4 << 20, /* of an input; on an H100, half or twice as many are slower */
     LONGEST_SHORT_ROW = 128,
     WIDEST_SHORT_VECTOR = 8,
     SHORT_TERM_BYTES = 64, /* of shared memory, for each thread */
@@ -169,7 +168,6 @@ static bool plan_short(const row_space *space, plan *made) {
 }
 
 bool scan_plan(const call *bound, const target *gpu, plan *made) {
-    (void)gpu;
     const spec *op = bound->spec;
     if (bound->extents[op->input_count].count == 0) return true;
     row_axes axes;
@@ -206,8 +204,8 @@ bool scan_plan(const call *bound, const target *gpu, plan *made) {
         chosen->values[ROW_TILE_SPLITS] = groups.splits > 1 ? 2 : 1;
     }
 
-    const int64_t ahead =
-        divide_up(PREFETCHED_BYTES, (int64_t)groups.threads * groups.unroll * VECTOR_BYTES);
+    const int64_t ahead = divide_up((int64_t)arch_facts_of(gpu->arch)->fitted->prefetched_bytes,
+                                    (int64_t)groups.threads * groups.unroll * VECTOR_BYTES);
     const Divisor strips = make_divisor(divide_up(layout.groups, groups.threads / groups.group),
                                         rows_are_wide(&space, &layout, &groups));
     const int64_t totals = published_totals(groups.splits);

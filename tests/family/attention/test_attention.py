@@ -171,6 +171,15 @@ def test_a_short_decode_takes_a_few_long_steps_and_no_merge(keys, kv):
     assert (step.kernel, step.tile["kv"]) == ("decode", kv)
 
 
+@pytest.mark.parametrize("room", [150, 340, 700])
+def test_a_short_decode_with_lengths_has_one_tile_for_every_capacity(room):
+    q, k = np.zeros((1, 32, 1, 64), np.float16), np.zeros((1, 8, room, 64), np.float16)
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("attention", context=context)
+        (step,) = op.plan(q, k, k, kv_lengths=np.zeros(1, np.int32))
+    assert (step.kernel, step.tile["kv"], step.tile["stages"]) == ("decode", 128, 3)
+
+
 def test_scratch_memory_does_not_grow_with_the_scores():
     with kiln.Context("sm_90") as context:
         op = kiln.load("attention", context=context)

@@ -277,3 +277,12 @@ def test_only_a_small_costly_call_has_short_vectors(op, size, lanes):
     with kiln.Context("sm_90") as context:
         (step,) = kiln.load(op, context=context).plan(np.zeros(size, np.float16))
     assert step.tile["size"] == lanes * step.threads
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((256, 256), 1024), ((4096, 4096), 4096), ((4096, 4104), 2048)]
+)
+def test_a_transpose_has_its_largest_tiles_only_where_they_are_many_and_full(shape, size):
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("copy", context=context).plan(np.empty(shape, np.float16).T)
+    assert (step.kernel, step.tile["size"]) == ("transpose", size)

@@ -208,6 +208,29 @@ DEVICE void attend(const Parameters &p, const Work &work, int index) {
     }
 }
 
+template <int I> DEVICE void prefetch_key(const Parameters &p, const KvAccessor &kv, Index key) {
+    const Stored<I> *const row = kv.cursor<I>(p, key, 0).row;
+#pragma unroll
+    for (int column = 0; column < (I == K ? HEAD : HEAD_V); column += LINE_BYTES / sizeof(*row))
+        if (column < (I == K ? p.d : p.dv)) prefetch_l2(row + column);
+}
+
+// A step of decoding mostly waits for memory, and its keys are old but for the last. So the first
+// ones of the block's split start on their way while the kernel before still runs.
+DEVICE void prefetch_keys(const Parameters &p) {
+    const Place place = place_at<TILE_Q>(p, blockIdx.x);
+    const KvAccessor kv = {place.sequence, divide(place.head, p.group)};
+    const Index length = place.sequence.guess_keys(p), seen = lesser(length, Index(p.window));
+    const Index blocks = (seen + TILE_KV - 1) / TILE_KV + Index(p.splits.value) - 1;
+    const Index each = divide(blocks, p.splits) * TILE_KV, above = place.split * each;
+    const Index count = lesser(lesser(each, Index(p.early_keys)), seen - above);
+#pragma unroll 1
+    for (Index i = threadIdx.x; i < count; i += THREADS) {
+        prefetch_key<K>(p, kv, length - 1 - above - i);
+        prefetch_key<V>(p, kv, length - 1 - above - i);
+    }
+}
+
 KERNEL(THREADS, 1) attention_mma(const __grid_constant__ Parameters p) {
     if constexpr (SHARES) {
         Shares<THREADS> shares(p);
@@ -227,6 +250,7 @@ KERNEL(THREADS, 1) attention_mma(const __grid_constant__ Parameters p) {
             __syncthreads();
         }
     } else {
+        if (KEY_WARPS > 1 && p.early_keys) prefetch_keys(p);
         pdl_sync();
         attend(p, work_at<TILE_Q, TILE_KV>(p, blockIdx.x), blockIdx.x);
     }

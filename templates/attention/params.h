@@ -67,6 +67,7 @@ typedef struct AttentionParams {
     i64 box_keys;   // for boxes.cu
     i64 least_keys; // of a split; with INVARIANT, the keys of a chunk
     void *folded;   // for chunks.cu
+    i64 early_keys; // of a split, which start towards the L2 cache before the grid before has ended
     // For a ragged or paged call.
     i64 kv_extent; // of the first axis of K: its pages, or the keys of all its sequences
     Divisor page_size;

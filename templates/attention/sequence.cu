@@ -49,6 +49,14 @@ struct Sequence {
         return within(Index(load_entry<i32, LENGTHS>(p, index)), Index(0), Index(p.keys));
     }
 
+    // Before pdl_wait, for a dense sequence.
+    DEVICE Index guess_keys(const Parameters &p) const {
+        const i32 *const lengths = (const i32 *)p.arguments[LENGTHS].data;
+        if (!lengths) return Index(p.keys);
+        const i32 guess = load_guess(lengths + index * p.strides[LENGTHS].batch);
+        return within(Index(guess), Index(0), Index(p.keys));
+    }
+
     // In tensor I, of one head's query or key.
     template <int I> DEVICE i64 offset(const Parameters &p, Index head, Index row) const {
         if constexpr (Q_STARTS)

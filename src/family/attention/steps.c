@@ -60,6 +60,18 @@ static int box_keys(const layout *cut) {
                : kv;
 }
 
+/* Only where the blocks all start at once, and each is the one reader of its keys. */
+static int64_t early_keys(const layout *cut, int arch) {
+    const arch_facts *facts = arch_facts_of(arch);
+    const int64_t tiles = layout_tiles(cut), kv = cut->tile.values[AT_KV];
+    if (cut->tile.kernel != KERNEL_DECODE || !facts->pdl || layout_stack_tiles(cut) > 1 ||
+        tiles > facts->sm_count || attention_of(cut->call->spec)->causal == CAUSAL_TOP_LEFT)
+        return 0;
+    const int64_t key_bytes = cut->head * cut->sizes.k + cut->head_v * cut->sizes.v;
+    return min_i64((int64_t)facts->fitted->prefetched_bytes / (tiles * key_bytes),
+                   cut->tile.values[AT_STAGES] * kv);
+}
+
 void attention_add_params(plan *made, const layout *cut, int kernel) {
     const bool wide = kernel == GENERAL_KERNEL;
     const call *bound = cut->call;
@@ -108,6 +120,7 @@ void attention_add_params(plan *made, const layout *cut, int kernel) {
     } else {
         params.count = layout_tiles(cut);
         params.order = cut->order;
+        params.early_keys = early_keys(cut, made->arch);
         params.stack_tiles = layout_stack_tiles(cut);
         params.inner = make_divisor(
             cut->order == BY_COST ? layout_stacks(cut) : layout_stack_tiles(cut), wide);

@@ -21,11 +21,11 @@ KERNEL(THREADS) embedding_rows(const __grid_constant__ Parameters p) {
     for (int u = 0; u < UNROLL; u++)
         if (inside(u)) rows[u] = load_id(p, ID_TYPE, offset(IDS, u));
 #pragma unroll
-    for (int u = 0; u < UNROLL; u++) {
-        if (!inside(u)) continue;
-        rows[u] = row_of(p, rows[u], offset(TABLE, u) == 0);
-        units[u] = read_unit(p, rows[u], offset(TABLE, u), offset(LIST, u));
-    }
+    for (int u = 0; u < UNROLL; u++)
+        if (inside(u)) rows[u] = row_of(p, rows[u], offset(TABLE, u) == 0);
+#pragma unroll
+    for (int u = 0; u < UNROLL; u++)
+        if (inside(u)) units[u] = read_unit(p, rows[u], offset(TABLE, u), offset(LIST, u));
 #pragma unroll
     for (int u = 0; u < UNROLL; u++)
         if (inside(u))

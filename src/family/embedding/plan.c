@@ -119,7 +119,7 @@ static bool is_wide(const call *bound) {
 static bool plan_rows(const call *bound, walk *space, int width, plan *made) {
     const embedding_settings *settings = embedding_of(bound->spec);
     made->tile.kernel = KERNEL_ROWS;
-    const int unroll = width * space->sizes[settings->rows] == VECTOR_BYTES ? 2 : 8;
+    const int unroll = width * space->sizes[settings->rows] == VECTOR_BYTES ? 1 : 8;
     const vector_tile split = vector_tile_complete(&made->tile, (vector_tile){256, width, unroll});
     count_in_units(settings, space, split.width);
     const int64_t blocks = divide_up(space->count, (int64_t)split.threads * split.unroll);

@@ -113,6 +113,7 @@ void elementwise_usual(sampler *from) {
     offer_flat(from, 4097);
     offer_misaligned(from, 1 << 20, 1, 0, 0);
     offer_bent(from, 2, square, inputs - 1, bend_transpose);
+    offer_bent(from, 2, (int64_t[]){4096, 4104}, inputs - 1, bend_transpose);
     offer_bent(from, 2, (int64_t[]){256, 256}, inputs - 1, bend_transpose);
     if (inputs < 2) return;
     for (int rank = 2; rank <= 4; rank++) offer_repeated(from, inputs - 1, rank);

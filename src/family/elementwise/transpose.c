@@ -76,8 +76,7 @@ static bool suits_width(const walk *space, int lead, const uint8_t *access, int 
     return true;
 }
 
-/* Small tiles spread a small call over more SMs. The largest pay only where none is partly empty.
- */
+/* Small tiles spread a small call over more SMs. The largest pay only where all are full. */
 static int usual_unroll(const walk *space, int lead, int arch) {
     enum { LARGEST_EDGE = 64 };
     const double *few = arch_facts_of(arch)->fitted->elementwise.few_turned_elements;

@@ -2,7 +2,7 @@
 
 import json
 import math
-import random
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 ELEMENT_BYTES = {"u8": 1, "bf16": 2, "f32": 4, "f64": 8}
@@ -35,6 +35,14 @@ class Call(NamedTuple):
 
     def with_fields(self, **fields: object) -> "Call":
         return self._replace(fields=json.dumps(json.loads(self.fields) | fields))
+
+
+Timer = Callable[[list[Call]], list[float]]  # it gives microseconds
+
+
+def time_each_once(lists: Iterable[list[Call]], time: Timer) -> dict[Call, float]:
+    calls = list(dict.fromkeys(call for each in lists for call in each))
+    return dict(zip(calls, time(calls), strict=True))
 
 
 def plain(op: str, dtype: str, operands: tuple[Operand, ...]) -> Call:
@@ -81,8 +89,3 @@ def attention(
     shapes = {"q": rows, "k": columns, "v": columns, "out": rows}
     operands = tuple(Operand(*each) for each in shapes.items())
     return Call("attention", json.dumps(fields), "bf16", operands, cold=True)
-
-
-def draw_extent(draw: random.Random, low: int, high: int, multiple: int = 1) -> int:
-    """Its logarithm is uniform."""
-    return round(math.exp(draw.uniform(math.log(low), math.log(high))) / multiple) * multiple

@@ -7,12 +7,12 @@ import statistics
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple
 
-from calls import Call
+from calls import Call, Timer, time_each_once
 from fitted_table import Table
 from pools import pool
 
 FACTORS = (0.25, 0.5, 0.7, 1, 1.4, 2, 4)  # of the value in the table
-MOST_DRAWS = 20_000
+CALLS, MOST_DRAWS = 24, 20_000  # that judge each number, and that are drawn to find those
 WORTH = 1.02  # the gain that is more than noise
 
 Planner = Callable[[Call], Hashable]  # equal for two calls that launch the same kernels
@@ -56,22 +56,19 @@ def best_factor(times: list[list[float]]) -> float:
     it is the nearest to 1."""
     means = [statistics.geometric_mean(column) for column in zip(*times, strict=True)]
     near = [f for f, mean in zip(FACTORS, means, strict=True) if mean <= WORTH * min(means)]
-    return min(near, key=lambda factor: max(factor, 1 / factor), default=1)
+    return min(near, key=lambda factor: max(factor, 1 / factor))
 
 
-def refit(
-    table: Table, plan: Planner, time: Callable[[list[Call]], list[float]], count: int = 24
-) -> dict[str, list[float]]:
-    """`count` calls judge each number. One that decides no call on this GPU stays as it was."""
+def refit(table: Table, plan: Planner, time: Timer) -> dict[str, list[float]]:
+    """A number that decides no call on this GPU stays as it was."""
     asked = {
         limit: [
             trials(limit, call, plan)
-            for call in itertools.islice(decided_calls(limit, plan, seed=0), count)
+            for call in itertools.islice(decided_calls(limit, plan, seed=0), CALLS)
         ]
         for limit in limits_of(table)
     }
-    calls = list(dict.fromkeys(call for rows in asked.values() for row in rows for call in row))
-    microseconds = dict(zip(calls, time(calls), strict=True))
+    microseconds = time_each_once(itertools.chain(*asked.values()), time)
     numbers = {limit.name: list(table.numbers[limit.name]) for limit in asked}
     for limit, rows in asked.items():
         times = [[microseconds[call] for call in row] for row in rows]

@@ -5,9 +5,14 @@ import math
 import random
 from collections.abc import Callable, Iterator
 
-from calls import Call, Operand, attention, draw_extent, four_bit_linear, linear, plain
+from calls import Call, Operand, attention, four_bit_linear, linear, plain
 
 MOST_BYTES, MOST_PRODUCTS = 200e6, 2e10  # which keep a call under about a millisecond
+
+
+def draw_extent(draw: random.Random, low: int, high: int, multiple: int = 1) -> int:
+    """Its logarithm is uniform."""
+    return round(math.exp(draw.uniform(math.log(low), math.log(high))) / multiple) * multiple
 
 
 def attending(draw: random.Random) -> Call:

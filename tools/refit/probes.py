@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calls import ELEMENT_BYTES, Call, Operand, attention, four_bit_linear, linear, matmul
+from calls import (
+    ELEMENT_BYTES,
+    Call,
+    Operand,
+    Timer,
+    attention,
+    four_bit_linear,
+    linear,
+    matmul,
+    time_each_once,
+)
 from fitted_table import Table, TileCost
 
 Numbers = dict[str, list[float]]
@@ -67,20 +77,20 @@ def tile_cost(gpu: Gpu, kernel: str, row: TileCost, least: TileCost) -> Probe:
     kernel, dtype = WIDE_TABLES.get(kernel, (kernel, "bf16"))
     few = kernel == "few_rows"  # one row of tiles, whose time goes into reading the weight
 
-    def run(own: TileCost, waves: int, blocks: int) -> Call:
+    def grid(waves: int) -> tuple[int, int]:
+        return (1, waves * gpu.sm_count) if few else gpu.grid(waves)
+
+    def run(own: TileCost, down: int, across: int, blocks: int) -> Call:
         k = own.k_bytes // ELEMENT_BYTES[dtype]
         tile = pinned(gpu._replace(kernel=kernel), own.m, own.n, k=k)
-        down, across = (
-            (1, 1) if not waves else (1, waves * gpu.sm_count) if few else gpu.grid(waves)
-        )
         return product(down * own.m, across * own.n, blocks * k, tile, dtype, cold=few)
 
     points = [(w, b) for w in ((8, 16) if few else (2, 4)) for b in ((2, 8) if few else (12, 36))]
     short = 4  # k-blocks
     launch, wave, *times = yield [
-        run(least, 0, 1),
-        run(row, 1, short),
-        *(run(row, *each) for each in points),
+        run(least, 1, 1, 1),
+        run(row, *grid(1), short),
+        *(run(row, *grid(waves), blocks) for waves, blocks in points),
     ]
     each_block, each_tile, _ = fit([[w * b for w, b in points], [w for w, _ in points]], times)
     exposed = 0 if few else wave - launch - short * each_block
@@ -517,8 +527,8 @@ KERNELS = {
 }
 
 
-def refit(table: Table, gpu: Gpu, time: Callable[[list[Call]], list[float]]) -> Table:
-    """`time` gives microseconds. What this GPU has no kernel for stays as it was."""
+def refit(table: Table, gpu: Gpu, time: Timer) -> Table:
+    """What this GPU has no kernel for stays as it was."""
     rows = [(kernel, row) for kernel in KERNELS[gpu.kernel] for row in table.tiles[kernel]]
     least = {
         k: min(own, key=lambda row: row.m * row.n * row.k_bytes) for k, own in table.tiles.items()
@@ -527,8 +537,7 @@ def refit(table: Table, gpu: Gpu, time: Callable[[list[Call]], list[float]]) -> 
     probes = [tile_cost(gpu, kernel, row, least[kernel]) for kernel, row in rows]
     probes += [make(gpu) for make in (lone_cores, *makers)]
     asked = [next(probe) for probe in probes]
-    calls = list(dict.fromkeys(call for each in asked for call in each))
-    microseconds = dict(zip(calls, time(calls), strict=True))
+    microseconds = time_each_once(asked, time)
 
     def solve(probe: Probe, own: list[Call], clock: float) -> Numbers:
         try:

@@ -1,4 +1,5 @@
-"""A cache made with no GPU holds the fast kernel of each call that has a speed target.
+"""A cache made with no GPU holds the fast kernel of each call that has a speed target,
+and of short decodes.
 
 A row that overrides fields of its built-in is another spec, and `kiln compile` gets the same
 overrides.
@@ -20,12 +21,23 @@ def decoding(name, n, k, **shapes):
     return f"llama {name} {n}x{k}", LLAMA / f"{name}.json", {}, call
 
 
+def short_decode(d, keys, **shapes):
+    cache = [1, 8, keys, d]
+    call = {"dtype": "bf16", "shapes": {"q": [1, 32, 1, d], "k": cache, "v": cache, **shapes}}
+    if "mask" in shapes:
+        call["dtypes"] = {"mask": "u8"}
+    return " ".join([f"decode {keys}x{d}", *shapes]), "attention", {}, call
+
+
 CALLS = [
     *barred_calls(),
     decoding("layer", 3072, 2048),
     *(decoding("residual", 2048, k, skip=[1, 2048]) for k in (2048, 8192)),
     decoding("gated", 16384, 2048, norm_weight=[2048]),
     decoding("logits", 128256, 2048, norm_weight=[2048]),
+    short_decode(128, 320, kv_lengths=[1]),
+    short_decode(128, 250, mask=[250]),
+    short_decode(64, 180, mask=[180]),
 ]
 
 

@@ -158,9 +158,14 @@ void attention_usual(sampler *from) {
     for (int64_t d = 64; d <= 128; d *= 2)
         for (int64_t length = 64; length <= 128; length *= 2)
             offer(from, (attention_sample){SIZES(length, length, d), .kv_heads = 8});
-    for (int64_t d = 64; d <= 128; d *= 2)
-        for (int64_t keys = 128; keys <= 192; keys += 64)
-            offer(from, (attention_sample){SIZES(1, keys, d), .group = 4});
+    for (int64_t d = 64; d <= 128; d *= 2) {
+        for (int mask = 0; mask < 2; mask++) {
+            offer(from, (attention_sample){SIZES(1, 128, d), .group = 4, .mask = mask});
+            offer(from, (attention_sample){SIZES(1, 192, d), .group = 4, .mask = mask});
+            offer(from,
+                  (attention_sample){SIZES(1, 128, d), .group = 4, .mask = mask, .lengths = true});
+        }
+    }
     offer(from, (attention_sample){SIZES(4096, 4096, 2 * WIDEST_HEAD), .kv_heads = 1});
     static const int64_t heads[] = {32, 64, 80, 96, 128, WIDEST_HEAD};
     for (size_t i = 0; i < COUNT_OF(heads); i++) {

@@ -80,14 +80,14 @@ def make_parser() -> argparse.ArgumentParser:
         type=int,
         default=corpus.DEFAULT_SEED,
         metavar="N",
-        help="of the shapes that corpus_sweep, cliffs_sweep and selection_sweep draw (%(default)s)",
+        help="of the calls in the corpus, cliffs, tuning and selection sweeps (%(default)s)",
     )
     add(
         "--count",
         type=int,
         default=corpus.DEFAULT_COUNT,
         metavar="N",
-        help="calls in corpus_sweep's sample, before any filter (%(default)s)",
+        help="calls in corpus_sweep and tuning_sweep, before any filter (%(default)s)",
     )
     add("--no-compile", action="store_true", help="leave out torch.compile")
     add(

@@ -187,6 +187,13 @@ def enter_rivals(row: Row, sets: Sequence[Inputs], result: Result) -> dict[str, 
         except RuntimeError as problem:
             result.note(name, problem)
             torch.cuda.synchronize()
+    for name, make in row.rival_ops.items():
+        try:
+            op = make()
+            entered[name] = enter_kiln(row, sets, op)
+            result.tiles[name] = tiles(op, row, sets[0])
+        except (kiln.Error, WrongResultError) as problem:
+            result.note(name, problem)
     return entered
 
 

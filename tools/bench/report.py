@@ -14,7 +14,8 @@ JIT_COLUMNS = ("Measure", "kiln", "Against", "kiln / best", "At most")
 RANKED_COLUMNS = (*RACE_COLUMNS[:4], "Best peer", "Peer, µs", "Ratio")
 
 CORPUS = "corpus_sweep"
-RANKED = CORPUS, "cliffs_sweep", "quantized", "quantized_sweep"  # their worst rows come first
+# Their worst rows come first.
+RANKED = CORPUS, "cliffs_sweep", "tuning_sweep", "quantized", "quantized_sweep"
 BRIEF_MICROSECONDS = 5  # a shorter call is mostly its launch, and cannot be the worst case
 FLOOR = 0.93  # no other call of the corpus should be under this ratio
 

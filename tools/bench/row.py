@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+import kiln
+
 DEVICE = "cuda"
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -33,6 +35,8 @@ class Row:
     flops: float = 0  # where arithmetic is the limit
     # Other ways that PyTorch has, by name. One that refuses the inputs does not race.
     rivals: Mapping[str, Peer] = field(default_factory=dict)
+    # Each makes another op of kiln's for the same operands, which races as a peer.
+    rival_ops: Mapping[str, Callable[[], kiln.Op]] = field(default_factory=dict)
     tf32: bool = False  # PyTorch may multiply f32 in tf32
     # A float64 result, for a peer that has none. kiln's error may then be twice the peer's.
     exact: Peer | None = None

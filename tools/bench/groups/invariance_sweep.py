@@ -1,7 +1,6 @@
 """What batch_invariant costs in each family, against the same op without it."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import groups
@@ -16,13 +15,13 @@ SAMPLED = {"quantized": 5, "conv": 2, "group_norm": 1, "pool": 2, "experts": 2, 
 
 
 def invariant(row: Row) -> Row:
-    load = functools.cache(lambda: kiln.load(row.op, **row.fields))
     return dataclasses.replace(
         row,
         name=f"batch_invariant: {row.name}",
         bar=INVARIANT_BAR,
         fields={**row.fields, "batch_invariant": True},
-        rivals={"default kiln": lambda *inputs: load()(row.arguments(inputs))},
+        rivals={},
+        rival_ops={"default kiln": lambda: kiln.load(row.op, **row.fields)},
         compiles=False,
         peer_races=False,
     )

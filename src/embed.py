@@ -8,6 +8,14 @@ from pathlib import Path
 # The control character that a template holds in place of each phrase. The expander looks for its
 # directives before it writes these out, and skips only tabs to find them.
 PHRASES = {
+    0x01: b"Index",
+    0x02: b"value",
+    0x03: b"void ",
+    0x04: b"TILE_",
+    0x05: b") {",
+    0x06: b" < ",
+    0x07: b" == ",
+    0x08: b" / ",
     ord("\t"): b"    ",
     0x10: b"#pragma unroll",
     0x11: b"const Parameters &p",

@@ -69,7 +69,7 @@ DEVICE void convolve(const Accum *filter, Patch &patch) {
     __syncwarp();
 }
 
-KERNEL(THREADS, ROWS *RUN < 64 ? 4 : 3)
+KERNEL(THREADS, (ROWS * RUN) < 64 ? 4 : 3)
 conv_depthwise_patches(const __grid_constant__ Parameters p) {
     constexpr int VECTORS = BAND / LANES, PIXELS = WARP_THREADS / VECTORS;
     Shared &shared = *(Shared *)shared_memory();

@@ -60,7 +60,7 @@ typedef struct depthwise_limits {
 } depthwise_limits;
 
 typedef struct elementwise_limits {
-    double few_elements;           /* up to which costly functions take half a vector */
+    double few_elements;           /* up to which gathers and functions take short vectors */
     double few_turned_elements[2]; /* up to which a transpose has small tiles: 16 bits, and more */
 } elementwise_limits;
 

@@ -184,8 +184,10 @@ static int thin_unroll(const row_layout *layout, const row_limits *most) {
     const int64_t vectors = layout->vectors;
     const double threads = (double)layout->planned_groups * (double)vectors;
     const int in_one_warp = (int)divide_up(vectors, WARP_THREADS);
-    if (in_one_warp == 1 && threads <= most->part_warp_threads[vectors > LINE_VECTORS]) return 1;
-    if (in_one_warp == 1 && vectors > LINE_VECTORS && 4 * vectors <= 3 * power_of_two_up(vectors))
+    const bool few = threads <= most->part_warp_threads[vectors > LINE_VECTORS];
+    if (in_one_warp == 1 && few) return 1;
+    if (in_one_warp <= 2 && !few && vectors > LINE_VECTORS &&
+        4 * vectors <= 3 * power_of_two_up(vectors))
         return 3; /* which leaves fewer places empty than 2 would */
     if (in_one_warp == 1 && vectors <= LINE_VECTORS) return 2;
     if (in_one_warp <= 3) {
@@ -216,8 +218,8 @@ static int usual_unroll(const row_layout *layout, const row_limits *limits, int6
         return 2;
     const int64_t thirds = power_of_two_up(divide_up(vectors, 3));
     if (most >= 3 && vectors > 2 * thirds && thirds >= LINE_VECTORS &&
-        thirds <= WARP_THREADS << brief && !layout->ragged)
-        return 3; /* which fills a warp or a part of one, or with one merge two warps */
+        thirds <= WARP_THREADS << (brief || layout->width == 4) && !layout->ragged)
+        return 3; /* which fills a warp or a part of one; with one merge, or in f32, two warps */
     const int64_t usual = min_i64(most, 4), longer = usual * 3 / 2;
     if (lean && vectors > MAX_THREADS * usual && vectors <= 2 * usual * PORTABLE_CLUSTER * 384)
         return (int)(2 * usual);

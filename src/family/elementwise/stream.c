@@ -65,13 +65,17 @@ static vector_tile usual_tile(const walk *space, int width) {
     return (vector_tile){256, width, width > 1 ? 1 + casts : elements};
 }
 
-/* A call that leaves SMs idle takes as long as one thread does, so costly functions want shorter
- * vectors. Each layout would be one more kernel to precompile, so only the plain one has them. */
+/* A call that leaves SMs idle takes as long as one thread does, so gathers and costly functions
+ * want shorter vectors. Each layout would be one more kernel to precompile, so functions get them
+ * only in the plain one. */
 static int usual_width(const call *bound, const walk *space, const layout *chosen, int arch) {
     enum { FEW_LANES = 4 };
     if ((double)space->count > arch_facts_of(arch)->fitted->elementwise.few_elements ||
         chosen->width < FEW_LANES)
         return chosen->width;
+    if (space->rank > 1 && !spec_needs_space(bound->spec) &&
+        memchr(chosen->access, ACCESS_GATHER, (size_t)space->tensors))
+        return FEW_LANES;
     for (int i = 0; i < space->tensors; i++)
         if (chosen->access[i] != ACCESS_DENSE) return chosen->width;
     return expr_costly_calls(&bound->spec->program) ? (int)min_i64(chosen->width / 2, FEW_LANES)

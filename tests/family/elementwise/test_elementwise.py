@@ -279,6 +279,14 @@ def test_only_a_small_costly_call_has_short_vectors(op, size, lanes):
     assert step.tile["size"] == lanes * step.threads
 
 
+@pytest.mark.parametrize(("shape", "lanes"), [((90, 45), 4), ((90000, 45), 8), ((90, 48), 8)])
+def test_only_a_small_call_gathers_into_short_vectors(shape, lanes):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("add", context=context)
+        (step,) = op.plan(np.empty(shape, np.float16), np.empty(shape[1], np.float16))
+    assert step.tile["size"] == lanes * step.threads
+
+
 @pytest.mark.parametrize(
     ("shape", "size"), [((256, 256), 1024), ((4096, 4096), 4096), ((4096, 4104), 2048)]
 )

@@ -131,3 +131,13 @@ def test_a_row_of_three_vectors_a_lane_needs_no_barrier(rows, length):
         (step,) = kiln.load("rms_norm", context=context).plan(x, x[0])
     assert step.kernel == "held"
     assert step.tile["group"] <= 32
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length"), [(np.float16, 384), (np.float32, 192), (np.float32, 768)]
+)
+def test_many_rows_of_three_times_a_power_of_two_leave_no_lane_empty(dtype, length):
+    x = np.zeros((4000, length), dtype)
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("layer_norm", context=context).plan(x, x[0], x[0])
+    assert (step.tile["unroll"], step.tile["group"]) == (3, x[0].nbytes // 48)

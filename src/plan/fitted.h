@@ -22,6 +22,7 @@ typedef struct attention_limits {
     double f32_strip_tiles[2];  /* the same in f32: narrow heads, and wide ones */
     double f32_decode_tiles[2]; /* or in pairs of strips: most calls, and tiny heads in one step */
     double short_bias_keys[2];  /* up to which `mma` takes tiny heads: at all, and in half steps */
+    double short_bias_tiles[2]; /* up to which it leaves a bias unstaged: whole steps, and half */
     double mma_key_elements, mma_query_columns; /* keys, and tiles, times the head: its most */
     /* Up to which wgmma takes small blocks: narrow heads, those where large blocks would be partly
      * empty, wide heads, and those with at most `few_small_blocks` for each SM. */

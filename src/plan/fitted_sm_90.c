@@ -149,6 +149,7 @@ fitted_numbers fitted_sm_90 = {
     .attention.f32_strip_tiles = {1.5, 3.5},
     .attention.f32_decode_tiles = {12, 8},
     .attention.short_bias_keys = {256, 128},
+    .attention.short_bias_tiles = {6, 32},
     .attention.mma_key_elements = 5730,
     .attention.mma_query_columns = 600,
     .attention.small_block_keys = {384, 800, 128, 512},

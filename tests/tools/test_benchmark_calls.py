@@ -1,5 +1,5 @@
 """A cache made with no GPU holds the fast kernel of each call that has a speed target,
-and of short decodes.
+and of short decodes and prompts.
 
 A row that overrides fields of its built-in is another spec, and `kiln compile` gets the same
 overrides.
@@ -29,6 +29,11 @@ def short_decode(d, keys, **shapes):
     return " ".join([f"decode {keys}x{d}", *shapes]), "attention", {}, call
 
 
+def short_prompts(batch, length):
+    call = {"dtype": "bf16", "shapes": dict.fromkeys("qkv", (batch, 12, length, 64))}
+    return f"{batch} prompts of {length}", "attention", {}, call
+
+
 CALLS = [
     *barred_calls(),
     decoding("layer", 3072, 2048),
@@ -38,6 +43,7 @@ CALLS = [
     short_decode(128, 320, kv_lengths=[1]),
     short_decode(128, 250, mask=[250]),
     short_decode(64, 180, mask=[180]),
+    *(short_prompts(batch, length) for batch in (8, 64) for length in (75, 160, 190)),
 ]
 
 

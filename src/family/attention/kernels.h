@@ -76,6 +76,11 @@ static inline int64_t layout_partials(const layout *cut) {
 /* The tile for a call with too little work to fill the GPU. Its kernel is 0 for any other. */
 tile attention_small_tile(const layout *cut, const arch_facts *arch);
 
+/* For a layout that has its rows, and one split. */
+int attention_choose_splits(const layout *cut, const target *gpu, const tile *chosen);
+/* Sets `by_cost` and the pairs, once the splits are known. */
+void attention_choose_order(layout *cut, const target *gpu, int kernel);
+
 /* The inputs that staging.cu can copy, a bit for each. */
 uint32_t layout_stageable(const layout *cut);
 /* The bytes of the score's inputs that differ between heads, and that every sequence reads. */

@@ -4,6 +4,7 @@ sources += files(
   'plan.c',
   'reference.c',
   'samples.c',
+  'schedule.c',
   'score.c',
   'sequences.c',
   'shapes.c',

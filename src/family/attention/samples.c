@@ -149,9 +149,10 @@ void attention_usual(sampler *from) {
         offer_usual_batches(from);
         return;
     }
-    static const int64_t lengths[] = {77, 128, 512};
+    static const int64_t lengths[] = {77, 90, 128, 512};
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
-        offer(from, (attention_sample){SIZES(lengths[i], lengths[i], 64), .kv_heads = 128});
+        offer(from, (attention_sample){SIZES(lengths[i], lengths[i], 64), .kv_heads = 1024});
+    offer(from, (attention_sample){SIZES(77, 77, 64), .kv_heads = 128});
     for (int64_t d = 32; d <= 128; d *= 2)
         for (int mask = 0; mask < 3; mask += 2)
             offer(from, (attention_sample){SIZES(64, 64, d), .kv_heads = 128, .mask = mask});

@@ -61,11 +61,16 @@ static tile half_tile(const layout *cut, const attention_limits *most, double ti
                                                              : 1])
         return decode_tile(STRIP_ROWS, one_step ? 64 : 128, 2);
     if (!narrow || cut->queries * layout_group(cut) <= DECODE_ROWS) return (tile){0};
-    /* With small heads, a short bias takes longer than the products. Small blocks load less of a
-     * half-empty step, and hide the wait for a bias that no other sequence shares. */
-    const bool waits_for_bias = tiny && stages_only_bias(cut);
+    /* In a small grid, a bias of under one step arrives sooner unstaged. With small heads, a short
+     * bias takes longer than the products. Small blocks load less of a half-empty step, and hide
+     * the wait for a bias that no other sequence shares, until wgmma's persistent blocks hide it
+     * better. */
+    const bool biased = stages_only_bias(cut), waits_for_bias = tiny && biased;
+    if (biased && keys < 64 && !half_empty && tiles_an_sm <= most->short_bias_tiles[0])
+        return mma_tile(64, 2);
     if (waits_for_bias && keys <= most->short_bias_keys[1] &&
-        (half_empty || layout_common_bytes(cut) == 0))
+        (half_empty || (tiles_an_sm <= most->short_bias_tiles[1] &&
+                        (keys < 64 || layout_common_bytes(cut) == 0))))
         return mma_tile(32, 2);
     if ((waits_for_bias ? keys > most->short_bias_keys[0]
                         : keys * (double)head > most->mma_key_elements) ||

@@ -163,6 +163,17 @@ def test_a_small_call_is_cut_into_more_blocks(dtype, batch, queries, keys, d, ti
     assert (step.kernel, step.tile["q"]) == tile
 
 
+@pytest.mark.parametrize(
+    ("windows", "tile"), [(12, ("mma", 64)), (80, ("mma", 32)), (600, ("wgmma", 64))]
+)
+def test_a_short_bias_goes_by_the_count_of_windows(windows, tile):
+    q, bias = np.zeros((windows, 8, 56, 32), np.float16), np.zeros((windows, 8, 56, 56), np.float16)
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("attention", context=context, inputs=[{"name": "bias"}], score="s + bias")
+        (step,) = op.plan(q, q, q, bias=bias)
+    assert (step.kernel, step.tile["kv"], step.tile["stages"]) == (*tile, 2)
+
+
 @pytest.mark.parametrize(("keys", "kv"), [(100, 128), (150, 192), (250, 128), (340, 192)])
 def test_a_short_decode_takes_a_few_long_steps_and_no_merge(keys, kv):
     q, k = np.zeros((1, 32, 1, 128), np.float16), np.zeros((1, 8, keys, 128), np.float16)

@@ -52,6 +52,13 @@ typedef struct matmul_limits {
     double tma_weight_rows;        /* of a quantised tile, from which TMA is faster than cp.async */
 } matmul_limits;
 
+/* few_channels stages its inputs anew for each tile of filters. */
+typedef struct few_channels_limits {
+    double staged_channels; /* the most for one pixel in all, if a product would have to pack it */
+    double staged_inputs;   /* the most for one row of outputs, if it would not */
+    double least_rows;      /* for each element of a group's weight, in that case */
+} few_channels_limits;
+
 /* In outputs. */
 typedef struct depthwise_limits {
     double few_outputs; /* they leave most of the GPU idle, so only a thread's latency counts */
@@ -141,6 +148,7 @@ typedef struct fitted_numbers {
 
     attention_limits attention;
     matmul_limits matmul;
+    few_channels_limits few_channels;
     depthwise_limits depthwise;
     elementwise_limits elementwise;
     row_limits rows;

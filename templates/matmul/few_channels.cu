@@ -118,6 +118,32 @@ DEVICE void multiply(const Staged &staged, int steps, const int (&windows)[OWN_R
     }
 }
 
+// With OUT_IN_PLANES, a lane's rows are neighbours, of which `row` is the first.
+DEVICE void deliver_planes(const Parameters &p, const Tile &tile, const Offsets &batch, int row,
+                           const f32 (&sums)[OWN_ROWS][2 * PRODUCTS]) {
+    Offsets rows[OWN_ROWS];
+#pragma unroll
+    for (int i = 0; i < OWN_ROWS; i++) rows[i] = row_offsets(p, tile, batch, row + i);
+#pragma unroll
+    for (int sum = 0; sum < 2 * PRODUCTS; sum += 2) {
+        const int first = tile.column + (sum / RUN * 4 + threadIdx.x % 4) * RUN + sum % RUN;
+        Inputs<1> inputs[2][OWN_ROWS];
+#pragma unroll
+        for (int i = 0; i < 2 * OWN_ROWS; i++)
+            inputs[i % 2][i / 2].take(p, rows[i / 2], first + i % 2);
+#pragma unroll
+        for (int j = 0; j < 2; j++) {
+            Vector<Stored<OUT>, OWN_ROWS> lanes;
+#pragma unroll
+            for (int i = 0; i < OWN_ROWS; i++)
+                lanes.at[i] = inputs[j][i].finish(p, &sums[i][sum + j]).at[0];
+            if (first + j < int(p.n))
+                store(data<OUT>(p.arguments) + rows[0].of[OUT] + column_offset<OUT>(p, first + j),
+                      lanes);
+        }
+    }
+}
+
 KERNEL(THREADS, FEW_CHANNELS_BLOCKS) conv_few_channels(const __grid_constant__ Parameters p) {
     const HaloAxis &across = p.halo_axes[0], &down = p.halo_axes[1];
     char *const shared = held_shared_memory();
@@ -130,7 +156,9 @@ KERNEL(THREADS, FEW_CHANNELS_BLOCKS) conv_few_channels(const __grid_constant__ P
     tile.batch = divmod(rectangle, p.groups);
     // The place in a rectangle of the lane's row i. A row that has none is too far down.
     const auto place = [&](int i, int &row) {
-        row = threadIdx.x / WARP_THREADS * OWN_ROWS * 8 + 8 * i + threadIdx.x / 4 % 8;
+        row = OUT_IN_PLANES
+                  ? threadIdx.x / 4 * OWN_ROWS + i
+                  : threadIdx.x / WARP_THREADS * OWN_ROWS * 8 + 8 * i + threadIdx.x / 4 % 8;
         return divmod(row, across.tile);
     };
     int windows[OWN_ROWS];
@@ -157,17 +185,24 @@ KERNEL(THREADS, FEW_CHANNELS_BLOCKS) conv_few_channels(const __grid_constant__ P
         __syncthreads();
 
         const Offsets batch = batch_offsets(p, tile.batch);
+        f32 sums[OWN_ROWS][2 * PRODUCTS];
 #pragma unroll
-        for (int i = 0, row; i < OWN_ROWS; i++) {
+        for (int i = 0; i < OWN_ROWS; i++)
+#pragma unroll
+            for (int j = 0; j < 2 * PRODUCTS; j++)
+                sums[i][j] = accum[i / 2][j / 2][i % 2 * 2 + j % 2];
+#pragma unroll
+        for (int i = 0, row; i < (OUT_IN_PLANES ? 1 : OWN_ROWS); i++) {
             const int column = left + place(i, row);
             if (row >= int(down.tile.value) || top + row >= down.output || column >= across.output)
                 continue;
-            f32 sums[2 * PRODUCTS];
-#pragma unroll
-            for (int j = 0; j < 2 * PRODUCTS; j++) sums[j] = accum[i / 2][j / 2][i % 2 * 2 + j % 2];
-            deliver<RUN, TILE_N / (4 * RUN), 4 * RUN>(
-                p, tile, batch, (sample * down.output + top + row) * across.output + column,
-                tile.column + threadIdx.x % 4 * RUN, [&](int run) { return sums + run * RUN; });
+            const int pixel = (sample * down.output + top + row) * across.output + column;
+            if constexpr (OUT_IN_PLANES)
+                deliver_planes(p, tile, batch, pixel, sums);
+            else
+                deliver<RUN, TILE_N / (4 * RUN), 4 * RUN>(
+                    p, tile, batch, pixel, tile.column + threadIdx.x % 4 * RUN,
+                    [&](int run) { return sums[i] + run * RUN; });
         }
     }
 }

@@ -173,8 +173,9 @@ SHARED_FUNCTION int halo_patch_bytes(int filter_height) {
 // ---- few_channels.cu ----
 
 #define FEW_CHANNELS_CONSTANTS(X)                                                                  \
-    X(CHANNELS)     /* of a group */                                                               \
-    X(X_IN_VECTORS) /* each four of them are one aligned load */
+    X(CHANNELS)      /* of a group */                                                              \
+    X(X_IN_VECTORS)  /* each four of them are one aligned load */                                  \
+    X(OUT_IN_PLANES) /* four neighbours in a row of one output channel are one aligned store */
 
 enum { FEW_CHANNELS_BLOCKS = 4 /* in an SM */, QUAD_BYTES = 8 };
 

@@ -55,6 +55,26 @@ def filtering(draw: random.Random) -> Call:
     return call.with_fields(groups=channels, stride=stride, padding=taps // 2)
 
 
+def stemming(draw: random.Random) -> Call:
+    """A convolution of a few channels, as a network's first is."""
+    batch, channels = draw_extent(draw, 1, 64), draw.choice([1, 3, 4, 8, 12, 16, 24, 32])
+    filters, edge = draw_extent(draw, 16, 1536, 16), draw_extent(draw, 16, 224, 8)
+    taps, stride = draw.choice([(2, 2), (3, 1), (3, 2), (4, 4), (7, 2)])
+    out, last = edge // stride, draw.random() < 0.5
+
+    def image(name: str, count: int, depth: int, extent: int) -> Operand:
+        if last:
+            return Operand(name, (count, extent, extent, depth), axes=(0, 3, 1, 2))
+        return Operand(name, (count, depth, extent, extent))
+
+    operands = (
+        image("x", batch, channels, edge),
+        image("weight", filters, channels, taps),
+        image("out", batch, filters, out),
+    )
+    return plain("conv", "bf16", operands).with_fields(stride=stride, padding=taps % 2 * taps // 2)
+
+
 def mapping(draw: random.Random) -> Call:
     dtype = draw.choice(["bf16", "f32"])
     if draw.random() < 0.5:
@@ -79,6 +99,7 @@ def normalizing(draw: random.Random) -> Call:
 MAKERS: dict[str, Callable[[random.Random], Call]] = {
     "attention": attending,
     "matmul": multiplying,
+    "few_channels": stemming,
     "depthwise": filtering,
     "elementwise": mapping,
     "rows": normalizing,

@@ -73,6 +73,27 @@ static bool has_quads(const convolution *conv, const conv_strides *x, const matr
     return x->channel == 1 && bits % 4 == 0;
 }
 
+/* Each block stages its filters before it starts, and each tile of filters stages the inputs anew.
+ * That is soon slower than an implicit product, unless that one would have to pack x. An invariant
+ * op's kernel depends on neither the layout nor the batch. */
+static bool beats_product(const convolution *conv, const problem *work, const target *gpu,
+                          int64_t column_tiles) {
+    const few_channels_limits *limits = &arch_facts_of(gpu->arch)->fitted->few_channels;
+    /* TMA loads the windows of so many channels. */
+    if (conv->group_channels == MOST_FEW_CHANNELS && column_tiles > 1) return false;
+    const double channels = (double)(column_tiles * conv->group_channels);
+    if (problem_is_invariant(work) || problem_is_tiny(work) ||
+        !matrix_has_full_vectors(&work->matrices[A], true))
+        return channels <= limits->staged_channels;
+    const int64_t strides = conv->window.axes[1].stride * conv->window.axes[2].stride;
+    return channels * (double)strides <= limits->staged_inputs &&
+           (double)(work->m * work->batches) >= limits->least_rows * (double)(work->n * work->k);
+}
+
+static bool has_planes(const matrix *out) {
+    return 4 * out->size <= VECTOR_BYTES && matrix_has_vectors(out, false, 4);
+}
+
 bool plan_few_channels(const convolution *conv, const problem *given, const target *gpu,
                        plan *made) {
     const char *obstacle = find_obstacle(conv, given, gpu);
@@ -84,9 +105,8 @@ bool plan_few_channels(const convolution *conv, const problem *given, const targ
     while (config.n < min_i64(given->n, WIDEST_TILE) &&
            few_channels_filter_bytes(steps, 2 * config.n) <= MOST_FILTER_BYTES)
         config.n *= 2;
-    /* Each tile of filters stages the inputs anew, and TMA does that faster where it can. */
-    if (!made->tile.kernel && given->n > config.n && conv->group_channels * 2 >= LEAST_IM2COL_BYTES)
-        return false;
+    const int64_t column_tiles = divide_up(given->n, config.n);
+    if (!made->tile.kernel && !beats_product(conv, given, gpu, column_tiles)) return false;
     const int filter_bytes = few_channels_filter_bytes(steps, config.n);
     int64_t outputs[2] = {0};
     const int64_t staged =
@@ -95,7 +115,6 @@ bool plan_few_channels(const convolution *conv, const problem *given, const targ
     const int shared_bytes = filter_bytes + (int)staged * QUAD_BYTES;
 
     const conv_strides x = conv_strides_of(conv, A), weight = conv_strides_of(conv, B);
-    const int64_t column_tiles = divide_up(given->n, config.n);
     const int64_t rectangles = conv->batch * divide_up(axes[0]->output, outputs[0]) *
                                divide_up(axes[1]->output, outputs[1]);
     const int64_t resident = gpu->sm_count * min_i64(arch_facts_of(gpu->arch)->shared_bytes /
@@ -112,7 +131,9 @@ bool plan_few_channels(const convolution *conv, const problem *given, const targ
     step_add_problem(made, &work, &config, few_channels_run(config.n));
     made->steps[0].shared_bytes = (uint32_t)shared_bytes;
     STEP_CONSTANTS(made, FEW_CHANNELS_CONSTANTS, .CHANNELS = (int32_t)conv->group_channels,
-                   .X_IN_VECTORS = has_quads(conv, &x, &work.matrices[A]));
+                   .X_IN_VECTORS = has_quads(conv, &x, &work.matrices[A]),
+                   .OUT_IN_PLANES =
+                       axes[0]->output % 4 == 0 && has_planes(&work.matrices[work.out]));
     STEP_PARAMS(made, FewChannelsParams,
                 .halo_axes = {describe_axis(axes[0], outputs[0], x.spatial[2], weight.spatial[2]),
                               describe_axis(axes[1], outputs[1], x.spatial[1], weight.spatial[1])},

@@ -106,6 +106,14 @@ static bool will_use_wgmma(const problem *work, const target *gpu, const tile *w
                            : !wgmma_kernel.limit(wanted->values, work->matrices[A].size));
 }
 
+/* TMA takes as long for a short line as for a whole one, so it loads no pixels with fewer bytes of
+ * a group's channels than this. It takes somewhat shorter ones for the kernels that cannot gather.
+ */
+static int least_pixel_bytes(int size, int kernel) {
+    const bool may_gather = size == 2 && kernel != KERNEL_HALO && kernel != KERNEL_PINGPONG;
+    return may_gather ? LINE_BYTES / 2 : 3 * VECTOR_BYTES;
+}
+
 bool try_im2col(implicit *of, problem *work, const target *gpu, plan *made) {
     const matrix *x = &work->matrices[A], *weight = &work->matrices[B];
     const int line = LINE_BYTES / x->size;
@@ -113,8 +121,9 @@ bool try_im2col(implicit *of, problem *work, const target *gpu, plan *made) {
                   tap_k = divide_up(of->channels, line) * line,
                   taps = of->axes[0].taps * of->axes[1].taps * of->axes[2].taps;
     if (!x->window || of->taps_first || of->x.channel != 1 ||
-        (pixel_bytes < LEAST_IM2COL_BYTES && !of->uneven) || pixel_bytes % VECTOR_BYTES != 0 ||
-        !wgmma_reads(x) || taps * tap_k > INT32_MAX / 2 || !will_use_wgmma(work, gpu, &made->tile))
+        (pixel_bytes < least_pixel_bytes(x->size, made->tile.kernel) && !of->uneven) ||
+        pixel_bytes % VECTOR_BYTES != 0 || !wgmma_reads(x) || taps * tap_k > INT32_MAX / 2 ||
+        !will_use_wgmma(work, gpu, &made->tile))
         return false;
     /* A call that is gathered must give the same bits, so each wgmma needs the same values of k. */
     if (problem_is_invariant(work) && (x->size != 2 || of->channels % 16 != 0 || of->uneven))

@@ -174,13 +174,12 @@ static void lay_out(implicit *of, problem *work) {
 /* ---- Vectors for the tensor cores ---- */
 
 /* Patches of an image with its channels first have vectors along the last axis. */
-static bool try_taps_first(implicit *of, problem *work) {
+static void try_taps_first(implicit *of, problem *work) {
     of->taps_first = true;
     lay_out_input(of, work, true);
     of->taps_first = matrix_has_full_vectors(&work->matrices[A], true);
     lay_out_input(of, work, true);
     lay_out_weight(of, work);
-    return of->taps_first;
 }
 
 /* Copies x so that its channels come last, and a group's fill whole vectors. */
@@ -283,18 +282,21 @@ bool plan_implicit_product(const convolution *conv, const target *gpu, plan *mad
     if (!problem_is_small(&work)) return plan_pass_over(made, TOO_LARGE);
 
     if (made->tile.kernel == KERNEL_FEW_CHANNELS) return plan_few_channels(conv, &work, gpu, made);
-    if (tile_is_empty(&made->tile) && plan_few_channels(conv, &work, gpu, made)) return true;
-    made->passed_over = NULL;
 
     /* The order of an invariant op's sums must not depend on the stride between samples. */
     const bool invariant = problem_is_invariant(&work);
+    const bool gathers = gathers_elements(&of, &work);
+    const bool vectors = !gathers && wants_vectors(&work, gpu, made->tile.kernel);
+    if (vectors && !invariant && !of.uneven && !matrix_has_full_vectors(&work.matrices[A], true))
+        try_taps_first(&of, &work);
+    if (tile_is_empty(&made->tile) && plan_few_channels(conv, &work, gpu, made)) return true;
+    made->passed_over = NULL;
+
     const bool pads = conv->group_channels * work.matrices[A].size % VECTOR_BYTES != 0;
-    if (gathers_elements(&of, &work)) {
+    if (gathers) {
         follow_weight(&of, &work);
-    } else if (wants_vectors(&work, gpu, made->tile.kernel) &&
-               (!matrix_has_full_vectors(&work.matrices[A], true) ||
-                (invariant && (pads || !runs_forward(&work.matrices[A].rows)))) &&
-               (invariant || of.uneven || !try_taps_first(&of, &work))) {
+    } else if (vectors && (!matrix_has_full_vectors(&work.matrices[A], true) ||
+                           (invariant && (pads || !runs_forward(&work.matrices[A].rows))))) {
         pack_input(&of, &work, made);
         if (pads) pack_weight(&of, &work, made);
     }

@@ -48,10 +48,6 @@ typedef enum tensor_role { AS_INPUT, AS_WEIGHT, AS_MAPPED_WEIGHT, AS_OUTPUT } te
 layout batch_layout(const implicit *of, mode_pool *pool, const conv_strides *strides,
                     tensor_role role);
 
-/* TMA takes as long for a short line as for a whole one, so it loads no pixels with fewer bytes of
- * a group's channels than this. */
-enum { LEAST_IM2COL_BYTES = 48 };
-
 /* Gives false when that kernel does not suit the call. */
 bool plan_few_channels(const convolution *conv, const problem *given, const target *gpu,
                        plan *made);

@@ -139,6 +139,32 @@ def test_an_empty_batch_gives_an_empty_output(launch):
     assert got.shape == (0, 4, 3, 3)
 
 
+@pytest.mark.parametrize(
+    ("x", "weight", "stride", "layout", "kernel"),
+    [
+        ((32, 3, 224, 224), (64, 3, 7, 7), 2, np.asarray, "few_channels"),
+        ((32, 16, 112, 112), (16, 16, 3, 3), 1, channels_last, "few_channels"),
+        ((1, 16, 28, 28), (256, 16, 3, 3), 1, channels_last, "wgmma"),
+        ((8, 8, 64, 64), (1024, 8, 8, 8), 8, np.asarray, "wgmma"),
+        ((4, 12, 64, 64), (1280, 12, 2, 2), 2, np.asarray, "wgmma"),
+    ],
+)
+def test_few_channels_leaves_many_filters_to_a_product(x, weight, stride, layout, kernel):
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("conv", context=context, stride=stride)
+        assert op.plan(layout(zeros(*x)), layout(zeros(*weight)))[-1].kernel == kernel
+
+
+@pytest.mark.parametrize(("width", "planes"), [(26, 1), (24, 0)])
+def test_few_channels_stores_a_plane_in_vectors_that_fit_its_rows(launch, width, planes):
+    x, weight = normal(2, 3, 10, width), normal(20, 3, 3, 3)
+    with kiln.Context("sm_90") as context:
+        (step,) = kiln.load("conv", context=context).plan(x, weight)
+    assert f"OUT_IN_PLANES = {planes}" in step.source
+    expected = conv(x, weight, np.ones(2, int), [(0, 0)] * 2, np.ones(2, int), 1)
+    assert_allclose(launch(kiln.load("conv"), x=x, weight=weight), expected, 2e-3, 2e-3)
+
+
 def test_a_filter_as_large_as_its_stride_is_stored_in_vectors(launch):
     fields = {"stride": 2, "tile": {"kernel": "wgmma"}}
     x, weight = channels_last(normal(3, 64, 7, 9)), channels_last(normal(64, 72, 2, 2))

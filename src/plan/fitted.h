@@ -38,6 +38,11 @@ typedef struct matmul_limits {
     /* Up to `few_rows_k` in 16 bits, few_rows wins on at most the first count of its blocks for
      * each SM. Past that k, it needs more than the second. */
     double few_rows_k, few_rows_blocks[2];
+    double exact_few_rows_blocks; /* as the first of those, in exact f32 with a K-major B */
+    double across_row_bytes; /* of a B that is not K-major, times the rows, up to which it wins */
+    /* Up to so many products, factors that are not whole vectors take `cores` as far as this k, and
+     * few_rows past it. */
+    double unaligned_products, unaligned_cores_k;
     double few_k_blocks; /* up to which a product leaves shared memory to the next kernel */
     /* From so many waves on, power slows the SMs until loads seldom delay them. */
     double middling_waves;
@@ -45,8 +50,8 @@ typedef struct matmul_limits {
     double dense_finish_cycles;    /* as finish_cycles, for a dense product below that */
     double later_wave_savings; /* as neighbour_savings, for lone blocks after their first tile */
     double merged_readers;     /* of one line, past which merged_request_share adds no more */
-    /* In exact f32, an SM's blocks hide each other's waits, but for this share of one block's time.
-     * They hide most of the time for storing split-K partials too. */
+    /* In exact f32, on mma and few_rows, an SM's blocks hide each other's waits, but for this share
+     * of one block's time. They hide most of the time for storing split-K partials too. */
     double exact_stall_share, exact_partial_bytes_a_cycle;
     double exact_finish_cycles[2]; /* to add those up: for the launch, and for each split */
     double tma_weight_rows;        /* of a quantised tile, from which TMA is faster than cp.async */

@@ -195,8 +195,7 @@ KERNEL(THREADS, 1) matmul_mma(const __grid_constant__ Parameters p) {
     pdl_wait();
     // Blocks that start early take whichever SMs have room, so some SMs get more than their share.
     // With a long k on the f64 tensor cores, that costs more than a later start.
-    constexpr int LONG_K = 1024;
-    if (!WIDENED || SPLIT || p.k < LONG_K) pdl_launch_dependents();
+    if (!WIDENED || SPLIT || p.k < WIDENED_LONG_K) pdl_launch_dependents();
 
 #pragma unroll
     for (int s = 0; s < STAGES - 1; s++) {

@@ -329,6 +329,8 @@ SHARED_FUNCTION int cores_shared_bytes(int m, int n, int k, int accum_bytes) {
     X(IN_WORDS) /* a bit for each f32 factor that has no aligned vectors */                        \
     X(STAGES)
 
+enum { WIDENED_LONG_K = 1024 }; // from which an unsplit grid lets no other start early
+
 // One k-block of A and of B.
 SHARED_FUNCTION int stage_bytes(int m, int n, int k, int a_bytes, int b_bytes) {
     return (m * a_bytes + n * b_bytes) * k;

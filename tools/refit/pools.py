@@ -35,9 +35,15 @@ def multiplying(draw: random.Random) -> Call:
         n, k = draw_extent(draw, 64, 16384, 32), draw_extent(draw, 16, 8192, 16)
         if m * n * k <= MOST_PRODUCTS:
             break
+    if draw.random() < 0.1:
+        return linear(m % 2048 + 1, n % 1024 + 8, k % 400 + 3, {}, cold=1)
     if draw.random() < 0.15:
         return four_bit_linear(m % 64 + 1, n, math.ceil(k / 128) * 128, {}, 128)._replace(cold=True)
-    return linear(m, n, k, {}, draw.choice(["bf16", "bf16", "f32"]), cold=1)
+    call = linear(m, n, k, {}, draw.choice(["bf16", "bf16", "f32"]), cold=1)
+    if draw.random() < 0.8:
+        return call
+    x, _, out = call.operands
+    return call._replace(operands=(x, Operand("weight", (k, n), axes=(1, 0)), out))
 
 
 def filtering(draw: random.Random) -> Call:

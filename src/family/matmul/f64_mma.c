@@ -85,6 +85,28 @@ static int complete(int32_t *values, const problem *work, const arch_facts *arch
     return values[AT_STAGES] * stage;
 }
 
+/* Blocks that start early take whichever SMs have room. Unless a whole grid fits beside the one
+ * before, some SMs then get more than their share. Further stages take that room away.
+ * Overlapping windows make better use of it as L1 cache. */
+void f64_mma_even_out(const problem *work, const arch_facts *arch, schedule *how) {
+    enum { MOST_SHARE = 3 }; /* blocks for each SM; its registers never hold twice as many */
+    tile_config *config = &how->config;
+    if (work->matrices[A].size != 4 || work->k >= WIDENED_LONG_K || config->splits > 1 ||
+        work->matrices[A].window)
+        return;
+    const int64_t share = divide_up(config_tiles(config, work), arch->sm_count);
+    if (share < 2 || share > MOST_SHARE ||
+        (share < MOST_SHARE && 2 * share * config->shared_bytes <= arch->shared_bytes))
+        return;
+    const int stage = config->shared_bytes / config->stages;
+    const int stages = arch->shared_bytes / (int)(share + 1) / stage + 1;
+    if (stages <= config->stages || share * stages * stage > arch->shared_bytes ||
+        (int64_t)(stages - 1) * config->k > work->k)
+        return;
+    how->tile.values[AT_STAGES] = config->stages = stages;
+    config->shared_bytes = stages * stage;
+}
+
 static void add_step(plan *made, const problem *work, const tile_config *config,
                      const target *gpu) {
     (void)gpu;

@@ -113,6 +113,8 @@ extern const matmul_kernel f64_mma_kernel, few_rows_across_kernel;
 bool widens_f32(const target *gpu);
 /* Whether such a product copies this factor to shared memory an element at a time. */
 bool f64_mma_copies_words(const matrix *which);
+/* May give its schedule more stages, so that its blocks spread evenly over the SMs. */
+void f64_mma_even_out(const problem *work, const arch_facts *arch, struct schedule *how);
 void mma_add_warps_step(plan *made, const problem *work, const tile_config *config, int warp_m,
                         int warp_n);
 /* Whether B is not K-major, and few_rows reads it in place all the same. */

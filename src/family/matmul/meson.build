@@ -11,6 +11,7 @@ sources += files(
   'f64_mma.c',
   'fallback_tiles.c',
   'family.c',
+  'few_rows_choice.c',
   'few_rows_cores.c',
   'fusion.c',
   'fusion_plan.c',

@@ -1,8 +1,7 @@
 /* Chooses a kernel by the call's types and layouts, and then its tile by a model of the time. */
+#include "family/matmul/few_rows_choice.h"
 #include "family/matmul/hopper.h"
 #include "family/matmul/peeling.h"
-
-enum { FEW_ROWS = 16, FEW_ROWS_N = 16 /* of that kernel's least tile */ };
 
 #define NO_WINDOW "of the convolutions, its kernel takes only pointwise ones"
 
@@ -80,10 +79,6 @@ bool worth_packing(const problem *work, int kernel, int side, bool pinned) {
     return !problem_is_tiny(work) && (other > FEW_ROWS || own < other);
 }
 
-static bool is_exact_f32(const problem *work) {
-    return problem_is_exact(work) && work->matrices[A].dtype == KILN_F32;
-}
-
 /* Of the tensor cores, only those for f64 keep all the bits of an f32. */
 static bool has_tensor_type(const problem *work, const target *gpu, int kernel) {
     if (work->matrices[A].dtype == KILN_F64) return arch_facts_of(gpu->arch)->f64_mma_rate > 0;
@@ -119,52 +114,6 @@ static const char *window_obstacle(const matrix *x, int kernel) {
     return reach * x->size / VECTOR_BYTES > INT32_MAX ? TOO_LARGE : NULL;
 }
 
-/* few_rows starts and ends sooner than the tiled kernels. That decides a product of a short k, with
- * any count of rows, while each of its blocks has an SM. */
-static bool is_brief(const problem *work, const target *gpu) {
-    const arch_facts *arch = arch_facts_of(gpu->arch);
-    const matmul_limits *limits = &arch->fitted->matmul;
-    const int size = work->matrices[B].size;
-    const int64_t blocks =
-        work->batches * divide_up(work->m, FEW_ROWS / 2) * divide_up(work->n, FEW_ROWS_N);
-    return (double)blocks <= limits->few_rows_blocks[0] * arch->sm_count &&
-           (double)(work->k * size) <= 2 * limits->few_rows_k && has_wgmma(gpu) && !work->routing &&
-           (size == 2 || is_exact_f32(work)) && matrix_has_full_vectors(&work->matrices[A], true) &&
-           matrix_has_full_vectors(&work->matrices[B], true);
-}
-
-/* In 16 bits, wgmma splits k with no second launch, fetches a light weight while the kernel before
- * drains, and reads a very large one faster. */
-static bool beats_wgmma(const problem *work, const arch_facts *arch) {
-    const matmul_limits *limits = &arch->fitted->matmul;
-    const double bytes = problem_weight_bytes(work);
-    if (!work->matrices[B].constant && bytes >= arch->fitted->streamed_weight_bytes) return false;
-    if (work->batches > 1 || work->swapped || !wgmma_reads(&work->matrices[A])) return true;
-    const double blocks_an_sm = (double)divide_up(work->n, FEW_ROWS_N) / arch->sm_count;
-    if ((double)work->k > limits->few_rows_k)
-        return blocks_an_sm > limits->few_rows_blocks[1] &&
-               bytes > arch->fitted->light_weight_bytes;
-    const bool overlaps = 2 * divide_up(work->n, WGMMA_M) <= arch->sm_count ||
-                          hopper_has_short_k(work, arch, WGMMA_M);
-    return blocks_an_sm <= limits->few_rows_blocks[0] || !overlaps;
-}
-
-/* Every block reads all of A, which past 8 rows costs more than Hopper's idle tensor cores. On the
- * CUDA cores, few_rows may beat the general tiles up to 32 rows, but k must be long enough to give
- * each warp some. */
-static bool has_few_rows(const problem *work, const target *gpu) {
-    const int size = work->matrices[B].size;
-    const int64_t rows = problem_height(work);
-    if (is_brief(work, gpu)) return true;
-    if (size > 2 && work->k * size < FEW_ROWS_WARPS * 4 * VECTOR_BYTES) return false;
-    if (is_exact_f32(work)) return rows <= 2 * FEW_ROWS;
-    if (rows > FEW_ROWS || !has_wgmma(gpu) || !wgmma_reads(&work->matrices[B]))
-        return rows <= FEW_ROWS;
-    /* Some experts have far more rows than the average, and few_rows would read those again. */
-    if (work->routing) return rows <= FEW_ROWS / 2 && (size > 2 || work->m <= FEW_ROWS * 2);
-    return rows <= FEW_ROWS / 2 && (size > 2 || beats_wgmma(work, arch_facts_of(gpu->arch)));
-}
-
 static const char *find_obstacle(const problem *work, const target *gpu, int kernel, bool pinned) {
     if (kernel == KERNEL_CORES) return NULL;
     if (kernel == KERNEL_GEMV) return "its kernel takes no convolutions";
@@ -177,7 +126,7 @@ static const char *find_obstacle(const problem *work, const target *gpu, int ker
     if (!obstacle && kernel == KERNEL_WGMMA) obstacle = wgmma_gather_obstacle(work);
     if (obstacle) return obstacle;
     if (kernel == KERNEL_FEW_ROWS && problem_is_invariant(work)) return NOT_INVARIANT;
-    if (kernel == KERNEL_FEW_ROWS && !pinned && !has_few_rows(work, gpu))
+    if (kernel == KERNEL_FEW_ROWS && !pinned && !suits_few_rows(work, gpu))
         return "there are many rows";
     for (int side = A; side <= B; side++)
         if (!reads_in_place(kernel, work, side) && !worth_packing(work, kernel, side, pinned))
@@ -193,16 +142,18 @@ static const char *choose_tile(const problem *work, const target *gpu, const til
     return schedule_choose(work, gpu, &with_kernel, best);
 }
 
-/* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. Past one
- * tile's rows, it never beats mma on a B that is not K-major. */
+/* In exact f32, few_rows gives way to a tiled kernel that the model expects to be faster. */
 static void offer_tiled(const problem *work, const target *gpu, const tile *wanted,
                         schedule *best) {
     const int kernel = find_obstacle(work, gpu, KERNEL_MMA, false) ? KERNEL_CORES : KERNEL_MMA;
     schedule other;
-    if (is_exact_f32(work) && !is_brief(work, gpu) &&
-        problem_height(work) > (kernel == KERNEL_MMA ? FEW_ROWS / 2 : FEW_ROWS) &&
-        !choose_tile(work, gpu, wanted, kernel, &other) &&
-        (other.cycles < best->cycles || (kernel == KERNEL_MMA && few_rows_reads_across(work))))
+    if (!is_exact_f32(work) || few_rows_is_brief(work, gpu)) return;
+    const bool across = kernel == KERNEL_MMA && few_rows_reads_across(work);
+    const bool contested =
+        across ? few_rows_is_slow_across(work, gpu)
+               : problem_height(work) > (kernel == KERNEL_MMA ? FEW_ROWS / 2 : FEW_ROWS);
+    if (contested && !choose_tile(work, gpu, wanted, kernel, &other) &&
+        (across || other.cycles < best->cycles))
         *best = other;
 }
 
@@ -225,12 +176,26 @@ static const char *choose_kernel(const problem *work, const target *gpu, const t
     return reason;
 }
 
+/* A small product whose factors are no whole vectors takes as long as its kernels need to start.
+ * The shortest code wins: one small tile along a short k, or else copies and few_rows. */
+static bool choose_unaligned(const problem *work, const target *gpu, schedule *best) {
+    const matmul_limits *limits = &arch_facts_of(gpu->arch)->fitted->matmul;
+    if ((double)work->m * (double)work->n * (double)work->k > limits->unaligned_products ||
+        work->batches > 1 || work->matrices[A].size != 2 || !has_wgmma(gpu) ||
+        !problem_can_transpose(work) || problem_is_invariant(work) ||
+        reads_in_place(KERNEL_MMA, work, A) || reads_in_place(KERNEL_MMA, work, B))
+        return false;
+    const tile cores = {KERNEL_CORES, {32, 32, 8}}, few_rows = {.kernel = KERNEL_FEW_ROWS};
+    return !choose_kernel(work, gpu,
+                          (double)work->k <= limits->unaligned_cores_k ? &cores : &few_rows, best);
+}
+
 /* A transposed output is stored an element at a time. With many rows of 16 bits, that costs more
  * than the tensor cores' idle columns, unless few_rows has a long k to make up for it. */
 static bool is_tall_and_narrow(const problem *work) {
-    const bool suits_few_rows =
+    const bool has_long_k =
         work->n <= FEW_ROWS / 2 && work->k * 2 >= FEW_ROWS_WARPS * 4 * VECTOR_BYTES;
-    return work->matrices[A].size == 2 && work->m > WGMMA_M * FEW_ROWS && !suits_few_rows;
+    return work->matrices[A].size == 2 && work->m > WGMMA_M * FEW_ROWS && !has_long_k;
 }
 
 /* The few rows are A's; failing that, the output runs along its rows. */
@@ -317,11 +282,15 @@ bool plan_product(problem *work, const target *gpu, plan *made) {
 
     spare_tf32_copy(work, gpu, wanted.kernel);
     schedule best = {0};
-    made->passed_over = choose_kernel(work, gpu, &wanted, &best);
+    const bool chosen = tile_is_empty(&wanted) && choose_unaligned(work, gpu, &best);
+    made->passed_over = chosen ? NULL : choose_kernel(work, gpu, &wanted, &best);
     if (made->passed_over) return false;
     if (is_wgmma(best.tile.kernel)) spare_gap_copy(work, gpu, &wanted, &best);
     if (best.tile.kernel == KERNEL_WGMMA && tile_is_empty(&wanted))
         offer_pingpong(work, gpu, &best);
+    if (matmul_kernel_for(work, best.tile.kernel) == &f64_mma_kernel && !wanted.values[AT_STAGES] &&
+        !best.tail_start && has_wgmma(gpu))
+        f64_mma_even_out(work, arch_facts_of(gpu->arch), &best);
     made->tile = best.tile;
     made->cycles = best.cycles;
     for (int side = A; side <= B; side++)

@@ -403,7 +403,8 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
                 .finish_cycles = arch->fitted->finish_cycles,
                 .partial_bytes_a_cycle = arch->fitted->partial_bytes_a_cycle,
                 .best = best};
-    if (kernel == &f64_mma_kernel && size == 4) model_exact_f32(&of);
+    if (size == 4 && (kernel == &f64_mma_kernel || wanted->kernel == KERNEL_FEW_ROWS))
+        model_exact_f32(&of);
     of.may_have_tail =
         wanted->kernel != KERNEL_FEW_ROWS && !of.pinned_splits && problem_can_narrow(work);
     of.may_swap = kernel == &wgmma_kernel && work->m > WGMMA_M && wgmma_can_swap(work);
@@ -424,10 +425,10 @@ const char *schedule_choose(const problem *work, const target *gpu, const tile *
         of.doubling_cycles[A] = share * reading_cycles(&of, work->m, 0);
         of.doubling_cycles[B] = share * reading_cycles(&of, 0, work->n);
     }
-    of.is_middling = of.is_dense && size == 2 && work->m > WGMMA_M &&
-                     count_waves(&of) < arch->fitted->matmul.middling_waves;
-    if (of.is_dense && count_waves(&of) < arch->fitted->matmul.middling_waves)
+    if (of.is_dense && count_waves(&of) < arch->fitted->matmul.middling_waves) {
+        of.is_middling = size == 2 && work->m > WGMMA_M;
         of.finish_cycles = arch->fitted->matmul.dense_finish_cycles;
+    }
     if (of.is_middling)
         of.row_load_cycles =
             (double)(work->batches * work->k * size) / arch->fitted->dense_bytes_a_cycle;

@@ -43,6 +43,20 @@ template <class T> struct Subtile {
         }
     }
 
+    // In 16 bits, from the 64 lines that have a warpgroup's subtiles: rows, or TRANSPOSED columns.
+    template <bool TRANSPOSED> DEVICE void read_from(const char *lines) {
+        const int lane = threadIdx.x % WARP_THREADS,
+                  warp = threadIdx.x / WARP_THREADS % WARPGROUP_WARPS;
+        Vector<Fragment, 4> read;
+#pragma unroll
+        for (int i = 0; i < 4; i++)
+            read.at[i] = ldmatrix_x4<TRANSPOSED>(
+                lines, TRANSPOSED
+                           ? swizzled(16 * i + lane / 16 * 8 + lane % 8, 2 * warp + lane / 8 % 2)
+                           : swizzled(16 * warp + lane % 16, 2 * i + lane / 16));
+        if constexpr (sizeof(T) == 2) *this = bit_cast<Subtile>(read);
+    }
+
     // As a line of 32 or 64 bytes for each column. TMA's swizzle of that width permutes a line's
     // chunks by the count of whole 128 bytes before it.
     DEVICE void write_transposed_to(char *buffer) const {

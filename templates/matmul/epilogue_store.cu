@@ -32,7 +32,8 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
     static constexpr int WORKING_REGISTERS = (TMA_OUT       ? 32
                                               : VECTORS_OUT ? 48
                                                             : 64) +
-                                             OuterScales<PARTS>::REGISTERS + (GATED ? 32 : 0);
+                                             OuterScales<PARTS>::REGISTERS + (GATED ? 32 : 0) +
+                                             (RESIDUAL ? 16 : 0);
     static constexpr int SUBTILE_REGISTERS =
         OutSubtile::PAIRS * ((sizeof(OutSubtile::Pair) + 3) / 4);
     static constexpr int ROOM = (SPARE_REGISTERS - WORKING_REGISTERS) / SUBTILE_REGISTERS;
@@ -249,8 +250,9 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         return sums;
     }
 
-    DEVICE OutSubtile finish(const Tile &tile, const Offsets &offsets, int index,
-                             const Sums &sums) const {
+    template <int I = RESIDUAL>
+    DEVICE OutSubtile finish(const Tile &tile, const Offsets &offsets, int index, const Sums &sums,
+                             const OutSubtile &residual) const {
         const Offsets rows[] = {own_row(tile, offsets, row, index, 0),
                                 own_row(tile, offsets, row, index, 1)};
         OutSubtile subtile;
@@ -267,6 +269,9 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
                         inputs[i - from][j].take(p, rows[i % 2], own_column(tile, index, i, j));
 #pragma unroll
             for (int i = from; i < from + AT_ONCE; i++) {
+                if constexpr (I != 0)
+                    get<I>(inputs[i - from][0].values) =
+                        bit_cast<Vector<Stored<I>, 2>>(residual.pairs[i]);
                 Vector<Vector<Stored<OUT>, Inputs<2>::OUTPUTS>, SUMS_AN_OUTPUT> pair;
 #pragma unroll
                 for (int j = 0; j < SUMS_AN_OUTPUT; j++)
@@ -277,8 +282,10 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
         return subtile;
     }
 
+    template <class Residual>
     DEVICE void store_outputs(const Tile &tile, int first_row,
-                              const Accum (&accum)[PARTS][TILE_N / 2], bool last) {
+                              const Accum (&accum)[PARTS][TILE_N / 2], bool last,
+                              const Residual &residual) {
         const Offsets offsets = batch_offsets(p, tile.batch);
         batch = offsets.of[OUT], row = first_row, column = tile.column >> GATED;
         phase = tile.batch, group_end = rows_of<A>(p, tile);
@@ -294,7 +301,7 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
             for_each<0, SUBTILES>([&](auto each) {
                 if (index == each.value) sums = sums_of(accum, each.value);
             });
-            OutSubtile subtile = finish(tile, offsets, index, sums);
+            OutSubtile subtile = finish(tile, offsets, index, sums, residual(index));
             // An input may be the output's memory, so no column is worked out twice.
 #pragma unroll
             for (int i = 0; i < OVERLAP; i++)
@@ -322,12 +329,18 @@ template <int PARTS, int SPARE_REGISTERS, bool HOLDS = CLUSTER_K == 1> struct Ep
                     [&](int i) { return accum[part] + 4 * i + 2 * half; });
     }
 
-    // No subtile may be waiting. After the block's `last` tile, none will be.
+    struct NoResidual {
+        DEVICE OutSubtile operator()(int) const { return {}; }
+    };
+
+    // No subtile may be waiting. After the block's `last` tile, none will be. residual(index) gives
+    // that subtile of the input RESIDUAL.
+    template <class Residual = NoResidual>
     DEVICE void store(const Tile &tile, int first_row, const Accum (&accum)[PARTS][TILE_N / 2],
-                      bool last) {
+                      bool last, const Residual &residual = {}) {
         if constexpr (SPLIT)
             store_partials(tile, first_row, accum);
         else
-            store_outputs(tile, first_row, accum, last);
+            store_outputs(tile, first_row, accum, last, residual);
     }
 };

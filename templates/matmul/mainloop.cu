@@ -91,7 +91,8 @@ struct Mainloop {
 
     // Passes over the stages of another consumer's tile.
     DEVICE void skip(const Tile &tile) {
-        const u32 ahead = state.stage + u32(tile.k_end - tile.k_begin + TILE_K - 1) / TILE_K;
+        const u32 ahead =
+            state.stage + Residual::TAKEN + u32(tile.k_end - tile.k_begin + TILE_K - 1) / TILE_K;
         state.stage = ahead % STAGES;
         state.parity ^= ahead / STAGES % 2;
     }

@@ -458,6 +458,7 @@ enum { SMALL_PATCH = 4, SMALL_WARP_TILE = 32 }; // the edges of a thread's tile,
     X(ROW_SCALES)  /* a bit for each outer scale that outer_scales.cu applies */                   \
     X(COLUMN_SCALES)                                                                               \
     X(EARLY_BIAS) /* it adds the bias too */                                                       \
+    X(RESIDUAL)   /* 0; or the input that residual.cu loads, through ResidualParams */             \
     X(CLIPPED)    /* some phases of a transposed convolution have rows past the output's edge */
 
 // Axes x and y of a map lie within an innermost storage tile, or the whole matrix if it has none.
@@ -474,6 +475,10 @@ typedef struct TmaParams {
 typedef struct EdgeParams {
     TensorMap a_edge_map;
 } EdgeParams;
+
+typedef struct ResidualParams {
+    TensorMap residual_map;
+} ResidualParams;
 
 // A group may end anywhere, so a routed A's edge map serves any box with no more rows than this.
 SHARED_FUNCTION int routed_edge_rows(int box_rows) { return box_rows < 16 ? box_rows : 16; }

@@ -4,6 +4,7 @@
 #include "matmul/halo_loader.cu"
 #include "matmul/im2col_loader.cu"
 #include "matmul/operand_loader.cu"
+#include "matmul/residual.cu"
 
 static_assert(sizeof(Stored<A>) == sizeof(Stored<B>), "wgmma takes factors of one width");
 
@@ -19,6 +20,7 @@ struct Slab {
     char a[TILE_M / WGMMA_M][halo_patch_bytes(SLAB_TAPS)], b[SLAB_TAPS * TILE_N * LINE_BYTES];
 };
 typedef Slab Stages[STAGES][SLABS];
+typedef ResidualBoxes<Stages> Residual;
 
 struct TmaLoader {
     const Parameters &p;
@@ -51,6 +53,7 @@ struct TmaLoader {
         Either<IM2COL != 0, WindowLoader, OperandLoader<A>> a(p, tile);
         OperandLoader<B> b(p, tile);
         prefetch(b, tile);
+        Residual::prefetch_map(p);
         pdl_sync();
 #pragma unroll 1
         for (int k = tile.k_begin; k < tile.k_end; k += TILE_K, state.advance()) {
@@ -59,6 +62,8 @@ struct TmaLoader {
 #pragma unroll
             for (int s = 0; s < SLABS; s++)
                 load_slab(a, b, stages[state.stage][s], k + s * SLAB_K, full);
+            Residual::prefetch(p, tile, k);
         }
+        Residual{stages}.load(p, tile, pipeline, state);
     }
 };

@@ -33,6 +33,31 @@ template <bool NEEDED> DEVICE void fill(const Parameters &p, Shared &shared, int
             [](NoScales &, int, int) {});
 }
 
+// Calls finish(residual), where residual(index) gives the warp's subtiles, and releases their
+// stages. With IN_REGISTERS, it releases them first.
+template <bool IN_REGISTERS, class Finish>
+DEVICE void with_residual(Shared &shared, Mainloop &mainloop, const Finish &finish) {
+    constexpr int OWN = PARTS * Residual::ACROSS;
+    const auto read = [&](int index) {
+        return Residual{shared.stages}.read(mainloop.state, mainloop.consumer * OWN + index);
+    };
+    if constexpr (IN_REGISTERS && RESIDUAL != 0) {
+        OutSubtile subtiles[OWN];
+        for_each<0, OWN>([&](auto each) { subtiles[each.value] = read(each.value); });
+        Residual::release(shared.pipeline, mainloop.state);
+        finish([&](int index) {
+            OutSubtile chosen;
+            for_each<0, OWN>([&](auto each) {
+                if (index == each.value) chosen = subtiles[each.value];
+            });
+            return chosen;
+        });
+    } else {
+        finish(read);
+        Residual::release(shared.pipeline, mainloop.state);
+    }
+}
+
 DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
     const int consumer = warp / WARPGROUP_WARPS;
     const int first_row = consumer * PARTS * WGMMA_M + warp % WARPGROUP_WARPS * SUBTILE_ROWS;
@@ -52,16 +77,21 @@ DEVICE void consume(const Parameters &p, Shared &shared, int warp) {
         }
         epilogue.begin(tile, tile.row + first_row);
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) { epilogue.send_held(last); });
-        if constexpr (CLUSTER_K > 1)
-            if (!shared.cluster_sum().add(shared.stages, accum, warp,
-                                          tile.row + first_row < int(p.m)))
-                continue;
-        epilogue.store(tile, tile.row + first_row, accum, scheduler.done());
+        Residual::wait(shared.pipeline, mainloop.state);
+        with_residual<(CLUSTER_K > 1)>(shared, mainloop, [&](const auto &residual) {
+            if constexpr (CLUSTER_K > 1)
+                if (!shared.cluster_sum().add(shared.stages, accum, warp,
+                                              tile.row + first_row < int(p.m)))
+                    return;
+            epilogue.store(tile, tile.row + first_row, accum, scheduler.done(), residual);
+        });
     }
     if (TMA_OUT) TmaStore<BUFFERS>::drain();
 }
 
-// The turns also keep a consumer from waiting for a stage that is more than one lap ahead.
+// The turns also keep a consumer from waiting for a stage that is more than one lap ahead, so a
+// turn lasts until the residual has landed. Its stages hold up the next turn's loads, unless
+// registers have room for it.
 template <bool HOLDS = false>
 DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
     const int own = warp / WARPGROUP_WARPS, first_row = warp % WARPGROUP_WARPS * SUBTILE_ROWS;
@@ -83,9 +113,16 @@ DEVICE void consume_in_turns(const Parameters &p, Shared &shared, int warp) {
         epilogue.begin(tile, tile.row + first_row);
         turns.wait();
         mainloop.run(tile, shared.pipeline, accum, [&](bool last) {
-            if (last) turns.pass();
+            if (!last) return;
+            OperandPipeline::State next = mainloop.state;
+            next.advance();
+            Residual::wait(shared.pipeline, next);
+            turns.pass();
         });
-        epilogue.store(tile, tile.row + first_row, accum, true);
+        with_residual<(PINGPONG == 2 && !COSTLY && PARTS * Residual::ACROSS <= 4)>(
+            shared, mainloop, [&](const auto &residual) {
+                epilogue.store(tile, tile.row + first_row, accum, true, residual);
+            });
     }
     if (turn == own) turns.wait(); // the last turn that was passed
     if (TMA_OUT) TmaStore<BUFFERS>::drain();

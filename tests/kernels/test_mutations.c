@@ -107,7 +107,7 @@ static const mutation mutations[] = {
     {"a kernel does not wait for the grid before", "add", NULL, "    pdl_wait();", "",
      "before pdl_wait"},
     {"a loader does not wait for the grid before", "linear", HOPPER_PRODUCT,
-     "(b, tile);\n        pdl_sync();", "(b, tile);", "before pdl_wait"},
+     "_map(p);\n        pdl_sync();", "_map(p);", "before pdl_wait"},
     {"a weight that is not constant is read early", "linear",
      "{'dtypes': ['f16'], 'tile': {'kernel': 'few_rows'}}", "if constexpr (EARLY) b.fetch",
      "b.fetch", "before pdl_wait"},

@@ -46,6 +46,19 @@ void hopper_add_step(plan *made, const problem *given, const tile_config *config
 /* For another kernel's K-major B: the map at this offset has boxes of one line of so many rows. */
 void hopper_set_b_map(plan *made, size_t at, problem *work, int rows);
 
+/* A factor's map among the TmaParams at `at`, and the map for its last rows at `edge_at`. */
+void hopper_set_operand_maps(plan *made, size_t at, size_t edge_at, problem *work,
+                             const tile_config *config, int side, int row_bytes);
+
+/* False when TMA cannot store the output. */
+bool hopper_set_out_map(plan *made, size_t at, problem *work, bool transposed, int cluster_k);
+
+/* Gives RESIDUAL. Unless that is 0, it adds ResidualParams. */
+int32_t hopper_add_residual_map(plan *made, problem *work, const tile_config *config);
+
+/* The epilogue's input that TMA can load for matmul/residual.cu, or 0. */
+int hopper_residual(const problem *work);
+
 /* The cycles that TMA takes for one line of a factor, by the alignment of its rows. */
 double hopper_line_cycles(const matrix *which, const fitted_numbers *fitted);
 

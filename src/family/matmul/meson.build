@@ -19,6 +19,7 @@ sources += files(
   'gemv.c',
   'helpers.c',
   'hopper.c',
+  'hopper_maps.c',
   'hopper_mixed.c',
   'hopper_quantized.c',
   'hopper_scaled.c',

@@ -81,21 +81,20 @@ static double add_epilogues(const problem *work, const arch_facts *arch, const s
 /* Whether the epilogue has an input with an element for each output. */
 static bool reads_residual(const problem *work) {
     for (const matrix *each = &work->matrices[FACTORS]; each < &work->matrices[work->out]; each++)
-        if (!each->is_inner && each->rows.inner.stride != 0 && each->columns.inner.stride != 0)
-            return true;
+        if (!each->is_inner && matrix_is_whole(each)) return true;
     return false;
 }
 
 /* With a few k-blocks, small tiles start their stores sooner. That pays from the third wave on,
  * until outputs that pass the L2 cache make memory set the pace and favour wide tiles. It does not
- * where loads take longer: of a residual, or of rows that are no whole sectors. Gives the tile's n,
- * or 0. */
+ * where loads take longer: of a residual that TMA cannot reach, or of rows that are no whole
+ * sectors. Gives the tile's n, or 0. */
 static int short_k_columns(const problem *work, const arch_facts *arch) {
     enum { SECTOR_K = 16 };
     const matmul_limits *limits = &arch->fitted->matmul;
     if ((double)work->k > limits->pingpong_k[1] || (double)work->k < limits->pingpong_k[0] ||
         work->k % SECTOR_K != 0 || work->m <= WGMMA_M || work->matrices[A].size != 2 ||
-        !problem_can_transpose(work) || reads_residual(work))
+        !problem_can_transpose(work) || (reads_residual(work) && !hopper_residual(work)))
         return 0;
     const int64_t down = work->batches * divide_up(work->m, TALL);
     const int64_t waves = divide_up(down * divide_up(work->n, WGMMA_M), arch->sm_count),
@@ -130,7 +129,8 @@ void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
     const int calls = expr_costly_calls(&work->call->spec->program);
     const arch_facts *arch = arch_facts_of(gpu->arch);
     const tile_config *plain = &best->config;
-    if (plain->splits > 1) return;
+    /* Functions leave no registers for a residual, whose stages would then hold up the loads. */
+    if (plain->splits > 1 || (calls && hopper_residual(work))) return;
     const int columns = calls ? 0 : short_k_columns(work, arch);
     if (columns || waits_for_stores(work, arch, plain)) {
         const tile small = {KERNEL_PINGPONG, {TALL, columns, WGMMA_M, [AT_CLUSTER] = 1}},
@@ -140,8 +140,8 @@ void offer_pingpong(const problem *work, const target *gpu, schedule *best) {
     }
     if (calls == 0 && !may_hide_stores(work, arch, best)) return;
     for (const tile_cost *each = arch->fitted->pingpong_tiles; each->m; each++) {
-        /* A third consumer only helps with functions. The widest tile leaves no registers to load
-         * a residual ahead. */
+        /* A third consumer only helps with functions. The widest tile leaves no registers for a
+         * residual. */
         if ((calls == 0 && count_consumers(each->m, each->n) > 2) ||
             (each->n > TALL && reads_residual(work)))
             continue;

@@ -129,6 +129,10 @@ static inline bool matrix_is_nested(const matrix *which) {
     if (which->window) return false;
     return (which->rows.count > 1 && !which->gathered) || which->columns.count > 1;
 }
+/* Whether it has an element for each row and column, and is broadcast along neither. */
+static inline bool matrix_is_whole(const matrix *which) {
+    return which->rows.inner.stride != 0 && which->columns.inner.stride != 0;
+}
 /* Whether neighbours along a row are nearer in memory than those down a column. For A and B, that
  * is K-major. */
 static inline bool matrix_runs_along_rows(const matrix *which) {

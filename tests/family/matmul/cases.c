@@ -245,11 +245,33 @@ static const kernel_case cases[] = {
      SKIPPING("513"), "wgmma"},
     {"matmul: TMA, in place", "linear", SKIP("'m': 128, 'n': 256"), SKIPPING("520"), "wgmma"},
     {"matmul: an early residual under subtiles that overlap, in place", "linear",
-     SKIP("'m': 128, 'n': 144"), RESIDUAL("1160"), "wgmma"},
-    {"matmul: an early residual with swapped factors, in place", "linear",
-     SKIP("'m': 80, 'n': 128"), RESIDUAL("1160"), "wgmma"},
+     SKIP("'m': 64, 'n': 144"), RESIDUAL("1160"), "wgmma"},
+    {"matmul: an early residual with swapped factors, in place", "linear", SKIP("'m': 80, 'n': 64"),
+     RESIDUAL("1160"), "wgmma"},
+    {"matmul: a staged residual under subtiles that overlap, in place", "linear",
+     SKIP("'m': 128, 'n': 144, 'cluster': 2"), RESIDUAL("1160"), "wgmma"},
+    {"matmul: a staged residual with swapped factors, in place", "linear",
+     SKIP("'m': 200, 'n': 192"), RESIDUAL("1160"), "wgmma"},
+    {"matmul: a staged residual fills both stages", "linear",
+     SKIP("'m': 256, 'n': 160, 'stages': 2, 'cluster': 4"), RESIDUAL("520"), "wgmma"},
+    {"matmul: a staged residual before a cluster's sums, in place", "linear",
+     SKIP("'m': 152, 'n': 128, 'k': 64, 'cluster': 2, 'split_k': 2"), RESIDUAL("200"), "wgmma"},
+    {"matmul: a staged residual waits in registers for its turn, in place", "linear",
+     SKIP("'kernel': 'pingpong', 'm': 128, 'n': 128, 'stages': 3"), RESIDUAL("1672"), "pingpong"},
+    {"matmul: a staged residual of another type, for three consumers and a batch", "matmul",
+     "{'inputs': [{'name': 'shift'}, {'name': 'skip', 'dtype': 'f16'}], 'epilogue': 'gelu(acc) + "
+     "shift * skip', 'tile': {'kernel': 'pingpong', 'm': 128, 'n': 96, 'k': 64, 'stages': 3}}",
+     "{'dtype': 'bf16', 'shapes': {'a': [3, 4, 136, 40], 'b': [40, 200], 'shift': [200], 'skip': "
+     "[4, 136, 200]}, 'strides': {'b': [1, 40]}}",
+     "pingpong"},
     {"matmul: an early residual before a cluster's sums, in place", "linear",
      SKIP("'m': 64, 'n': 96, 'k': 64, 'split_k': 2"), RESIDUAL("200"), "wgmma"},
+    {"matmul: a staged residual beside subscripts", "linear",
+     "{'inputs': [{'name': 'shift'}, {'name': 'skip'}], 'epilogue': 'acc + shift[index(0) // 2, "
+     "index(1)] + skip + index()', 'tile': {'m': 128, 'n': 64}}",
+     "{'dtype': 'f16', 'shapes': {'x': [130, 72], 'weight': [136, 72], 'shift': [130, 136], "
+     "'skip': [130, 136]}}",
+     "wgmma"},
     {"matmul: many products of one k-block", "matmul", NULL,
      "{'dtype': 'bf16', 'shapes': {'a': [400, 40, 16], 'b': [400, 16, 40]}}", "pingpong"},
     {"matmul: more tiles than blocks", "linear", "{'tile': {'m': 64, 'n': 128, 'cluster': 2}}",
@@ -499,6 +521,24 @@ static const kernel_case cases[] = {
     {"matmul: conv, few channels", "conv", "{'stride': 2, 'padding': 3}",
      "{'dtype': 'bf16', 'shapes': {'x': [2, 3, 37, 45], 'weight': [72, 3, 7, 7], 'bias': [72]}}",
      "few_channels"},
+    {"matmul: conv, few channels into planes, in place", "conv",
+     "{'padding': 1, 'inputs': [{'name': 'skip'}], 'epilogue': 'relu(acc + skip)'}",
+     "{'dtype': 'bf16', 'shapes': {'x': [2, 3, 11, 20], 'weight': [70, 3, 3, 3], 'bias': [70], "
+     "'skip': [2, 70, 11, 20]}}",
+     "few_channels"},
+    {"matmul: conv, a staged residual beside im2col", "conv",
+     "{'padding': 1, 'inputs': [{'name': 'skip'}], 'epilogue': 'relu(acc + skip)', 'tile': "
+     "{'kernel': 'wgmma', 'm': 128, 'n': 128, 'split_k': 1}}",
+     "{'dtype': 'f16', 'shapes': {'x': [3, 32, 9, 7], 'weight': [136, 32, 3, 3], 'skip': [3, 136, "
+     "9, 7]}, 'strides': {'x': [2016, 1, 224, 32], 'weight': [288, 1, 96, 32], 'skip': [8568, 1, "
+     "952, 136]}}",
+     "wgmma"},
+    {"matmul: conv, a residual that ends before a phase's last row", "conv_transpose",
+     "{'stride': 2, 'inputs': [{'name': 'skip'}], 'epilogue': 'acc + skip', 'tile': {'kernel': "
+     "'wgmma', 'm': 128, 'n': 64}}",
+     "{'dtype': 'bf16', 'shapes': {'x': [1, 64, 70], 'weight': [64, 64, 3], 'skip': [1, 64, 141]}, "
+     "'strides': {'x': [4480, 1, 64], 'weight': [192, 1, 64], 'skip': [9024, 1, 64]}}",
+     "wgmma"},
     {"matmul: conv, an epilogue with subscripts", "conv",
      IN("f32", "'inputs': [{'name': 'shift'}, {'name': 'skip'}], 'epilogue': 'acc + shift[index(1) "
                "// 2] + skip'"),

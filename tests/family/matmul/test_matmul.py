@@ -187,6 +187,39 @@ def test_a_short_k_stores_while_it_multiplies(k, kernel):
     assert [step.kernel for step in hopper_steps("linear", (9000, k), (384, k))] == [kernel]
 
 
+@pytest.mark.parametrize(
+    ("m", "skip", "staged"),
+    [
+        (2000, (2000, 1024), True),
+        (2000, (1024,), False),
+        (2000, (2000, 1), False),
+        (9, (9, 1024), False),
+    ],
+    ids=str,
+)
+def test_tma_loads_the_residual_of_a_large_tile(m, skip, staged):
+    x, weight, skip = (np.empty(shape, np.float16) for shape in ((m, 2048), (1024, 2048), skip))
+    with kiln.Context("sm_90") as context:
+        op = kiln.load("linear", context=context, inputs=[{"name": "skip"}], epilogue="acc + skip")
+        (step,) = op.plan(x, weight, skip=skip)
+    assert ("RESIDUAL = 0" not in step.source) == staged
+
+
+@pytest.mark.parametrize(
+    ("k", "kernels"), [(10, ["cores"]), (300, ["pack", "pack", "few_rows"]), (304, ["few_rows"])]
+)
+def test_a_small_product_of_unaligned_rows_is_not_split(k, kernels):
+    assert [step.kernel for step in hopper_steps("linear", (20, k), (200, k))] == kernels
+
+
+def test_no_sm_has_room_for_more_than_its_share_of_an_exact_product():
+    x, weight = np.empty((120, 512), np.float32), np.empty((2880, 512), np.float32)
+    with kiln.Context("sm_90") as context:
+        tile = {"kernel": "mma", "m": 32, "n": 32, "split_k": 1}
+        (step,) = kiln.load("linear", context=context, tile=tile).plan(x, weight)
+    assert 228 * 1024 // (step.shared_bytes + 1024) == -(-4 * 90 // 132)
+
+
 def test_each_block_of_a_cluster_loads_whole_swizzle_patterns():
     """A kernel whose blocks do not would fail to compile."""
     drawn = np.random.default_rng(0).integers((65, 64, 64), (700, 1024, 1024), (2000, 3))

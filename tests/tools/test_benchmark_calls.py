@@ -1,5 +1,5 @@
 """A cache made with no GPU holds the fast kernel of each call that has a speed target,
-and of short decodes and prompts.
+and of short decodes, prompts and windows.
 
 A row that overrides fields of its built-in is another spec, and `kiln compile` gets the same
 overrides.
@@ -34,6 +34,13 @@ def short_prompts(batch, length):
     return f"{batch} prompts of {length}", "attention", {}, call
 
 
+def biased_windows(count, length, d):
+    shapes = dict.fromkeys("qkv", (count, 8, length, d)) | {"bias": (1, 8, length, length)}
+    fields = {"inputs": [{"name": "bias"}], "score": "s + bias"}
+    call = {"dtype": "bf16", "shapes": shapes}
+    return f"{count} windows of {length}x{d}", "attention", fields, call
+
+
 CALLS = [
     *barred_calls(),
     decoding("layer", 3072, 2048),
@@ -44,6 +51,7 @@ CALLS = [
     short_decode(128, 250, mask=[250]),
     short_decode(64, 180, mask=[180]),
     *(short_prompts(batch, length) for batch in (8, 64) for length in (75, 160, 190)),
+    *(biased_windows(*sizes) for sizes in ((20, 36, 32), (60, 56, 32), (20, 49, 64))),
 ]
 
 

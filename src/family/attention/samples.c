@@ -153,6 +153,11 @@ void attention_usual(sampler *from) {
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
         offer(from, (attention_sample){SIZES(lengths[i], lengths[i], 64), .kv_heads = 1024});
     offer(from, (attention_sample){SIZES(77, 77, 64), .kv_heads = 128});
+    /* A bias of under one step has tiles of its own. */
+    const bool biased = attention_of(from->spec)->extra_end > FIRST_EXTRA;
+    for (int64_t d = 32; d <= 64 && biased; d *= 2)
+        for (int64_t heads = 128; heads <= 512; heads *= 4)
+            offer(from, (attention_sample){SIZES(49, 49, d), .kv_heads = heads});
     for (int64_t d = 32; d <= 128; d *= 2)
         for (int mask = 0; mask < 3; mask += 2)
             offer(from, (attention_sample){SIZES(64, 64, d), .kv_heads = 128, .mask = mask});

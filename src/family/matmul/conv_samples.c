@@ -117,6 +117,8 @@ void conv_usual(sampler *from) {
         {16, 768, 768, 16, .size = 3},
         {32, 3, 64, 128, .size = 7},
         {32, 128, 128, 32, .size = 3, .layout = CHANNELS_FIRST},
+        {8, 24, 256, 56, .size = 3},
+        {8, 24, 256, 56, .size = 3, .layout = CHANNELS_FIRST},
     };
     static const int64_t widths[] = {3, 4, 5, 7};
     static const int64_t images[][2] = {{32, 32}, {32, 28}, {1, 7}}; /* batch and extent */

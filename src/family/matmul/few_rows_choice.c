@@ -5,7 +5,7 @@
 enum { FEW_ROWS_N = 16 }; /* of its least tile */
 
 /* few_rows starts and ends sooner than the tiled kernels. That decides a product of a short k, with
- * any count of rows, while each of its blocks has an SM. */
+ * any count of rows, while each of its blocks has an SM, or in exact f32 half of one. */
 bool few_rows_is_brief(const problem *work, const target *gpu) {
     const arch_facts *arch = arch_facts_of(gpu->arch);
     const matmul_limits *limits = &arch->fitted->matmul;

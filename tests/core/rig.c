@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <stdio.h>
+#include <unistd.h>
 
 test_rig rig;
 driver_state *gpu;
@@ -18,6 +19,7 @@ static int find_fake(void **state) {
 
 static int check_fake(void **state) {
     (void)state;
+    unlink("gate"); /* a test that failed may still hold compiles, which closing waits for */
     rig_close();
     if (gpu->misuse) fail_msg("the driver was misused: %s", gpu->misuse);
     assert_int_equal(gpu->objects, 0);

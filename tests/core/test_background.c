@@ -14,7 +14,6 @@
 enum { ROUNDS = 200, LARGE = 1 << 20 };
 
 #define IN_BACKGROUND ((kiln_options){.background = 1})
-#define BF16_ONLY "{'dtypes': ['bf16']}"
 
 /* No source with this text compiles until `release_compiles`. */
 static void hold_compiles(const char *text) {
@@ -86,13 +85,16 @@ static void no_launch_after_the_first_waits_for_scratch_memory(void **state) {
 
 static void no_launch_after_the_first_waits_for_a_compile(void **state) {
     (void)state;
-    hold_compiles("__global__");
-    release_compiles();
+    /* Only a launch that needs a stand-in asks for the fallback tile, and an unheld compile could
+     * end before the launch looks. */
+    hold_compiles("matmul_wgmma");
     setenv("KILN_BACKGROUND", "1", 1);
     rig_open_with((kiln_options){0}, "linear", BF16_ONLY);
     assert_ok(launch_linear(2048, 2048));
+    assert_true(ran("cores"));
+    release_compiles();
     assert_ok(kiln_wait_for_compiles(rig.context));
-    save("gate", "", 0); /* a launch that waited would now hang */
+    hold_compiles("__global__"); /* a launch that waited would now hang */
     int64_t shapes[ROUNDS][2];
     for (int i = 0; i < ROUNDS; i++) {
         shapes[i][0] = draw(17, 4096), shapes[i][1] = 8 * draw(4, 512);

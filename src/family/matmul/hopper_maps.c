@@ -145,15 +145,14 @@ bool hopper_set_out_map(plan *made, size_t at, problem *work, bool transposed, i
 static int find_residual(const problem *work, bool transposed, tensor_map *map) {
     const spec *op = work->call->spec;
     const matrix *a = &work->matrices[A];
+    if (work->matrices[work->out].size != 2 || has_quantized_factor(op) || work->gated ||
+        work->routing || (a->gathered && (!matrix_im2col_axes(a) || a->window->clipped)))
+        return 0;
     for (int i = bias_index(op) + matmul_of(op)->linear; i < work->out; i++) {
         const matrix *each = &work->matrices[i];
-        if (each->size != 2 || each->is_inner || !matrix_is_whole(each) || matrix_is_nested(each) ||
-            !make_tensor_map(each, !transposed, WGMMA_M, map))
-            continue;
-        const bool suits = work->matrices[work->out].size == 2 && !has_quantized_factor(op) &&
-                           !work->gated && !work->routing &&
-                           (!a->gathered || (matrix_im2col_axes(a) && !a->window->clipped));
-        return suits ? i : 0;
+        if (each->size == 2 && !each->is_inner && matrix_is_whole(each) &&
+            !matrix_is_nested(each) && make_tensor_map(each, !transposed, WGMMA_M, map))
+            return i;
     }
     return 0;
 }
@@ -166,11 +165,12 @@ int hopper_residual(const problem *work) {
 /* A lone consumer has the registers to load it before its main loop. Where a
  * cluster adds up splits, it must wait in registers, for which the largest tiles lack room. */
 int32_t hopper_add_residual_map(plan *made, problem *work, const tile_config *config) {
-    tensor_map map;
-    const int found = find_residual(work, config->transposed, &map);
-    if (!found || config->halo || (config->pingpong ? config->stages < 3 : config->m == WGMMA_M) ||
+    if (config->halo || (config->pingpong ? config->stages < 3 : config->m == WGMMA_M) ||
         (config->cluster_sums && min_i64(config->m, config->n) > 2L * WGMMA_M))
         return 0;
+    tensor_map map;
+    const int found = find_residual(work, config->transposed, &map);
+    if (!found) return 0;
     work->matrices[found].z_stride = map.strides[1];
     work->matrices[found].is_inner = true;
     step_set_tensor_map(made, STEP_PARAMS(made, ResidualParams, 0), &map);
